@@ -1,0 +1,83 @@
+"""HIW-Net's Tables 3 to 5 and Figures 6 to 8, all on RegDB, infrared to visible."""
+
+from dataclasses import replace
+from functools import partial
+
+from harness.artifacts import Claim, Column, Picture, Row, Table, columns, is_best
+from harness.methods.hiw import HIW
+from paper_tables.hiw import BASE, FULL
+
+RANK_1 = Column("regdb", "i2v", "rank1")
+ablation = partial(
+    Table,
+    columns=columns("regdb", "i2v"),
+    first_trial_only=True,
+    guess="one RegDB trial is our guess at the paper's setting",
+)
+feature_maps = partial(Picture, draw="activations.feature_maps", dataset="regdb", needs_masks=True, shows_people=True)
+
+_COMPONENTS = (
+    Row("Base", BASE),
+    Row("Base+TPFI", replace(BASE, interaction="tpfi")),
+    Row("Base+wtDFM", replace(BASE, wtdfm=True)),
+    Row("Base+Shape", replace(BASE, shape=True)),
+    Row("Base+TPFI+wtDFM", HIW(shape=False)),
+    Row("Base+TPFI+Shape", HIW(wtdfm=False)),
+    Row("Base+wtDFM+Shape", HIW(interaction="none")),
+    Row("Base+TPFI+wtDFM+Shape", FULL),
+)
+TABLE_3 = ablation(
+    id="hiw/table3",
+    title="Component ablation",
+    ticks=("TPFI", "wtDFM", "Shape"),
+    rows=_COMPONENTS,
+    claims=(
+        Claim("TPFI helps", "Base+TPFI", ("Base",), RANK_1),
+        Claim("wtDFM helps", "Base+wtDFM", ("Base",), RANK_1),
+        Claim("Shapes help", "Base+Shape", ("Base",), RANK_1),
+        Claim("wtDFM and shapes complement each other", "Base+wtDFM+Shape", ("Base+wtDFM", "Base+Shape"), RANK_1),
+        is_best("All three modules together are best", "Base+TPFI+wtDFM+Shape", _COMPONENTS, RANK_1),
+    ),
+    notes=("The prose gives numbers for six of the eight combinations, as gains over the baseline.",),
+)
+
+_KERNELS = tuple(Row(f"{a}x{a}+{b}x{b}", HIW(kernels=(a, b))) for a, b in ((3, 5), (3, 7), (5, 7)))
+TABLE_4 = ablation(
+    id="hiw/table4",
+    title="Wavelet kernel sizes",
+    rows=_KERNELS,
+    claims=(is_best("Kernels 3 and 5 are best", "3x3+5x5", _KERNELS, RANK_1),),
+    notes=("The prose's list of pairs is garbled. These three are our reading of it.",),
+)
+
+_WEIGHTS = tuple(Row(f"alpha_s={s} alpha_m={1 - s:.1f}", HIW(shape_weight=s)) for s in (0.1, 0.2, 0.3, 0.4, 0.5))
+TABLE_5 = ablation(
+    id="hiw/table5",
+    title="The weight of the shape loss",
+    rows=_WEIGHTS,
+    plot="lines",
+    claims=(is_best("A shape weight of 0.1 is best", "alpha_s=0.1 alpha_m=0.9", _WEIGHTS, RANK_1),),
+    notes=("The prose names the weights 0.1 to 0.3. We go on to 0.5.",),
+)
+
+FIGURE_6 = feature_maps(
+    id="hiw/fig6",
+    title="Feature maps with and without the primitive feature",
+    rows=(
+        Row("Primitive feature", FULL, layer="backbone.stems.{modality}"),
+        Row("Second-order interaction", HIW(interaction="input"), layer="interactions.-1"),
+        Row("TPFI", FULL, layer="interactions.-1"),
+    ),
+)
+FIGURE_7 = feature_maps(
+    id="hiw/fig7",
+    title="Feature maps without and with wtDFM",
+    rows=(Row("Without wtDFM", HIW(wtdfm=False), layer="interactions.-1"), Row("With wtDFM", FULL, layer="expansion")),
+)
+FIGURE_8 = feature_maps(
+    id="hiw/fig8",
+    title="Feature maps by shape weight",
+    rows=tuple(Row(f"Shape weight {s}", HIW(shape_weight=s), layer="expansion") for s in (0.1, 0.2, 0.3)),
+)
+
+ARTIFACTS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_6, FIGURE_7, FIGURE_8)

@@ -1,0 +1,85 @@
+"""Per-image augmentation, applied to a whole batch on the device.
+
+The random choices are drawn beforehand on the host. A step is then a pure function of its inputs, the same on every
+device, and resuming needs no random state.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.spec import Recipe
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+LUMA = (0.299, 0.587, 0.114)  # SSRL, Eq. 3
+ERASE_ASPECT = (0.3, 1 / 0.3)
+ERASE_ATTEMPTS = 100
+CHOICES = ("down", "right", "flip", "gray", "erase_top", "erase_left", "erase_height", "erase_width")
+
+
+def draw_choices(recipe: Recipe, count: int, random: np.random.Generator) -> np.ndarray:
+    """(count, len(CHOICES)) integers."""
+    size = np.array([recipe.image_height, recipe.image_width])
+    box = np.zeros((count, 2), np.int64)
+    pending = np.flatnonzero(random.random(count) < recipe.erase_probability)
+    for _ in range(ERASE_ATTEMPTS):
+        area = random.uniform(*recipe.erase_area, len(pending)) * size.prod()
+        aspect = random.uniform(*ERASE_ASPECT, len(pending))
+        drawn = np.rint(np.sqrt(np.stack([area * aspect, area / aspect], axis=1)))
+        fits = (drawn < size).all(axis=1)
+        box[pending[fits]] = drawn[fits]
+        pending = pending[~fits]
+    shift = random.integers(-recipe.padding, recipe.padding + 1, (count, 2))
+    flip, gray = random.random(count) < 0.5, random.random(count) < recipe.gray_probability
+    return np.column_stack([shift, flip, gray, random.integers(size - box + 1), box])
+
+
+def augment(pixels: Tensor, choices: Tensor) -> Tensor:
+    """uint8 (N, H, W, 3 or 1) to normalised (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase."""
+    count, height, width, _ = pixels.shape
+    down, right, flip, gray, top, left, box_height, box_width = choices[:, None, None].unbind(-1)
+    image = torch.arange(count, device=pixels.device)[:, None, None]
+    y = torch.arange(height, device=pixels.device)[:, None]
+    x = torch.arange(width, device=pixels.device)
+    from_y, from_x = y + down, torch.where(flip > 0, width - 1 - x, x) + right
+    inside = (from_y >= 0) & (from_y < height) & (from_x >= 0) & (from_x < width)
+    erased = (y >= top) & (y < top + box_height) & (x >= left) & (x < left + box_width)
+
+    source = (image * height + from_y.clamp(0, height - 1)) * width + from_x.clamp(0, width - 1)
+    cropped = pixels.flatten(0, 2).index_select(0, source.flatten()).view(pixels.shape)
+    channels = [channel * inside / 255 for channel in cropped.expand(-1, -1, -1, 3).unbind(-1)]
+    luma = _luma(channels)
+    normalised = _normalised([torch.where(gray > 0, luma, channel) for channel in channels])
+    # The field writes the ImageNet mean after normalising, so an erased box is not neutral gray.
+    return _stacked([c.masked_fill(erased, fill) for c, fill in zip(normalised, IMAGENET_MEAN, strict=True)])
+
+
+def grayed(choices: Tensor) -> Tensor:
+    """The same choices, with every image turned gray."""
+    return torch.where(torch.arange(len(CHOICES), device=choices.device) == CHOICES.index("gray"), 1, choices)
+
+
+def normalise(pixels: Tensor) -> Tensor:
+    """uint8 (N, H, W, 3) to (N, 3, H, W), as at test time."""
+    return _stacked(_normalised(list((pixels / 255).unbind(-1))))
+
+
+def to_gray(images: Tensor) -> Tensor:
+    """Normalised images, as they would be had they been grayed before normalising."""
+    stats = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
+    return _stacked(_normalised([_luma([channel * deviation + mean for channel, mean, deviation in stats])] * 3))
+
+
+# Channels are handled one by one because a tensor of constants cannot be made inside a CUDA graph.
+def _luma(channels: list[Tensor]) -> Tensor:
+    return LUMA[0] * channels[0] + LUMA[1] * channels[1] + LUMA[2] * channels[2]
+
+
+def _normalised(channels: list[Tensor]) -> list[Tensor]:
+    stats = zip(channels, IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
+    return [(channel - mean) / deviation for channel, mean, deviation in stats]
+
+
+def _stacked(channels: list[Tensor]) -> Tensor:
+    return torch.stack(channels, dim=-1).permute(0, 3, 1, 2)  # channels-last in memory

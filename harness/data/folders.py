@@ -1,0 +1,70 @@
+"""Finding files in dataset folders, whatever their letter case and whatever strays lie beside them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.errors import InputError, some
+from harness.sheets import read_text
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
+
+
+class Tree:
+    """Lists each folder once. Paths are text here because pathlib is too slow for 100,000 of them."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._listings: dict[str, tuple[str, dict[str, str]]] = {}
+
+    def find(self, path: str) -> str | None:
+        """The file or folder at a relative path. The exact spelling wins over another letter case."""
+        parent, _, name = path.rpartition("/")
+        folder, names = self._listing(parent)
+        found = name if name == ".." else names.get(name) or names.get(name.casefold())
+        return f"{folder}/{found}" if found and folder else None
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(set(self._listing(folder)[1].values()))
+
+    def images(self, folder: str) -> list[str]:
+        return [f"{folder}/{name}" for name in self.names(folder) if is_image(name)]
+
+    def index(self, path: str) -> str:
+        if (file := self.find(path)) is None:
+            raise InputError(f"The index {path} is missing from {self.root}. Copy it from the dataset's download.")
+        return read_text(Path(file))
+
+    def listed_paths(self, index: str) -> list[str]:
+        """From an index with a path and a label on each line."""
+        return [line.split()[0].replace("\\", "/") for line in self.index(index).splitlines() if line.strip()]
+
+    def listed_people(self, index: str) -> list[str]:
+        """From an index of numbers separated by commas."""
+        numbers = self.index(index).replace(",", " ").split()
+        if not all(number.isdecimal() for number in numbers):
+            raise InputError(f"{self.root / index} must list people's numbers. Copy it from the dataset's download.")
+        return [f"{int(number):04d}" for number in numbers]
+
+    def files(self, paths: Sequence[str]) -> list[str]:
+        found = [self.find(path) for path in paths]
+        if missing := [path for path, file in zip(paths, found, strict=True) if file is None]:
+            raise InputError(
+                f"{self.root} should hold {len(paths):,} listed images, and {len(paths) - len(missing):,} were found. "
+                f"Missing: {some(missing)}. Unpack the dataset again."
+            )
+        return [file for file in found if file]
+
+    def _listing(self, path: str) -> tuple[str, dict[str, str]]:
+        if path not in self._listings:
+            folder = self.find(path) if path else str(self.root)
+            try:
+                names = sorted(os.listdir(folder)) if folder else []  # noqa: PTH208
+            except (FileNotFoundError, NotADirectoryError):
+                names = []
+            self._listings[path] = folder or "", {n.casefold(): n for n in names} | {n: n for n in names}
+        return self._listings[path]

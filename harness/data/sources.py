@@ -1,0 +1,94 @@
+"""Where this machine finds the data, masks and pretrained weights, and the fingerprints that name them in a spec."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.data.cache import cached_stack, content_digest
+from harness.data.dataset import Dataset
+from harness.data.layouts import LAYOUTS, read_layout, read_released
+from harness.data.manifest import read_manifest
+from harness.errors import InputError, MissingData
+from harness.evaluation.protocols import DATASET_TITLES
+from harness.files import digest, file_digest
+from harness.profiles import trials
+from harness.spec import IMAGENET, Recipe
+
+if TYPE_CHECKING:
+    import numpy as np
+
+GENERATED = "generated-1"  # raise the number when the generator draws anything differently
+# How the SHA-256 of IMAGENET1K_V1 begins, as the hub and as torchvision distribute it.
+IMAGENET_DIGESTS = ("5d061a3c593d795b", "0676ba61")
+
+
+@dataclass(frozen=True)
+class Sources:
+    cache: Path
+    data_root: Path | None = None
+    manifest: Path | None = None
+    masks: Path | None = None
+    weights: Path | None = None
+    generated: bool = False  # the demo's pedestrians stand in for the three datasets
+    _datasets: dict[str, Dataset] = field(default_factory=dict, compare=False, repr=False, init=False)
+    _fingerprints: dict[str, str] = field(default_factory=dict, compare=False, repr=False, init=False)
+
+    def __reduce__(self) -> tuple:
+        """Another process reads the files afresh."""
+        return Sources, (self.cache, self.data_root, self.manifest, self.masks, self.weights, self.generated)
+
+    def dataset(self, name: str) -> Dataset:
+        if name not in self._datasets:
+            self._datasets[name] = self._read(name)
+        return self._datasets[name]
+
+    def _read(self, name: str) -> Dataset:
+        if name == "manifest":
+            if self.manifest is None:
+                raise MissingData("This table is declared on your own data. Name its manifest with --dataset.")
+            return read_manifest(self.manifest)
+        if self.generated:
+            from harness.data.demo import generate
+
+            folder = self.cache / "demo" / GENERATED / name
+            generate(name, folder)
+            return read_layout(name, folder, trials(name, "demo"))
+        if self.data_root is None:
+            title = DATASET_TITLES[name]
+            raise MissingData(f"{title} is needed: give --data-root, the folder that holds it. {LAYOUTS[name].obtain}")
+        return read_released(name, self.data_root)
+
+    def is_generated(self, name: str) -> bool:
+        return self.generated and name != "manifest"
+
+    def fingerprint(self, name: str) -> str:
+        if self.is_generated(name):
+            return GENERATED
+        if name not in self._fingerprints:
+            dataset = self.dataset(name)
+            self._fingerprints[name] = digest([dataset.shots, dataset.splits, content_digest(dataset.files, self.cache)])
+        return self._fingerprints[name]
+
+    def weights_name(self) -> str:
+        if self.weights is None:
+            return IMAGENET
+        if not self.weights.is_file():
+            raise InputError(f"The pretrained weights {self.weights} do not exist. Check --weights.")
+        found = file_digest(self.weights)
+        return IMAGENET if found.startswith(IMAGENET_DIGESTS) else f"file-{found[:16]}"
+
+    def images_file(self, name: str, recipe: Recipe) -> Path:
+        size = f"{recipe.image_height}x{recipe.image_width}-{recipe.resize_filter}"
+        return self.cache / "images" / f"{name}-{self.fingerprint(name)}-{size}.v1.npy"
+
+    def images(self, name: str, recipe: Recipe) -> "np.ndarray":
+        """(shots, H, W, 3) uint8: every image, decoded and resized once."""
+        from harness.data.images import read_image
+
+        dataset, size = self.dataset(name), (recipe.image_height, recipe.image_width)
+
+        def read(index: int) -> "np.ndarray":
+            infrared = dataset.shots[index].infrared
+            return read_image(dataset.files[index], size, infrared=infrared, resize_filter=recipe.resize_filter)
+
+        return cached_stack(self.images_file(name, recipe), len(dataset.shots), read, f"Decoding {dataset.title}")

@@ -1,0 +1,1 @@
+"""From a model to features, and from features to scores."""

@@ -1,0 +1,47 @@
+"""Embeds each image once, through its own modality's branch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from harness.data.augment import normalise
+from harness.data.dataset import Dataset
+from harness.data.pixels import Pixels
+from harness.errors import RunFailed, some
+from harness.evaluation.scoring import Features
+from harness.methods.network import Network
+from harness.training.step import computing_in, synchronize
+
+BATCH_PIXELS = {"cuda": 64 * 384 * 144, "cpu": 4 * 384 * 144}
+
+
+@torch.no_grad()
+def embed_pixels(network: Network, pixels: torch.Tensor, infrared: bool, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """uint8 (N, H, W, 3) to unit-length features, in the half precision that they are stored in."""
+    with computing_in(dtype, pixels.device):
+        features = network.embed(normalise(pixels), infrared)
+    return torch.nn.functional.normalize(features.float(), dim=1).half()
+
+
+def batch_size(pixels: Pixels) -> int:
+    return max(1, BATCH_PIXELS[pixels.device.type] // pixels.stored[0, ..., 0].numel())
+
+
+def embed_shots(
+    network: Network, dataset: Dataset, images: Pixels, shots: Sequence[int], dtype: torch.dtype = torch.float32
+) -> Features:
+    network.eval()
+    ordered = np.sort(shots)
+    infrared = np.array([dataset.shots[index].infrared for index in ordered])
+    blocks = [
+        embed_pixels(network, images.take(rows), modality, dtype).to("cpu", non_blocking=True)
+        for modality in np.unique(infrared).tolist()
+        for rows in images.rows(ordered[infrared == modality]).split(batch_size(images))
+    ]
+    synchronize(images.device)
+    by_modality = np.argsort(infrared, kind="stable")
+    features = Features(ordered, torch.cat(blocks).numpy()[np.argsort(by_modality)])
+    if len(unusable := features.unusable()):
+        raise RunFailed(f"The feature of {some(dataset.shots[index].path for index in unusable)} is zero or not finite.")
+    return features

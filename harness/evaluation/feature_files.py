@@ -1,0 +1,96 @@
+"""Feature files: `.npz` archives with `paths` and `features`, ours or anyone's."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from harness.data.dataset import Dataset
+from harness.errors import InputError, some
+from harness.evaluation.scoring import Features
+from harness.files import replacing
+
+FORMAT = 1
+LARGEST_BYTES = 8 * 10**9
+
+
+def write_features(
+    file: Path, paths: Sequence[str], vectors: np.ndarray, *, dataset: str, trained_people: Sequence[str]
+) -> None:
+    with replacing(file) as temporary, temporary.open("wb") as stream:
+        np.savez(
+            stream, format=FORMAT, paths=paths, features=vectors, dataset=dataset, trained_people=trained_people
+        )
+
+
+def read_features(file: Path, dataset: Dataset, trial: int) -> Features:
+    arrays = _read_arrays(file)
+    paths, vectors = arrays["paths"].reshape(-1), arrays["features"]
+    if paths.dtype.kind not in "US":
+        raise InputError(f"`paths` in {file} must hold text, not {paths.dtype}.")
+    if vectors.dtype.kind not in "fiu" or vectors.ndim != 2 or len(vectors) != len(paths):
+        raise InputError(
+            f"`features` in {file} must be numbers with one row for each of its {len(paths)} paths, "
+            f"not {vectors.dtype} of shape {vectors.shape}."
+        )
+    if dataset.name != "manifest" and str(arrays.get("dataset")) == dataset.name:
+        refuse_leak(arrays.get("trained_people", np.array([])).tolist(), dataset, trial)
+
+    rows = _rows_by_shot(file, np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths, dataset, trial)
+    shots = np.array(sorted(rows), dtype=int)
+    features = Features(shots, vectors[[rows[shot] for shot in shots]].astype(np.float32, copy=False))
+    if len(unusable := features.unusable()):
+        named = some(dataset.shots[index].path for index in unusable)
+        raise InputError(f"The feature of {named} in {file} is zero or not finite. The model that made it is broken.")
+    if modality := features.constant_modality(dataset):
+        raise InputError(f"Every {modality} image has the same feature in {file}. The model that made it is dead.")
+    return features
+
+
+def refuse_leak(trained_people: Sequence[str], dataset: Dataset, trial: int) -> None:
+    tested = dataset.people(dataset.split(trial).test)
+    if seen := set(trained_people) & set(tested):
+        raise InputError(
+            f"{len(seen)} of the {len(tested)} test people of trial {trial} were in this model's training set. "
+            "Score each trial with the model trained on it, and name that trial with --trial."
+        )
+
+
+def _read_arrays(file: Path) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {file} as an .npz file ({error}). Write it with numpy.savez.") from error
+    if size > LARGEST_BYTES:
+        raise InputError(f"{file} unpacks to more than the limit of {LARGEST_BYTES // 10**9} GB. Save it as float16.")
+    with np.load(file) as stored:
+        names = {name.lower(): name for name in stored.files}
+        if not {"paths", "features"} <= names.keys():
+            raise InputError(f"{file} must hold the arrays `paths` and `features`. It has: {some(stored.files, 8)}.")
+        try:
+            wanted = names.keys() & {"paths", "features", "dataset", "trained_people"}
+            return {name: stored[names[name]] for name in wanted}
+        except (ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"Cannot read an array of {file} ({error}). Save plain arrays: numpy.array(paths, dtype=str)."
+            ) from error
+
+
+def _rows_by_shot(file: Path, paths: np.ndarray, dataset: Dataset, trial: int) -> dict[int, int]:
+    """Matches each path by its longest ending that is a test image, so that absolute and Windows paths work."""
+    exact = {dataset.shots[index].path: index for index in dataset.split(trial).test}
+    others = {shot.path for shot in dataset.shots} - exact.keys()
+    folded = {path.casefold(): index for path, index in exact.items()}
+    rows: dict[int, int] = {}
+    for row, path in enumerate(paths.tolist()):
+        parts = path.strip().replace("\\", "/").split("/")
+        for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+            if ending in others:
+                break
+            if (shot := exact.get(ending, folded.get(ending.casefold()))) is not None:
+                if rows.setdefault(shot, row) != row:
+                    raise InputError(f"{file} has two features for {dataset.shots[shot].path}. Keep one.")
+                break
+    return rows

@@ -1,0 +1,117 @@
+"""Scores features under a protocol, by cosine similarity, in bounded memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from harness.data.dataset import Dataset
+from harness.errors import InputError, MissingData, some
+from harness.evaluation.galleries import Search, searches
+from harness.evaluation.metrics import LONGEST_RANK, Ranked, rank, summarise
+from harness.evaluation.protocols import PROTOCOLS, Protocol
+
+BLOCK_ELEMENTS = 4_000_000
+CONSTANT_BELOW = 1e-7  # mean squared distance of unit vectors from their mean
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Features:
+    shots: np.ndarray  # sorted indices into the dataset's shots
+    vectors: np.ndarray
+
+    def unit(self, shots: np.ndarray) -> np.ndarray:
+        vectors = self.vectors[np.searchsorted(self.shots, shots)].astype(np.float32, copy=False)
+        vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+        return vectors
+
+    def unusable(self) -> np.ndarray:
+        """The shots whose feature has no direction: not finite, or zero."""
+        lengths = np.einsum("ij,ij->i", self.vectors, self.vectors, dtype=np.float32)
+        return self.shots[~(np.isfinite(lengths) & (lengths > 0))]
+
+    def constant_modality(self, dataset: Dataset) -> str | None:
+        for modality, shots in dataset.by_modality(self.shots.tolist()).items():
+            spread = np.array(shots[:: len(shots) // 500 + 1])
+            if len(spread) > 1 and self.unit(spread).var(axis=0, dtype=np.float64).sum() < CONSTANT_BELOW:
+                return modality
+        return None
+
+
+class Scorer:
+    """One protocol on one split. Galleries are drawn once, whatever is then scored."""
+
+    def __init__(self, dataset: Dataset, trial: int, protocol: Protocol) -> None:
+        self.dataset, self.protocol = dataset, protocol
+        self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
+        self.camera_names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
+        self.searches = [
+            Search(queries, [gallery[np.argsort(self.people[gallery], kind="stable")] for gallery in galleries])
+            for queries, galleries in searches(dataset, trial, protocol)
+        ]
+        self.shots = np.unique(np.concatenate([part for s in self.searches for part in (s.queries, *s.galleries)]))
+
+    def __call__(self, features: Features) -> Scores:
+        if len(missing := np.setdiff1d(self.shots, features.shots, assume_unique=True)):
+            raise InputError(
+                f"{len(missing)} of the {len(self.shots)} images that this protocol needs have no feature: "
+                f"{some(self.dataset.shots[index].path for index in missing)}. "
+                "Paths must be relative to the dataset's folder, and of the same trial."
+            )
+        draws = np.array([summary for search in self.searches for summary in self._score(search, features)])
+        by_draw = {f"rank{k}": draws[:, k - 1] for k in (1, 5, 10, 20)} | {"map": draws[:, -2], "minp": draws[:, -1]}
+        return {
+            "queries": len(self.searches[0].queries),
+            "gallery": len(self.searches[0].galleries[0]),
+            "draws": self.protocol.draws,
+            **{metric: float(values.mean()) for metric, values in by_draw.items()},
+            "cmc": draws[:, :LONGEST_RANK].mean(axis=0).tolist(),
+            "draw_deviation": {m: float(v.std(ddof=1)) for m, v in by_draw.items()} if len(draws) > 1 else {},
+        }
+
+    def chance(self) -> Scores:
+        """The scores of random features."""
+        return self(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32))))
+
+    def ignored(self, queries: np.ndarray, gallery: np.ndarray) -> np.ndarray | None:
+        """(Q, G): the gallery images that do not count for each query."""
+        if self.protocol.ignores == "camera 2 from camera 3":
+            names = self.camera_names
+            return (names == "3")[self.cameras[queries], None] & (names == "2")[self.cameras[gallery]]
+        if self.protocol.ignores == "same person and camera":
+            pairs = (self.people * len(self.camera_names) + self.cameras).astype(np.int32)
+            return pairs[queries, None] == pairs[gallery]
+        return None
+
+    def _score(self, search: Search, features: Features) -> Iterator[np.ndarray]:
+        drawn = np.unique(np.concatenate(search.galleries))
+        drawn_vectors = features.unit(drawn)
+        ranked: list[list[Ranked]] = [[] for _ in search.galleries]
+        block = max(1, BLOCK_ELEMENTS // len(drawn))
+        for start in range(0, len(search.queries), block):
+            queries = search.queries[start : start + block]
+            similarity = features.unit(queries) @ drawn_vectors.T
+            if (ignored := self.ignored(queries, drawn)) is not None:
+                np.putmask(similarity, ignored, -np.inf)
+            for blocks, gallery in zip(ranked, search.galleries, strict=True):
+                block_of_draw = similarity.take(np.searchsorted(drawn, gallery), axis=1)
+                people = self.people[queries], self.people[gallery]
+                blocks.append(rank(block_of_draw, *people, by_person=self.protocol.ranks_people))
+        return map(summarise, ranked)
+
+
+def all_scorers(dataset: Dataset, trial: int) -> dict[str, Scorer]:
+    """By protocol. The official draws are left out where their file is."""
+    scorers = {}
+    for protocol in PROTOCOLS[dataset.name]:
+        try:
+            scorers[protocol.name] = Scorer(dataset, trial, protocol)
+        except MissingData:
+            continue
+    return scorers
+
+
+def near_chance(scores: Scores, chance: Scores) -> bool:
+    return bool(scores["map"] < 1.5 * chance["map"])

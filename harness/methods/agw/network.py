@@ -1,0 +1,59 @@
+"""AGW: non-local attention, generalised-mean pooling and the weighted regularised triplet loss."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from harness.methods.agw import AGW
+from harness.methods.blocks import Neck, TwoStreamResNet, linear_attention, silent_projection, widths
+from harness.methods.losses import distances
+from harness.methods.network import Batch, Network, Setup, Terms
+
+NON_LOCAL_BLOCKS = (0, 2, 3, 0)  # after this many of each stage's last blocks
+
+
+def weighted_regularised_triplet(features: Tensor, labels: Tensor) -> Tensor:
+    """Far positives and near negatives weigh most, by softmax. As released, an anchor is among its own positives."""
+    between = distances(features)
+    same = labels[:, None] == labels[None, :]
+    positive = (between * between.masked_fill(~same, -torch.inf).softmax(dim=1)).sum(dim=1)
+    negative = (between * (-between).masked_fill(same, -torch.inf).softmax(dim=1)).sum(dim=1)
+    return softplus(positive - negative).mean()
+
+
+class NonLocal(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query, self.key, self.value = (nn.Conv2d(width, 1, 1) for _ in range(3))
+        self.project = silent_projection(1, width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        queries = self.query(maps)
+        mixed = linear_attention(queries.flatten(2), self.key(maps).flatten(2), self.value(maps).flatten(2))
+        return maps + self.project(mixed.view(queries.shape))
+
+
+class AGWNetwork(Network):
+    def __init__(self, method: AGW, setup: Setup) -> None:
+        super().__init__()
+        self.power = method.pooling_power
+        self.backbone = TwoStreamResNet(setup)
+        for stage, count, width in zip(self.backbone.stages, NON_LOCAL_BLOCKS, widths(setup)[1:], strict=True):
+            assert isinstance(stage, nn.Sequential)
+            for index in range(max(0, len(stage) - count), len(stage)):
+                stage[index] = nn.Sequential(stage[index], NonLocal(width))
+        self.neck = Neck(self.backbone.width, setup.classes)
+
+    def pooled(self, images: Tensor, infrared: bool | None = None) -> Tensor:
+        maps = self.backbone(images, infrared).float()
+        return (maps.pow(self.power).mean(dim=(2, 3)) + 1e-12).pow(1 / self.power)
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        pooled = self.pooled(batch.images())
+        return {
+            "identity": self.neck.identity_loss(pooled, batch.labels),
+            "triplet": weighted_regularised_triplet(pooled, batch.labels),
+        }
+
+    def embed(self, images: Tensor, infrared: bool) -> Tensor:
+        return self.neck(self.pooled(images, infrared))

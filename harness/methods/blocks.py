@@ -1,0 +1,131 @@
+"""Blocks that the methods share: ResNet-50 in parts, and the batch-norm neck."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.resnet import Bottleneck
+
+from harness.data.dataset import MODALITIES
+from harness.methods.network import Head, Setup, in_fp32
+
+STAGE_STRIDES = (1, 2, 2, 1)  # re-identification keeps stage 4 at full resolution
+
+
+def widths(setup: Setup) -> list[int]:
+    """The channels after the stem, and after each of the four stages."""
+    width = setup.recipe.backbone_width
+    return [width, *(width * Bottleneck.expansion * 2**stage for stage in range(4))]
+
+
+def stem(setup: Setup) -> nn.Sequential:
+    width = widths(setup)[0]
+    layers = OrderedDict[str, nn.Module](
+        conv1=nn.Conv2d(3, width, 7, stride=2, padding=3, bias=False),
+        bn1=nn.BatchNorm2d(width),
+        relu=nn.ReLU(inplace=True),
+        maxpool=nn.MaxPool2d(3, stride=2, padding=1),
+    )
+    return _initialised(nn.Sequential(layers), setup, prefix="")
+
+
+def stages(setup: Setup, count: int = 4) -> nn.Sequential:
+    built = nn.Sequential()
+    for index, stride in enumerate(STAGE_STRIDES[:count]):
+        before, after = widths(setup)[index : index + 2]
+        inner = after // Bottleneck.expansion
+        shortcut = nn.Sequential(nn.Conv2d(before, after, 1, stride, bias=False), nn.BatchNorm2d(after))
+        rest = (Bottleneck(after, inner) for _ in range(setup.recipe.backbone_blocks[index] - 1))
+        stage = nn.Sequential(Bottleneck(before, inner, stride, shortcut), *rest)
+        built.append(_initialised(stage, setup, prefix=f"layer{index + 1}."))
+    return built
+
+
+def _initialised(part: nn.Sequential, setup: Setup, prefix: str) -> nn.Sequential:
+    if setup.pretrained is None:
+        for layer in part.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+    else:
+        names = [name for name in part.state_dict() if not name.endswith("num_batches_tracked")]
+        part.load_state_dict({name: setup.pretrained[prefix + name] for name in names})
+    return part
+
+
+class ResNet(nn.Module):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.stem, self.stages = stem(setup), stages(setup)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.stages(self.stem(images))
+
+
+class TwoStreamResNet(nn.Module):
+    """A stem for each modality, then shared stages."""
+
+    def __init__(self, setup: Setup, stage_count: int = 4) -> None:
+        super().__init__()
+        self.stems = nn.ModuleDict({modality: stem(setup) for modality in MODALITIES})
+        self.stages = stages(setup, stage_count)
+        self.width = widths(setup)[stage_count]
+
+    def primitive(self, images: Tensor, infrared: bool | None = None) -> Tensor:
+        """The stems' output. With `infrared` None, the images are a training batch: half visible, half infrared."""
+        if infrared is not None:
+            return self.stems[MODALITIES[infrared]](images)
+        return torch.cat([self.stems[m](half) for m, half in zip(MODALITIES, images.chunk(2), strict=True)])
+
+    def forward(self, images: Tensor, infrared: bool | None = None) -> Tensor:
+        """(N, width, H / 16, W / 16)."""
+        return self.stages(self.primitive(images, infrared))
+
+
+class Neck(Head):
+    """Batch norm with no shift (Luo et al. 2019), and the identity classifier that follows it."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width)
+        self.norm.bias.requires_grad_(False)
+        self.classifier = nn.Linear(width, classes, bias=False)
+        nn.init.normal_(self.norm.weight, 1.0, 0.01)
+        nn.init.normal_(self.classifier.weight, std=0.001)
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.norm(pooled.float())
+
+    def identity_loss(self, pooled: Tensor, labels: Tensor) -> Tensor:
+        with in_fp32(pooled):
+            return nn.functional.cross_entropy(self.classifier(self(pooled)), labels)
+
+
+def silent_projection(before: int, after: int) -> nn.Sequential:
+    """A 1x1 convolution and a batch norm that starts at zero, so that a new model equals the pretrained one."""
+    norm = nn.BatchNorm2d(after)
+    nn.init.zeros_(norm.weight)
+    return nn.Sequential(nn.Conv2d(before, after, 1), norm)
+
+
+def linear_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Attention over positions, divided by their count instead of a softmax. All are (N, channels, positions).
+
+    With no softmax the products can be regrouped, and the positions-by-positions matrix is never formed.
+    """
+    with in_fp32(queries):  # these sums can pass fp16's range
+        return values.float() @ keys.float().mT / keys.shape[-1] @ queries.float()
+
+
+@contextmanager
+def running_statistics_frozen(network: nn.Module) -> Iterator[None]:
+    """Batch norm still uses each batch's own statistics, but does not remember them."""
+    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+    for norm in norms:
+        norm.track_running_stats = False
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.track_running_stats = True

@@ -1,0 +1,43 @@
+"""DEEN (Zhang and Wang, CVPR 2023) as its released code trains it: a control, and the skeleton of HIW-Net."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from harness.spec import Method, Recipe, require
+
+if TYPE_CHECKING:
+    from harness.methods.network import Network, Setup
+
+
+@dataclass(frozen=True, kw_only=True)
+class DEEN(Method):
+    name = "deen"
+    assumptions = ("DEEN follows its released code, in which the rate stays at 0.001 from epoch 80.",)
+
+    triplet_margin: float = 0.3
+    triplet_positives: Literal["any", "cross-modality"] = "any"
+    cpm_margin: float = 0.2
+    cpm_weight: float = 0.8
+    orthogonality_weight: float = 0.01
+    branch_losses: Literal["released", "printed"] = "released"  # DEEN's code, or the papers' equations
+
+    def __post_init__(self) -> None:
+        require(min(self.cpm_weight, self.orthogonality_weight) >= 0, "A loss weight cannot be negative.")
+
+    def recipe(self, dataset: str) -> Recipe:
+        return Recipe(
+            image_height=384,
+            gray_probability=0.5,
+            erase_area=(0.2, 0.8) if dataset == "sysu" else (0.02, 0.4),
+            people_per_batch=6,
+            epochs=150,
+            decay_epochs=(20, 80),
+        )
+
+    def build(self, setup: "Setup") -> "Network":
+        from harness.methods.deen.network import DEENNetwork
+
+        return DEENNetwork(self, setup)
+
+    def loss_weights(self) -> dict[str, float]:
+        return {"identity": 1.0, "triplet": 1.0, "cpm": self.cpm_weight, "orthogonality": self.orthogonality_weight}

@@ -1,0 +1,65 @@
+"""HIW-Net: high-order interaction and wavelet convolution network (doi 10.1038/s41598-025-14978-x)."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from harness.methods.deen import DEEN
+from harness.spec import Recipe, require
+
+if TYPE_CHECKING:
+    from harness.methods.network import Network, Setup
+
+
+@dataclass(frozen=True, kw_only=True)
+class HIW(DEEN):
+    name = "hiw"
+    revision = 1
+    assumptions = (  # type: ignore[assignment]
+        "What HIW-Net leaves out is taken from DEEN's released code: 384x144 images, 6 people with 4 images of each "
+        "modality, random gray, and erased areas of 0.2 to 0.8 on SYSU-MM01.",
+        "HIW-Net's baseline is its own network without interaction, wtDFM or shapes, rather than AGW.",
+        "Each interaction term has a scaled softmax, and ends in a batch norm that starts at zero.",
+        "The wavelet convolution has one Haar level. wtDFM has two branches, stacked with its input along the batch.",
+        "The triplet, orthogonality and CPM losses follow DEEN's code and weights, not Eq. 8 to 12 as printed.",
+        "Silhouettes share their image's crop, flip and erasure, and do not update batch norm's running statistics.",
+        "The paper's masks were not released. Each run names the source of its own.",
+        "HIW-Net's test feature is the three views before and after the neck, each averaged with the flipped image's.",
+    )
+
+    interaction: Literal["tpfi", "input", "none"] = "tpfi"  # "input": without the primitive feature, as in Figure 6b
+    wtdfm: bool = True
+    kernels: tuple[int, int] = (3, 5)  # Eq. 6
+    wavelet_levels: int = 1  # assumed
+    shape: bool = True
+    shape_weight: float = 0.1  # 1 - lambda, Eq. 15
+    shape_updates_norms: bool = False  # assumed
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(all(0 < size <= 31 and size % 2 for size in self.kernels), "kernels must be two odd sizes up to 31.")
+        require(1 <= self.wavelet_levels <= 5, "wavelet_levels must be from 1 to 5.")
+        require(0 <= self.shape_weight <= 1, "shape_weight must be between 0 and 1.")
+
+    def recipe(self, dataset: str) -> Recipe:
+        return replace(super().recipe(dataset), decay_epochs=(20, 80, 120))
+
+    def build(self, setup: "Setup") -> "Network":
+        from harness.methods.hiw.network import HIWNetwork
+
+        return HIWNetwork(self, setup)
+
+    def loss_weights(self) -> dict[str, float]:
+        weights = super().loss_weights()
+        if not self.shape:
+            return weights
+        shares = {"": 1 - self.shape_weight, "shape_": self.shape_weight}
+        return {prefix + term: share * weight for prefix, share in shares.items() for term, weight in weights.items()}
+
+    def idle_fields(self) -> set[str]:
+        idle = set() if self.shape else {"shape_weight", "shape_updates_norms"}
+        of_wtdfm = {"kernels", "wavelet_levels", "cpm_margin", "cpm_weight", "orthogonality_weight", "branch_losses"}
+        return idle if self.wtdfm else idle | of_wtdfm
+
+    @property
+    def needs_masks(self) -> bool:
+        return self.shape

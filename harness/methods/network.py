@@ -1,0 +1,99 @@
+"""What the trainer and the evaluator need from a method's network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from harness.data.augment import augment, grayed
+from harness.spec import Recipe
+
+Terms = dict[str, Tensor]
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a network is built for."""
+
+    recipe: Recipe
+    dataset: str
+    classes: int
+    pretrained: dict[str, Tensor] | None = None  # ResNet-50, under torchvision's names
+
+
+class Batch(NamedTuple):
+    """2 * P * K images, ordered by modality (visible first), then person, then image."""
+
+    pixels: Tensor  # uint8 (N, H, W, 3), not yet augmented
+    masks: Tensor | None  # uint8 (N, H, W, 1)
+    choices: Tensor  # the augmentation drawn for each image
+    labels: Tensor  # (N,)
+    people: int  # P
+
+    def images(self) -> Tensor:
+        """(N, 3, H, W), augmented and normalised."""
+        return augment(self.pixels, self.choices)
+
+    def gray_images(self) -> Tensor:
+        return augment(self.pixels, grayed(self.choices))
+
+    def shapes(self) -> Tensor:
+        """White-on-black silhouettes, with the crop, flip and erasure of their images."""
+        assert self.masks is not None, "a method that uses shapes must set needs_masks"
+        return augment(self.masks, self.choices)
+
+
+class Network(nn.Module):
+    def loss_terms(self, batch: Batch) -> Terms:
+        """Unweighted scalar losses by name. The one called "identity" is watched for a collapse."""
+        raise NotImplementedError
+
+    def embed(self, images: Tensor, infrared: bool) -> Tensor:
+        """(N, D) test features of normalised images of one modality, to be compared by cosine."""
+        raise NotImplementedError
+
+    def compiled_loss_terms(self, compile: Compiler) -> Callable[[Batch], Terms]:
+        """`loss_terms` for the tuned step. Override it to compile in parts."""
+        return compile(self.loss_terms)
+
+    def chance_loss(self, classes: int) -> float:
+        """The identity term of a model that guesses."""
+        return math.log(classes)
+
+
+class Head(nn.Module):
+    """Marks necks and classifiers: they train at the full rate, and everything else at the backbone's."""
+
+
+def in_fp32(like: Tensor) -> torch.autocast:
+    """A context in which mixed precision is off."""
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+
+
+def side_by_side(function: Callable[[Any, Tensor], Tensor], calls: list[tuple[nn.Module, Tensor]]) -> list[Tensor]:
+    """Independent calls, each on its own CUDA stream, so that their small kernels overlap."""
+    device = calls[0][1].device
+    if device.type != "cuda":
+        return [function(*call) for call in calls]
+    main = torch.cuda.current_stream(device)
+    streams = [_stream(device, index) for index in range(len(calls))]
+    outputs = []
+    for stream, (module, images) in zip(streams, calls, strict=True):
+        stream.wait_stream(main)
+        images.record_stream(stream)
+        with torch.cuda.stream(stream):
+            outputs.append(function(module, images))
+    for stream, output in zip(streams, outputs, strict=True):
+        main.wait_stream(stream)
+        output.record_stream(main)
+    return outputs
+
+
+@cache
+def _stream(device: torch.device, index: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -1,0 +1,62 @@
+"""SSRL: specific and shared representations learning (doi 10.1007/s44267-023-00032-9)."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from harness.spec import Method, Recipe, require
+
+if TYPE_CHECKING:
+    from harness.methods.network import Network, Setup
+
+
+@dataclass(frozen=True, kw_only=True)
+class SSRL(Method):
+    name = "ssrl"
+    assumptions = (
+        "SSRL trains for 60 epochs, with the rate divided by ten at 20 and 50, as in the HCT paper that it builds on.",
+        "Each stripe has its own head, a 512-wide linear layer and batch norm; its classifier follows a "
+        "LeakyReLU(0.1). This reading gives the 54.53M parameters of the paper's baseline.",
+        "The identity loss is summed over stripes.",
+        "HCT sees each image's stripes at unit length.",
+        "IAL is averaged over people and stripes, although Eq. 6 prints a sum.",
+        "ISL reads 'cos' in Eq. 7 as a distance, with margin 0.3.",
+        "Table 5's X and gray images pass through the visible network, in training only.",
+        "SSRL's test feature is every stripe of every branch at unit length, with no flip.",
+    )
+
+    branches: Literal["both", "specific", "shared"] = "both"  # Sec. 3.2
+    auxiliary: Literal["none", "x", "gray"] = "none"  # Table 5
+    ial: bool = True  # Sec. 3.3
+    ial_weight: float = 1.0  # lambda 2, Eq. 8
+    isl: bool = True  # Sec. 3.4
+    isl_weight: float = 2.0  # lambda 3
+    hct_weight: float = 1.0  # lambda 1
+    stripes: int = 6  # p, Sec. 3.1
+
+    # Assumed, where the paper is silent or its equations give a dead model.
+    hct_margin: float = 0.3
+    hct_unit_length: bool = True
+    ial_over_people: Literal["mean", "sum"] = "mean"
+    isl_margin: float = 0.3
+    isl_cos: Literal["distance", "similarity"] = "distance"
+
+    def __post_init__(self) -> None:
+        require(self.branches == "both" or not (self.ial or self.isl), "IAL and ISL need both branches.")
+        require(self.branches == "specific" or self.auxiliary == "none", "auxiliary needs branches=specific.")
+        require(1 <= self.stripes <= 64, "stripes must be from 1 to 64.")
+        require(min(self.loss_weights().values()) >= 0, "A loss weight cannot be negative.")
+
+    def recipe(self, dataset: str) -> Recipe:
+        return Recipe(people_per_batch=8, images_per_person=2, epochs=60)  # Sec. 4.2; the epochs are assumed
+
+    def build(self, setup: "Setup") -> "Network":
+        from harness.methods.ssrl.network import SSRLNetwork
+
+        return SSRLNetwork(self, setup)
+
+    def loss_weights(self) -> dict[str, float]:
+        return {"hct": self.hct_weight, "ial": self.ial_weight, "isl": self.isl_weight}
+
+    def idle_fields(self) -> set[str]:
+        idle = set() if self.ial else {"ial_weight", "ial_over_people"}
+        return idle if self.isl else idle | {"isl_weight", "isl_margin", "isl_cos"}

@@ -1,0 +1,113 @@
+"""SSRL's network (its Figure 2): a ResNet for each modality, a third for both, and heads for each stripe."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_max_pool2d, cross_entropy, leaky_relu, normalize
+
+from harness.data.augment import to_gray
+from harness.data.dataset import MODALITIES
+from harness.methods.blocks import ResNet, widths
+from harness.methods.losses import centres
+from harness.methods.network import Batch, Compiler, Head, Network, Setup, Terms, in_fp32, side_by_side
+from harness.methods.ssrl import SSRL
+from harness.methods.ssrl.losses import hetero_centre_triplet, inter_class_separation, intra_class_aggregation
+
+
+class StripeHeads(Head):
+    """A linear layer and batch norm for each stripe, as one batched product: (N, stripes, before) to (.., after)."""
+
+    def __init__(self, stripes: int, before: int, after: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(stripes, before, after).uniform_(-(before**-0.5), before**-0.5))
+        self.norm = nn.BatchNorm1d(stripes * after)
+
+    def forward(self, stripes: Tensor) -> Tensor:
+        reduced = torch.einsum("nsi,sio->nso", stripes, self.weight).float()
+        return self.norm(reduced.flatten(1)).view(reduced.shape)
+
+
+class StripeClassifiers(Head):
+    def __init__(self, stripes: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(stripes, width, classes).normal_(std=0.001))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(N, classes, stripes) logits."""
+        return torch.einsum("nsi,sic->ncs", leaky_relu(features, 0.1), self.weight)
+
+
+class SSRLNetwork(Network):
+    def __init__(self, method: SSRL, setup: Setup) -> None:
+        super().__init__()
+        self.method = method
+        branches = ["specific", "shared"] if method.branches == "both" else [method.branches]
+        trunks = [trunk for branch in branches for trunk in (MODALITIES if branch == "specific" else [branch])]
+        before = widths(setup)[-1]
+        width = before // 4
+        classified = dict.fromkeys(branches, width) | ({"fused": 2 * width} if method.branches == "both" else {})
+        self.trunks = nn.ModuleDict({trunk: ResNet(setup) for trunk in trunks})
+        self.heads = nn.ModuleDict({branch: StripeHeads(method.stripes, before, width) for branch in branches})
+        self.classifiers = nn.ModuleDict(
+            {name: StripeClassifiers(method.stripes, size, setup.classes) for name, size in classified.items()}
+        )
+        if method.auxiliary == "x":  # Li et al. 2020
+            self.to_x = nn.Sequential(nn.Conv2d(3, 1, 1), nn.ReLU(), nn.Conv2d(1, 3, 1))
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        return self.score([self.pool(*route) for route in self.routes(batch)], batch)
+
+    def compiled_loss_terms(self, compile: Compiler) -> Callable[[Batch], Terms]:
+        routes, pool, score = compile(self.routes), compile(self.pool), compile(self.score)
+        return lambda batch: score(side_by_side(pool, routes(batch)), batch)
+
+    def routes(self, batch: Batch) -> list[tuple[nn.Module, Tensor]]:
+        """Each trunk with its images. The trunks are independent until the heads."""
+        visible, infrared = batch.images().chunk(2)
+        routes = []
+        if "specific" in self.heads:
+            if self.method.auxiliary == "x":
+                visible = torch.cat([visible, self.to_x(visible)])
+            elif self.method.auxiliary == "gray":
+                visible = torch.cat([visible, batch.gray_images().chunk(2)[0]])
+            routes += [(self.trunks["visible"], visible), (self.trunks["infrared"], infrared)]
+        if "shared" in self.heads:
+            routes.append((self.trunks["shared"], batch.gray_images()))  # infrared is gray already
+        return routes
+
+    def pool(self, trunk: nn.Module, images: Tensor) -> Tensor:
+        """(N, stripes, channels)."""
+        return adaptive_max_pool2d(trunk(images), (self.method.stripes, 1)).flatten(2).mT
+
+    def score(self, pooled: list[Tensor], batch: Batch) -> Terms:
+        method = self.method
+        inputs = {"specific": torch.cat(pooled[:2]), "shared": pooled[-1]}
+        features = {branch: head(inputs[branch]) for branch, head in self.heads.items()}
+        modalities = 2 if method.auxiliary == "none" else 3
+        labels = batch.labels.chunk(2)[0].repeat(modalities)[:, None].expand(-1, method.stripes)
+        with in_fp32(labels):
+            fused = torch.cat(list(features.values()), dim=2)
+            classified = features | {"fused": fused}
+            by_set = [cross_entropy(classify(classified[name]), labels) for name, classify in self.classifiers.items()]
+            terms = {"identity": torch.stack(by_set).sum() * method.stripes}  # Eq. 4, summed over stripes
+
+            scaled = normalize(fused, dim=2) if method.hct_unit_length else fused
+            terms["hct"] = hetero_centre_triplet(centres(scaled, batch.people, modalities), margin=method.hct_margin)
+            if method.ial or method.isl:
+                four = torch.cat([centres(normalize(branch, dim=2), batch.people) for branch in features.values()])
+            if method.ial:
+                terms["ial"] = intra_class_aggregation(four, over_people=method.ial_over_people)
+            if method.isl:
+                terms["isl"] = inter_class_separation(four, margin=method.isl_margin, cos=method.isl_cos)
+        return terms
+
+    def embed(self, images: Tensor, infrared: bool) -> Tensor:
+        features = []
+        for branch, head in self.heads.items():
+            trunk, seen = (MODALITIES[infrared], images) if branch == "specific" else (branch, to_gray(images))
+            features.append(normalize(head(self.pool(self.trunks[trunk], seen)), dim=2).flatten(1))
+        return torch.cat(features, dim=1)
+
+    def chance_loss(self, classes: int) -> float:
+        return super().chance_loss(classes) * self.method.stripes * len(self.classifiers)

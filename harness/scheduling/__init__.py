@@ -1,0 +1,1 @@
+"""From targets to a plan, and from a plan to finished runs, here or on Slurm."""

@@ -1,0 +1,40 @@
+"""Fills one fixed batch, in place, for each step of an epoch. A captured graph reads from fixed addresses."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from harness.data.augment import CHOICES, draw_choices
+from harness.data.pixels import Pixels
+from harness.data.sampler import Sampler
+from harness.methods.network import Batch
+
+
+class Feed:
+    def __init__(self, sampler: Sampler, images: Pixels, masks: Pixels | None) -> None:
+        self.sampler, self.images, self.masks = sampler, images, masks
+        size = sampler.recipe.batch_size
+        self.batch = Batch(
+            pixels=images.buffer(size),
+            masks=masks.buffer(size) if masks else None,
+            choices=torch.zeros((size, len(CHOICES)), dtype=torch.int64, device=images.device),
+            labels=torch.zeros(size, dtype=torch.int64, device=images.device),
+            people=sampler.recipe.people_per_batch,
+        )
+
+    def epoch(self, seed: int, epoch: int) -> Iterator[int]:
+        """Yields each step's index once its batch is in place. All chance comes from the seed and the epoch."""
+        random = np.random.default_rng([seed, epoch])
+        torch.manual_seed(int(random.integers(2**62)))  # for dropout
+        shots, labels = self.sampler.epoch(random)
+        choices = draw_choices(self.sampler.recipe, shots.size, random).reshape(*shots.shape, -1)
+        rows = self.images.rows(shots)
+        all_labels, all_choices = (torch.from_numpy(drawn).to(self.images.device) for drawn in (labels, choices))
+        for step in range(len(rows)):
+            self.images.take(rows[step], into=self.batch.pixels)
+            if self.masks:
+                self.masks.take(rows[step], into=self.batch.masks)
+            self.batch.labels.copy_(all_labels[step])
+            self.batch.choices.copy_(all_choices[step])
+            yield step

@@ -1,0 +1,97 @@
+"""HIW-Net's Tables 1 and 2, and Figures 1 to 5 and 9 to 11."""
+
+from dataclasses import replace
+
+from harness.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
+from harness.methods.agw import AGW
+from harness.methods.deen import DEEN
+from harness.methods.hiw import HIW
+
+FULL = HIW()
+BASE = HIW(interaction="none", wtdfm=False, shape=False)
+METRICS = "rank1 rank10 rank20 map"
+ONLY_PROSE = (
+    "Only the paper's prose was available, not its tables. A rival's number here is quoted from another source, and "
+    "may differ from the one that the paper prints. Supply the journal's table with --published."
+)
+
+_ROWS = (
+    Row("AGW", AGW()),
+    *quoted("FMCNet SGIEL"),
+    Row("DEEN", DEEN()),
+    *quoted("PMT AGMNet LCNL MCJA DCPLNet MPMN PMCM CSDN MIP AGCC RCC DNS MSCMNet LAReViT"),
+    Row("HIW-Net", FULL),
+)
+TABLE_1 = Table(
+    id="hiw/table1",
+    title="Comparison on RegDB",
+    rows=_ROWS,
+    columns=columns("regdb", "v2i i2v", METRICS),
+    compares_methods=True,
+    claims=(
+        is_best("HIW-Net beats its rivals on RegDB, visible to infrared", "HIW-Net", _ROWS, Column("regdb", "v2i", "rank1")),
+        is_best("HIW-Net beats its rivals on RegDB, infrared to visible", "HIW-Net", _ROWS, Column("regdb", "i2v", "rank1")),
+    ),
+    notes=(ONLY_PROSE,),
+)
+
+_SINGLE_SHOT = columns("sysu", "all indoor", METRICS)
+_FULL_GALLERY = tuple(replace(c, protocol=f"{c.protocol}-full", published_as=c.protocol) for c in _SINGLE_SHOT)
+TABLE_2 = Table(
+    id="hiw/table2",
+    title="Comparison on SYSU-MM01",
+    rows=(*_ROWS[:-1], Row("(second best)"), _ROWS[-1]),
+    columns=_SINGLE_SHOT + _FULL_GALLERY,
+    compares_methods=True,
+    claims=(
+        is_best("HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", _ROWS, Column("sysu", "all", "rank1")),
+        is_best("HIW-Net beats its rivals on SYSU-MM01, indoor", "HIW-Net", _ROWS, Column("sysu", "indoor", "rank1")),
+    ),
+    notes=(
+        ONLY_PROSE,
+        "The paper describes a gallery of every visible image, while its rivals' numbers are single-shot. Its own row "
+        "is set against both.",
+        "'(second best)' is HIW-Net less the margin that the prose states. It is not a printed row.",
+    ),
+)
+
+BASE_AND_FULL = (Row("Baseline", BASE), Row("HIW-Net", FULL))
+_SCHEMATIC = (Row("HIW-Net", FULL, dataset="sysu"),)
+ARTIFACTS = (
+    TABLE_1,
+    TABLE_2,
+    Picture(
+        id="hiw/fig1",
+        title="The modality gap, before and after training",
+        draw="sketches.modality_gap",
+        dataset="regdb",
+        rows=(Row("HIW-Net", FULL),),
+    ),
+    Picture(id="hiw/fig2", title="The modules' roles", draw="schematics.wtdfm", rows=_SCHEMATIC),
+    Picture(
+        id="hiw/fig3",
+        title="Shape masks from two sources",
+        draw="examples.masks",
+        dataset="regdb",
+        needs_masks=True,
+        shows_people=True,
+    ),
+    Picture(id="hiw/fig4", title="Architecture", draw="schematics.hiw", rows=_SCHEMATIC),
+    Picture(id="hiw/fig5", title="Third-order primitive feature interaction", draw="schematics.tpfi", rows=_SCHEMATIC),
+    Picture(
+        id="hiw/fig9",
+        title="Distances within and between people",
+        draw="distributions.distances",
+        dataset="sysu",
+        rows=BASE_AND_FULL,
+    ),
+    Picture(id="hiw/fig10", title="t-SNE of ten test people", draw="distributions.tsne", dataset="sysu", rows=BASE_AND_FULL),
+    Picture(
+        id="hiw/fig11",
+        title="Rank-10 retrieval",
+        draw="examples.retrieval",
+        dataset="sysu",
+        rows=BASE_AND_FULL,
+        shows_people=True,
+    ),
+)

@@ -1,0 +1,123 @@
+"""SSRL's Tables 1, 2 and 6, and Figures 1 to 7."""
+
+from harness.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
+from harness.methods.agw import AGW
+from harness.methods.deen import DEEN
+from harness.methods.hiw import HIW
+from harness.methods.ssrl import SSRL
+
+FULL = SSRL()
+DUAL_BRANCH = SSRL(ial=False, isl=False)
+BASE = SSRL(branches="specific", ial=False, isl=False)
+METRICS = "rank1 rank10 map"
+
+_ROWS_1 = (
+    *quoted("Zero-Pad cmGAN HSME Hi-CMD DDAG"),
+    Row("AGW", AGW()),
+    *quoted("NFS MSO MCLNet SMCL ADP MPANet PIC MID SPOT FMCNet DART MMN DCLNet CIFT† MAUM"),
+    Row("DEEN", DEEN()),
+    Row("SSRL", FULL, published_as="SSRL(ours)"),
+)
+TABLE_1 = Table(
+    id="ssrl/table1",
+    title="Comparison on SYSU-MM01 and RegDB",
+    rows=_ROWS_1,
+    columns=columns("sysu", "all indoor", METRICS) + columns("regdb", "v2i i2v", METRICS),
+    compares_methods=True,
+    claims=(
+        is_best("SSRL beats its rivals on SYSU-MM01", "SSRL", _ROWS_1, Column("sysu", "all", "rank1")),
+        is_best("SSRL beats its rivals on RegDB", "SSRL", _ROWS_1, Column("regdb", "v2i", "rank1")),
+    ),
+)
+
+_ROWS_2 = (
+    *quoted("DDAG DDAG*"),
+    Row("AGW", AGW()),
+    *quoted("LbA LbA* AGW* CAJ DART MMN"),
+    Row("DEEN", DEEN()),
+    Row("SSRL", FULL, published_as="SRRL(ours)"),
+)
+TABLE_2 = Table(
+    id="ssrl/table2",
+    title="Comparison on LLCM",
+    rows=_ROWS_2,
+    columns=columns("llcm", "i2v v2i", METRICS),
+    compares_methods=True,
+    notes=("A star means trained with random erasing.", "The paper does not claim the lead on LLCM."),
+)
+
+TABLE_6 = Table(
+    id="ssrl/table6",
+    title="Multiply-adds and parameters",
+    rows=(
+        Row("Base", BASE, dataset="sysu"),
+        Row("Ours", FULL, dataset="sysu"),
+        Row("HIW-Net for SYSU-MM01", HIW(), dataset="sysu"),
+        Row("HIW-Net for RegDB", HIW(), dataset="regdb"),
+        Row("DEEN", DEEN(), dataset="sysu"),
+        Row("AGW", AGW(), dataset="sysu"),
+    ),
+    columns=(
+        Column("", "", "gmacs"),
+        Column("", "", "params_m"),
+        Column("", "", "params_one_classifier_m", published_as="params_m"),
+        Column("", "", "images_per_second"),
+    ),
+    notes=(
+        "Counted from the full-size models under every profile.",
+        "Multiply-adds are those of convolutions and matrix products, for embedding one visible and one infrared "
+        "image. HIW-Net and DEEN embed each image twice, once flipped.",
+        "The paper's 84.33M parameters for the full model is its count with one of its three sets of classifiers.",
+    ),
+)
+
+BASE_AND_FULL = (Row("Base", BASE), Row("SSRL", FULL))
+ARTIFACTS = (
+    TABLE_1,
+    TABLE_2,
+    TABLE_6,
+    Picture(id="ssrl/fig1", title="Grayscale conversion", draw="examples.grayscale", dataset="sysu", shows_people=True),
+    Picture(id="ssrl/fig2", title="Architecture", draw="schematics.ssrl", rows=(Row("SSRL", FULL, dataset="sysu"),)),
+    Picture(
+        id="ssrl/fig3",
+        title="Intra-class aggregation, before and after training",
+        draw="sketches.aggregation",
+        dataset="sysu",
+        rows=(Row("SSRL", FULL),),
+    ),
+    Picture(
+        id="ssrl/fig4",
+        title="Inter-class separation, before and after training",
+        draw="sketches.separation",
+        dataset="sysu",
+        rows=(Row("SSRL", FULL),),
+    ),
+    Picture(
+        id="ssrl/fig5",
+        title="Rank-10 retrieval",
+        draw="examples.retrieval",
+        dataset="sysu",
+        rows=BASE_AND_FULL,
+        shows_people=True,
+    ),
+    Picture(
+        id="ssrl/fig6",
+        title="Grad-CAM by stripe",
+        draw="activations.stripe_attention",
+        dataset="sysu",
+        rows=(
+            Row("Base", BASE, layer="trunks.{modality}"),
+            Row("Specific branch", FULL, layer="trunks.{modality}"),
+            Row("Shared branch", FULL, layer="trunks.shared"),
+        ),
+        needs_masks=True,
+        shows_people=True,
+    ),
+    Picture(
+        id="ssrl/fig7",
+        title="t-SNE of ten test people",
+        draw="distributions.tsne",
+        dataset="sysu",
+        rows=(Row("Without IAL and ISL", DUAL_BRANCH), Row("SSRL", FULL)),
+    ),
+)
