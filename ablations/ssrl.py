@@ -62,6 +62,7 @@ FIGURE_8 = Table(
     title="The weight of IAL, λ2",
     columns=columns("sysu", "all"),
     rows=_LAMBDA_2,
+    plot="lines",
     claims=(is_best("λ2 = 1 is best", "lambda2=1.0", _LAMBDA_2, RANK_1),),
 )
 
@@ -71,6 +72,7 @@ FIGURE_9 = Table(
     title="The weight of ISL, λ3",
     columns=columns("sysu", "all"),
     rows=_LAMBDA_3,
+    plot="lines",
     claims=(is_best("λ3 = 2 is best", "lambda3=2.0", _LAMBDA_3, RANK_1),),
 )
 

@@ -65,6 +65,10 @@ class Row:
     layer: str = ""  # in a picture: the module to look at
     dataset: str = ""  # in a cost table: the dataset whose model is counted
     changes: Changes = ()  # fields of the spec that this row sets
+    rerun: bool = False  # follows from `method`, and outlives it in a stored table
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rerun", self.rerun or self.method is not None)
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ class Table(Artifact):
     columns: tuple[Column, ...]
     claims: tuple[Claim, ...] = ()
     ticks: tuple[str, ...] = ()  # components, ticked where a row's label names them between plus signs
-    plot: Literal["bars", "lines"] = "bars"
+    plot: Literal["dots", "lines"] = "dots"
     compares_methods: bool = False  # rows are different papers: mark the best, and quote other sources too
     against_first_row: bool = False  # chart each row as its difference from the first
     guess: str = ""  # what we had to guess about the setting; each verdict repeats it

@@ -82,5 +82,7 @@ def _trial_of(file: Path, given: int | None) -> int:
         require(given in (None, int(named[1])), f"{leak} Use --trial {named[1]}.")
         return int(named[1])
     if given is None:
-        raise InputError("Give --trial, the RegDB trial that it was trained on. Any other would test it on people it has seen.")
+        raise InputError(
+            "Give --trial, the RegDB trial that it was trained on. Any other would test it on people it has seen."
+        )
     return given

@@ -78,7 +78,9 @@ def merge(workspace: Workspace, other: Workspace) -> dict[str, int]:
 
 def _progress(run: Run) -> tuple[int, int]:
     status = run.status()
-    return {"finished": 2, "collapsed": 1}.get(status["state"], 0), status.get("epoch", 0) if status["state"] != "finished" else 0
+    return {"finished": 2, "collapsed": 1}.get(status["state"], 0), status.get("epoch", 0) if status[
+        "state"
+    ] != "finished" else 0
 
 
 def _copy_files(source: Path, target: Path, last: tuple[str, ...]) -> None:

@@ -78,7 +78,9 @@ def _parse(line: Line, path: Path, artifacts: Collection[str]) -> Published:
         raise InputError(f"the value {cells['value']!r} is not a number such as 72.68.")
     provenance = cells.get("provenance", "").lower() or "table"
     source = cells.get("source") or path.name
-    return Published(artifact, cells["row"], dataset, protocol, metric, printed, provenance, source, cells.get("note", ""))
+    return Published(
+        artifact, cells["row"], dataset, protocol, metric, printed, provenance, source, cells.get("note", "")
+    )
 
 
 def _artifact(name: str, path: Path, artifacts: Collection[str]) -> str:

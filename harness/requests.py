@@ -107,7 +107,9 @@ def current_requests(workspace: Workspace) -> list[Request]:
     for request in all_requests(workspace):
         key = request.setting.key, request.artifact.id
         if earlier := latest.get(key):
-            request = replace(request, groups=earlier.groups | request.groups, picture=request.picture or earlier.picture)
+            request = replace(
+                request, groups=earlier.groups | request.groups, picture=request.picture or earlier.picture
+            )
         latest[key] = request
     return list(latest.values())
 

@@ -52,7 +52,9 @@ class Run:
     def create(self, spec: RunSpec, label: str, command: str) -> None:
         if not read_json(self.folder / "spec.json"):
             names = {"group": spec.group, "slot": spec.slot, "label": label, "command": command}
-            write_json(self.folder / "spec.json", {"format": FORMAT, **names, "created": time.time(), "spec": spec.to_json()})
+            write_json(
+                self.folder / "spec.json", {"format": FORMAT, **names, "created": time.time(), "spec": spec.to_json()}
+            )
         self.__dict__.pop("record", None)
 
     def read(self, name: str) -> Any:
@@ -123,7 +125,9 @@ class Workspace:
         theirs = [path for name in ("runs", "reports", "pictures") for path in (self.root / name).glob("*")]
         theirs += [path for path in self.cache.glob("*") if path.name not in ("fingerprints", "demo")]
         if theirs and not self.exists and not (self.root / "requests").is_dir():
-            raise InputError(f"{self.root} is not a workspace, but holds {some(theirs)}. Give --workspace a new folder.")
+            raise InputError(
+                f"{self.root} is not a workspace, but holds {some(theirs)}. Give --workspace a new folder."
+            )
         write_json(self.root / "workspace.json", {"format": FORMAT})
 
     def run(self, run_id: str) -> Run:

@@ -16,7 +16,13 @@ from harness.requests import current_requests
 from harness.store import Json, Run, Workspace
 
 EXPERIMENT = "vireid-harness"
-STATUSES = {"running": "RUNNING", "finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED", "collapsed": "FAILED"}
+STATUSES = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "interrupted": "KILLED",
+    "failed": "FAILED",
+    "collapsed": "FAILED",
+}
 LOGGED_FILES = ("spec.json", "environment.json", "history.json", "result.json", "log.txt")
 CLIENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a dead server would block each call for minutes
@@ -73,13 +79,19 @@ class Mirror:
     def _connect(self) -> tuple[Any, str]:
         from mlflow import MlflowClient
 
-        artifacts = None if self.remote.startswith(("http", "databricks")) else (self.workspace.root / "mlflow-artifacts").resolve().as_uri()
+        artifacts = (
+            None
+            if self.remote.startswith(("http", "databricks"))
+            else (self.workspace.root / "mlflow-artifacts").resolve().as_uri()
+        )
         if not self.remote and not self.database.exists():
             self._create_database()
         client = MlflowClient(self.uri)
         experiment = client.get_experiment_by_name(EXPERIMENT)
         if experiment is None:
-            return client, client.create_experiment(EXPERIMENT, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+            return client, client.create_experiment(
+                EXPERIMENT, artifacts, {"mlflow.experimentKind": "custom_model_development"}
+            )
         if not self.remote and experiment.artifact_location != artifacts:
             self._follow_move(experiment.artifact_location, str(artifacts))
         return client, experiment.experiment_id
@@ -132,12 +144,18 @@ class Mirror:
 
         logged = {(key, m.step) for key in found.data.metrics for m in client.get_metric_history(mirror_id, key)}
         now = int(run.log_file.stat().st_mtime * 1000) if run.log_file.exists() else 0
-        points = [Metric(key, value, now, step) for key, step, value in _points(history, result) if (key, step) not in logged]
+        points = [
+            Metric(key, value, now, step) for key, step, value in _points(history, result) if (key, step) not in logged
+        ]
         for start in range(0, len(points), 900):
             client.log_batch(mirror_id, metrics=points[start : start + 900])
         environment = (run.read("environment") or [{}])[-1]
         tags = tags | {f"environment.{name}": str(value) for name, value in environment.items()}
-        tags |= {"harness.state": status["state"], "harness.reason": status.get("reason", ""), "harness.profile": spec["profile"]}
+        tags |= {
+            "harness.state": status["state"],
+            "harness.reason": status.get("reason", ""),
+            "harness.profile": spec["profile"],
+        }
         client.log_batch(
             mirror_id,
             params=[Param(name, as_typed(value)) for name, value in _parameters(spec).items()],

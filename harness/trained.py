@@ -38,7 +38,9 @@ class TrainedModel:
         blocks = []
         for start in counted(range(0, len(files), FILES_AT_ONCE), "Embedding"):
             batch = files[start : start + FILES_AT_ONCE]
-            pixels = np.stack([read_image(f, size, infrared=infrared, resize_filter=recipe.resize_filter) for f in batch])
+            pixels = np.stack(
+                [read_image(f, size, infrared=infrared, resize_filter=recipe.resize_filter) for f in batch]
+            )
             blocks.append(embed_pixels(self.network, torch.from_numpy(pixels).to(device), infrared).cpu().numpy())
         return np.concatenate(blocks)
 

@@ -29,8 +29,12 @@ TABLE_1 = Table(
     columns=columns("regdb", "v2i i2v", METRICS),
     compares_methods=True,
     claims=(
-        is_best("HIW-Net beats its rivals on RegDB, visible to infrared", "HIW-Net", _ROWS, Column("regdb", "v2i", "rank1")),
-        is_best("HIW-Net beats its rivals on RegDB, infrared to visible", "HIW-Net", _ROWS, Column("regdb", "i2v", "rank1")),
+        is_best(
+            "HIW-Net beats its rivals on RegDB, visible to infrared", "HIW-Net", _ROWS, Column("regdb", "v2i", "rank1")
+        ),
+        is_best(
+            "HIW-Net beats its rivals on RegDB, infrared to visible", "HIW-Net", _ROWS, Column("regdb", "i2v", "rank1")
+        ),
     ),
     notes=(ONLY_PROSE,),
 )
@@ -85,7 +89,9 @@ ARTIFACTS = (
         dataset="sysu",
         rows=BASE_AND_FULL,
     ),
-    Picture(id="hiw/fig10", title="t-SNE of ten test people", draw="distributions.tsne", dataset="sysu", rows=BASE_AND_FULL),
+    Picture(
+        id="hiw/fig10", title="t-SNE of ten test people", draw="distributions.tsne", dataset="sysu", rows=BASE_AND_FULL
+    ),
     Picture(
         id="hiw/fig11",
         title="Rank-10 retrieval",

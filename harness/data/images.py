@@ -55,3 +55,13 @@ def read_mask(file: Path | str, size: Size) -> np.ndarray:
             person = values > (127 if soft_edged else 0)
     resized = Image.fromarray(person.astype(np.uint8) * 255).resize(size[::-1], Image.Resampling.BILINEAR)
     return (np.asarray(resized) > 127).astype(np.uint8) * 255
+
+
+def image_problem(file: Path | str) -> str | None:
+    """Why it cannot be decoded, if it cannot."""
+    try:
+        with _opened(file) as image:
+            image.load()
+    except InputError as error:
+        return str(error)
+    return None

@@ -11,6 +11,7 @@ from harness.files import replacing
 
 PLAUSIBLE_AREA = (0.15, 0.8)  # of the crop
 PLAUSIBLE_HEIGHT = 0.6  # of the crop's rows
+PLAUSIBLE_HEAD = 0.5  # of the top tenth; more has taken in the background
 SHEET_COLUMNS, SHEET_ROWS_PER_MODALITY = 10, 2
 Review = dict[str, dict[str, float]]
 
@@ -21,9 +22,15 @@ def review(dataset: Dataset, masks: np.ndarray) -> Review:
     for modality, shots in dataset.by_modality(dataset.trained_shots()).items():
         area = np.array([np.count_nonzero(masks[index]) for index in shots]) / masks[0].size
         height = np.array([masks[index].any(axis=(1, 2)).mean() for index in shots])
-        plausible = (area >= PLAUSIBLE_AREA[0]) & (area <= PLAUSIBLE_AREA[1]) & (height >= PLAUSIBLE_HEIGHT)
+        head = np.array([masks[index, : masks.shape[1] // 10].mean() for index in shots]) / 255
+        plausible = (area >= PLAUSIBLE_AREA[0]) & (area <= PLAUSIBLE_AREA[1])
+        plausible &= (height >= PLAUSIBLE_HEIGHT) & (head <= PLAUSIBLE_HEAD)
         blank = (area == 0) | (area == 1)
-        found[modality] = {"masks": len(shots), "blank": float(blank.mean()), "implausible": float(1 - plausible.mean())}
+        found[modality] = {
+            "masks": len(shots),
+            "blank": float(blank.mean()),
+            "implausible": float(1 - plausible.mean()),
+        }
     return found
 
 

@@ -51,7 +51,10 @@ def supplied_masks(sources: Sources, dataset: Dataset, shots: Sequence[int]) -> 
             path = posixpath.join(parent, name)
             by_stem[path] = by_stem[posixpath.splitext(path)[0]] = tree.find(path)
             by_stem.setdefault(posixpath.splitext(posixpath.splitext(path)[0])[0], tree.find(path))  # a.jpg.png
-    return [by_stem.get(f"{_inside(dataset.shots[i].path)}.png") or by_stem.get(s) for i, s in zip(shots, stems, strict=True)]
+    return [
+        by_stem.get(f"{_inside(dataset.shots[i].path)}.png") or by_stem.get(s)
+        for i, s in zip(shots, stems, strict=True)
+    ]
 
 
 def mask_files(sources: Sources, dataset: Dataset, shots: Sequence[int], device: str = "cpu") -> list[str]:

@@ -44,7 +44,9 @@ def invent(random: np.random.Generator) -> Person:
     )
 
 
-def photograph(person: Person, camera: int, infrared: bool, random: np.random.Generator) -> tuple[Image.Image, Image.Image]:
+def photograph(
+    person: Person, camera: int, infrared: bool, random: np.random.Generator
+) -> tuple[Image.Image, Image.Image]:
     """The image and its mask."""
     parts = _posed(person, random)
     y, x = np.mgrid[:HEIGHT, :WIDTH]
@@ -70,8 +72,8 @@ def _posed(person: Person, random: np.random.Generator) -> np.ndarray:
     """(H, W): the part that each pixel shows."""
     canvas = Image.new("L", (WIDTH, HEIGHT), BACKGROUND)
     draw = ImageDraw.Draw(canvas)
-    origin = np.array([WIDTH / 2 + random.uniform(-3, 3), random.uniform(0, 6)])
-    scale, stride, facing = random.uniform(0.93, 1.0), random.uniform(0, 6), random.choice([-1, 1])
+    origin = np.array([WIDTH / 2 + random.uniform(-5, 5), random.uniform(0, 12)])
+    scale, stride, facing = random.uniform(0.86, 0.96), random.uniform(0, 6), random.choice([-1, 1])
 
     def at(*points: tuple[float, float]) -> list[float]:
         return (origin + scale * np.array(points)).ravel().tolist()

@@ -4,13 +4,13 @@ SAM's encoder costs the same for a small crop as for its whole canvas, so many c
 """
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from scipy import ndimage
 
 from harness.console import counted, say
 from harness.data.augment import normalise
@@ -22,7 +22,8 @@ from harness.files import replacing
 MODEL = "facebook/sam-vit-base"
 CANVAS = 1024
 CELL = (256, 128)
-CROP = (240, 112)  # the rest of a cell is a border that keeps neighbours apart
+BORDER = 8  # keeps neighbours apart
+CROP = (CELL[0] - 2 * BORDER, CELL[1] - 2 * BORDER)
 CELLS = [(top, left) for top in range(0, CANVAS, CELL[0]) for left in range(0, CANVAS, CELL[1])]
 AXIS_POINTS = (0.12, 0.3, 0.5)  # head, chest and hips, as shares of the height
 
@@ -41,11 +42,8 @@ def ensure_masks(dataset: Dataset, files: dict[int, Path], device: str) -> None:
         for index, mask in zip(canvas, segment(model, crops), strict=True):
             with replacing(files[index], durable=False) as temporary:
                 Image.fromarray(mask).save(temporary)
-    load_sam.cache_clear()
-    torch.cuda.empty_cache()
 
 
-@cache
 def load_sam(device: str) -> Any:
     try:
         from transformers import SamModel, logging
@@ -67,12 +65,10 @@ def load_sam(device: str) -> Any:
 def segment(model: Any, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A boolean mask for each crop, of the same size."""
     height, width = CROP
-    corners = [(top + (CELL[0] - height) // 2, left + (CELL[1] - width) // 2) for top, left in CELLS[: len(crops)]]
     canvas = np.zeros((CANVAS, CANVAS, 3), np.uint8)
-    for (top, left), crop in zip(corners, crops, strict=True):
-        border = [((cell - side) // 2,) * 2 for cell, side in zip(CELL, CROP, strict=True)]
-        y, x = top - border[0][0], left - border[1][0]
-        canvas[y : y + CELL[0], x : x + CELL[1]] = np.pad(crop, [*border, (0, 0)], mode="edge")
+    for (y, x), crop in zip(CELLS, crops, strict=False):
+        canvas[y : y + CELL[0], x : x + CELL[1]] = np.pad(crop, [(BORDER, BORDER)] * 2 + [(0, 0)], mode="edge")
+    corners = [(y + BORDER, x + BORDER) for y, x in CELLS[: len(crops)]]
     boxes = [[left, top, left + width, top + height] for top, left in corners]
     points = [[[left + width / 2, top + share * height] for share in AXIS_POINTS] for top, left in corners]
 
@@ -85,5 +81,14 @@ def segment(model: Any, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
             multimask_output=False,
         )
     logits = torch.nn.functional.interpolate(found.pred_masks[0].float(), (CANVAS, CANVAS), mode="bilinear")
-    masks = [mask[0, top : top + height, left : left + width] for mask, (top, left) in zip(logits, corners, strict=True)]
-    return list((torch.stack(masks) > 0).cpu().numpy())
+    masks = [
+        mask[0, top : top + height, left : left + width] for mask, (top, left) in zip(logits, corners, strict=True)
+    ]
+    return [without_specks(mask) for mask in (torch.stack(masks) > 0).cpu().numpy()]
+
+
+def without_specks(mask: np.ndarray) -> np.ndarray:
+    """Keeps the regions that cross the body's axis, once thin bridges to the background are cut."""
+    regions, _ = ndimage.label(ndimage.binary_opening(mask, iterations=2))
+    on_axis = regions[:, mask.shape[1] // 3 : -mask.shape[1] // 3]
+    return np.isin(regions, on_axis[on_axis > 0])

@@ -13,7 +13,9 @@ class Sampler:
         self.people = dataset.people(train)
         label_of = {person: label for label, person in enumerate(self.people)}
         # Shots are sorted into runs of one modality and person, so a draw is a start plus an offset.
-        runs = np.array([dataset.shots[i].infrared * len(self.people) + label_of[dataset.shots[i].person] for i in train])
+        runs = np.array(
+            [dataset.shots[i].infrared * len(self.people) + label_of[dataset.shots[i].person] for i in train]
+        )
         self.shots = np.array(train)[np.argsort(runs, kind="stable")]
         self.counts = np.bincount(runs, minlength=2 * len(self.people)).reshape(2, -1)
         self.starts = self.counts.cumsum().reshape(2, -1) - self.counts

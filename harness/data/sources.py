@@ -66,7 +66,9 @@ class Sources:
             return GENERATED
         if name not in self._fingerprints:
             dataset = self.dataset(name)
-            self._fingerprints[name] = digest([dataset.shots, dataset.splits, content_digest(dataset.files, self.cache)])
+            self._fingerprints[name] = digest(
+                [dataset.shots, dataset.splits, content_digest(dataset.files, self.cache)]
+            )
         return self._fingerprints[name]
 
     def weights_name(self) -> str:

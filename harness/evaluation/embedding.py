@@ -17,7 +17,9 @@ BATCH_PIXELS = {"cuda": 64 * 384 * 144, "cpu": 4 * 384 * 144}
 
 
 @torch.no_grad()
-def embed_pixels(network: Network, pixels: torch.Tensor, infrared: bool, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+def embed_pixels(
+    network: Network, pixels: torch.Tensor, infrared: bool, dtype: torch.dtype = torch.float32
+) -> torch.Tensor:
     """uint8 (N, H, W, 3) to unit-length features, in the half precision that they are stored in."""
     with computing_in(dtype, pixels.device):
         features = network.embed(normalise(pixels), infrared)
@@ -43,5 +45,7 @@ def embed_shots(
     by_modality = np.argsort(infrared, kind="stable")
     features = Features(ordered, torch.cat(blocks).numpy()[np.argsort(by_modality)])
     if len(unusable := features.unusable()):
-        raise RunFailed(f"The feature of {some(dataset.shots[index].path for index in unusable)} is zero or not finite.")
+        raise RunFailed(
+            f"The feature of {some(dataset.shots[index].path for index in unusable)} is zero or not finite."
+        )
     return features

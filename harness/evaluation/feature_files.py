@@ -19,9 +19,7 @@ def write_features(
     file: Path, paths: Sequence[str], vectors: np.ndarray, *, dataset: str, trained_people: Sequence[str]
 ) -> None:
     with replacing(file) as temporary, temporary.open("wb") as stream:
-        np.savez(
-            stream, format=FORMAT, paths=paths, features=vectors, dataset=dataset, trained_people=trained_people
-        )
+        np.savez(stream, format=FORMAT, paths=paths, features=vectors, dataset=dataset, trained_people=trained_people)
 
 
 def read_features(file: Path, dataset: Dataset, trial: int) -> Features:

@@ -38,7 +38,10 @@ _LLCM = [replace(p, draws="seeded", ignores="same person and camera", ranks_peop
 PROTOCOLS = {
     "sysu": [*_sysu("all", "all search", ()), *_sysu("indoor", "indoor search", ("1", "2"))],
     "regdb": _BOTH_WAYS,
-    "llcm": [*_LLCM, replace(_LLCM[0], name="v2i-transposed", title="visible to infrared, transposed", transposed=True)],
+    "llcm": [
+        *_LLCM,
+        replace(_LLCM[0], name="v2i-transposed", title="visible to infrared, transposed", transposed=True),
+    ],
     "manifest": _BOTH_WAYS,
 }
 

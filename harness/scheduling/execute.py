@@ -33,7 +33,9 @@ def prepared_lanes(plan: Plan, context: Context, device: str, *, on_slurm: bool)
             if devices == ["cpu"] and not on_slurm:
                 devices *= cpu_lanes(specs)
                 if any(spec.recipe.pretrained for spec in specs):
-                    say("There is no GPU in use: a full-size model takes seconds a step on a CPU. --profile demo is quick.")
+                    say(
+                        "There is no GPU in use: a full-size model takes seconds a step on a CPU. --profile demo is quick."
+                    )
             lanes = [Lane(devices[0], first), *map(Lane, devices[1:])]
         yield lanes
     finally:

@@ -16,7 +16,14 @@ from harness.store import SETTLED, Json, Run, Workspace
 FULL_SIZE_WEIGHT_BYTES = 360e6
 FULL_SIZE_FEATURE_BYTES = 2 * 12_288
 CHECKPOINT_COPIES = 6  # weights and momentum: two checkpoints kept, and one being written
-TIMING_FIELDS = ("image_height", "image_width", "people_per_batch", "images_per_person", "backbone_width", "backbone_blocks")
+TIMING_FIELDS = (
+    "image_height",
+    "image_width",
+    "people_per_batch",
+    "images_per_person",
+    "backbone_width",
+    "backbone_blocks",
+)
 
 
 @dataclass
@@ -39,7 +46,9 @@ class PlannedRun:
         spec, artifact = self.spec, self.first_job.artifact
         details = [
             spec.dataset if len(artifact.datasets) > 1 else "",
-            f"trial {spec.trial}" if spec.dataset == "regdb" and (spec.trial > 1 or not artifact.first_trial_only) else "",
+            f"trial {spec.trial}"
+            if spec.dataset == "regdb" and (spec.trial > 1 or not artifact.first_trial_only)
+            else "",
             f"seed {spec.seed}" if spec.seed else "",
         ]
         return ", ".join([f"{artifact.id} {self.first_row}", *filter(None, details)])
@@ -89,7 +98,9 @@ def make_plan(jobs: list[Job], seeds: int, workspace: Workspace, sources: Source
         stored = workspace.runs()
         _explain_reruns(to_train, stored)
         _estimate_seconds(to_train, stored, sources, set(names))
-    return Plan(jobs, runs, pictures, _disk_bytes([planned.spec for planned in to_train], sources, len(names)), len(names))
+    return Plan(
+        jobs, runs, pictures, _disk_bytes([planned.spec for planned in to_train], sources, len(names)), len(names)
+    )
 
 
 def _ordered_runs(jobs: list[Job], seeds: int, workspace: Workspace) -> list[PlannedRun]:
@@ -111,14 +122,18 @@ def _ordered_runs(jobs: list[Job], seeds: int, workspace: Workspace) -> list[Pla
                         ids.append(spec.id)
             needs.append((isinstance(job.artifact, Picture), ids))
         while needs:
-            nearest = min(needs, key=lambda n: (n[0], sum(i not in ordered and planned[i].state not in SETTLED for i in n[1])))
+            nearest = min(
+                needs, key=lambda n: (n[0], sum(i not in ordered and planned[i].state not in SETTLED for i in n[1]))
+            )
             needs.remove(nearest)
             ordered |= {run_id: planned[run_id] for run_id in nearest[1]}
     return list(ordered.values())
 
 
 def _explain_reruns(to_train: list[PlannedRun], stored: list[Run]) -> None:
-    earlier = {(run.record["slot"], run.record["spec"]["seed"]): run for run in stored if (run.folder / "result.json").exists()}
+    earlier = {
+        (run.record["slot"], run.record["spec"]["seed"]): run for run in stored if (run.folder / "result.json").exists()
+    }
     for planned in to_train:
         spec = planned.spec
         if (run := earlier.get((spec.slot, spec.seed))) and run.id != spec.id:
@@ -129,7 +144,9 @@ def _explain_reruns(to_train: list[PlannedRun], stored: list[Run]) -> None:
                 "the pretrained weights": then["weights"] != spec.weights,
                 "the method's revision": then["method"]["revision"] != spec.method.revision,
             }
-            planned.why = f"{' and '.join(what for what in differs if differs[what])} changed since {run.id}, which is kept"
+            planned.why = (
+                f"{' and '.join(what for what in differs if differs[what])} changed since {run.id}, which is kept"
+            )
 
 
 def _estimate_seconds(to_train: list[PlannedRun], stored: list[Run], sources: Sources, devices: set[str]) -> None:

@@ -27,7 +27,6 @@ class Choices:
     dataset: str = ""  # puts every run on this one
     row: str = ""
     overrides: Sequence[str] = ()
-    seeds: int = 1
     precision: Precision = "mixed"
     picture_seed: int = 0
 
@@ -82,8 +81,14 @@ class Resolver:
         choices = self.choices
         setting = Setting(profile=choices.profile, generated=choices.profile == "demo" and self.sources.generated)
         if not declared.datasets:
-            return Job(declared, setting, picture=self._picture_key(declared, [r.method.revision for r in declared.rows if r.method]))
-        setting = replace(setting, precision=choices.precision, weights=self.weights if choices.profile != "demo" else IMAGENET)
+            return Job(
+                declared,
+                setting,
+                picture=self._picture_key(declared, [r.method.revision for r in declared.rows if r.method]),
+            )
+        setting = replace(
+            setting, precision=choices.precision, weights=self.weights if choices.profile != "demo" else IMAGENET
+        )
         artifact = declared
         if choices.dataset == "manifest" or (choices.dataset and choices.dataset not in declared.datasets):
             artifact, setting = _moved(declared, choices.dataset), self._on_other_data(setting)
@@ -210,7 +215,9 @@ def _moved(artifact: Declared, dataset: str) -> Declared:
         for claim in artifact.claims
         if {claim.winner, *claim.over} <= labels
     }
-    return replace(artifact, rows=rows, columns=moved, claims=tuple(claims.values()), guess="", notes=(), compares_methods=False)
+    return replace(
+        artifact, rows=rows, columns=moved, claims=tuple(claims.values()), guess="", notes=(), compares_methods=False
+    )
 
 
 def _sweep(table: Table, rows: list[Row], swept: list[str], combinations: Sequence[Changes]) -> Table:
@@ -224,5 +231,5 @@ def _sweep(table: Table, rows: list[Row], swept: list[str], combinations: Sequen
         rows=tuple(Row(label(row, c), row.method, changes=row.changes + c) for row in rows for c in combinations),
         columns=table.columns,
         first_trial_only=table.first_trial_only,
-        plot="lines" if len(rows) == len(swept) == 1 else "bars",
+        plot="lines" if len(rows) == len(swept) == 1 else "dots",
     )

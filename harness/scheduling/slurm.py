@@ -74,7 +74,11 @@ def submit(context: Context, runs: list[PlannedRun], allocation: Allocation) -> 
         signal_delay_s=WARNING_SECONDS,
         additional_parameters={"requeue": True, **allocation.extra},
         **({"partition": allocation.partition} if allocation.partition else {}),
-        **({"gres": f"gpu:{allocation.gpus}"} if allocation.gpus and not {"gres", "gpus"} & set(allocation.extra) else {}),
+        **(
+            {"gres": f"gpu:{allocation.gpus}"}
+            if allocation.gpus and not {"gres", "gpus"} & set(allocation.extra)
+            else {}
+        ),
     )
     if (queued := _queued_jobs()) is None:
         raise InputError("Slurm does not answer: squeue failed. Try again when it does.")
@@ -84,7 +88,9 @@ def submit(context: Context, runs: list[PlannedRun], allocation: Allocation) -> 
         if queued.get(job_id or "") != planned.spec.id:
             executor.update_parameters(job_name=planned.spec.id)
             try:
-                job_id = executor.submit(TrainingJob(context, planned.spec.id, "cuda" if allocation.gpus else "cpu")).job_id
+                job_id = executor.submit(
+                    TrainingJob(context, planned.spec.id, "cuda" if allocation.gpus else "cpu")
+                ).job_id
             except Exception as error:  # submitit has no public base for its errors
                 raise InputError(f"Slurm refused the job: {str(error).strip().splitlines()[0]}") from error
             planned.run.write("slurm", {"job": job_id})
@@ -108,7 +114,9 @@ def watch(jobs: dict[str, PlannedRun], progress: Progress, on_result: Callable[[
                 continue
             outcome = Outcome(status["state"], status.get("reason", ""))
             if status["state"] not in (*SETTLED, "failed"):
-                outcome = Outcome("failed", f"Slurm job {job_id} ended early. Its log is in the workspace's slurm folder.")
+                outcome = Outcome(
+                    "failed", f"Slurm job {job_id} ended early. Its log is in the workspace's slurm folder."
+                )
                 tasks.record(planned.run, outcome)
             progress.ended(jobs.pop(job_id), outcome)
             on_result()

@@ -134,7 +134,9 @@ def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space (`clean` helps), and repeat the command."
     if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error):
-        return "Out of memory. The batch is part of the recipe and is never shrunk: free the device, or use a larger one."
+        return (
+            "Out of memory. The batch is part of the recipe and is never shrunk: free the device, or use a larger one."
+        )
     return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
 
 

@@ -21,7 +21,9 @@ class Assembly(NamedTuple):
     step: Step
 
 
-def build_network(spec: RunSpec, classes: int, device: torch.device, pretrained: Mapping[str, Tensor] | None) -> Network:
+def build_network(
+    spec: RunSpec, classes: int, device: torch.device, pretrained: Mapping[str, Tensor] | None
+) -> Network:
     """Initialised on the CPU from the seed, so it starts the same on every device."""
     torch.manual_seed(spec.seed)
     network = spec.method.build(Setup(spec.recipe, spec.dataset, classes, dict(pretrained) if pretrained else None))

@@ -23,9 +23,13 @@ def check_finite(losses: np.ndarray, names: list[str], epoch: int) -> None:
 
 
 def check_learning(identity_loss: float, chance: float, epochs_done: int, steps: int, recipe: Recipe) -> None:
-    well_after_warmup = epochs_done >= 2 * recipe.warmup_epochs and (epochs_done - recipe.warmup_epochs) * steps >= GRACE_STEPS
+    well_after_warmup = (
+        epochs_done >= 2 * recipe.warmup_epochs and (epochs_done - recipe.warmup_epochs) * steps >= GRACE_STEPS
+    )
     if well_after_warmup and identity_loss > CHANCE_SHARE * chance:
-        raise Collapsed(f"The identity loss is {identity_loss:.2f} after {epochs_done} epochs, and chance is {chance:.2f}.")
+        raise Collapsed(
+            f"The identity loss is {identity_loss:.2f} after {epochs_done} epochs, and chance is {chance:.2f}."
+        )
 
 
 def check_varied(features: Features, dataset: Dataset, epochs_done: int) -> None:

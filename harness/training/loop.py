@@ -80,7 +80,9 @@ class Training:
         tuned = self._tuned()
         for epoch in range(first, recipe.epochs):
             done, entry = epoch + 1, self._epoch(epoch, tuned)
-            self.run.log(f"Epoch {done}: " + ", ".join(f"{name} {value:.4g}" for name, value in entry["losses"].items()))
+            self.run.log(
+                f"Epoch {done}: " + ", ".join(f"{name} {value:.4g}" for name, value in entry["losses"].items())
+            )
             if done % EVALUATE_EVERY == 0 and done < recipe.epochs:
                 features = self._features(step.dtype)
                 health.check_varied(features, self.dataset, done)
@@ -89,7 +91,11 @@ class Training:
             snapshot = step.snapshot()
             health.check_weights(snapshot["tensors"], done)
             self.checkpoints.save(done, snapshot, self.history)
-            self.run.note(epoch=done, step=0, seconds_per_step=median(e["seconds"] / e["steps"] for e in self.history if "steps" in e))
+            self.run.note(
+                epoch=done,
+                step=0,
+                seconds_per_step=median(e["seconds"] / e["steps"] for e in self.history if "steps" in e),
+            )
             if "identity" in entry["losses"]:
                 chance = step.network.chance_loss(len(self.feed.sampler.people))
                 health.check_learning(entry["losses"]["identity"], chance, done, entry["steps"], recipe)
@@ -126,7 +132,9 @@ class Training:
                 health.check_finite(so_far, self.step.names, epoch)
                 if (now := time.monotonic()) - self.noted > NOTE_EVERY:
                     self.noted = now
-                    self.run.note(step=done, seconds_left=(now - started) / done * ((recipe.epochs - epoch) * steps - done))
+                    self.run.note(
+                        step=done, seconds_left=(now - started) / done * ((recipe.epochs - epoch) * steps - done)
+                    )
         seconds = time.monotonic() - started
         self.training_seconds += seconds
         return {

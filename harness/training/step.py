@@ -72,7 +72,9 @@ class Step:
     def tensors(self) -> dict[str, Tensor]:
         """All that a step changes: weights, batch-norm statistics and momentum."""
         state = self.optimizer.state
-        momentum = {f"momentum.{n}": state[p]["momentum_buffer"] for n, p in self.network.named_parameters() if p in state}
+        momentum = {
+            f"momentum.{n}": state[p]["momentum_buffer"] for n, p in self.network.named_parameters() if p in state
+        }
         return self.network.state_dict() | momentum
 
     def snapshot(self) -> dict[str, Any]:

@@ -65,7 +65,11 @@ def capture_graph(step: Step) -> Advance:
 
 
 def tune(
-    step: Step, *, compiler: Compiler = inductor, capture: Callable[[Step], Advance] = capture_graph, known_fault: str = ""
+    step: Step,
+    *,
+    compiler: Compiler = inductor,
+    capture: Callable[[Step], Advance] = capture_graph,
+    known_fault: str = "",
 ) -> Tuned:
     """Needs a batch in place. Weights, statistics and momentum are left as they were found."""
     start = step.snapshot()

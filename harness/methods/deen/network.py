@@ -36,7 +36,9 @@ class PositionAggregation(nn.Module):
         # As released, each half-width map is reshaped to full width: its top and bottom halves become channels.
         folded = (len(low), low.shape[1], -1)
         queries = self.query(high)
-        mixed = linear_attention(queries.reshape(folded), self.key(low).reshape(folded), self.value(low).reshape(folded))
+        mixed = linear_attention(
+            queries.reshape(folded), self.key(low).reshape(folded), self.value(low).reshape(folded)
+        )
         return high + self.project(mixed.reshape(queries.shape))
 
 

@@ -61,7 +61,9 @@ class Skeleton(Network):
         with in_fp32(pooled):
             views = pooled.chunk(3)
             original, *generated = [centres(view, batch.people) for view in views]
-            mined = [centre_guided_pair_mining(original, g, margin=method.cpm_margin, printed=printed) for g in generated]
+            mined = [
+                centre_guided_pair_mining(original, g, margin=method.cpm_margin, printed=printed) for g in generated
+            ]
             terms["cpm"] = mined[0] + mined[1]
             terms["orthogonality"] = orthogonality(views[1], views[2], printed=printed)
         return terms

@@ -1,0 +1,31 @@
+"""The command line. Commands import torch, MLflow and matplotlib only when they need them."""
+
+import signal
+import sys
+from types import FrameType
+
+from harness.cli import bench, data, inspect, report, results, run  # noqa: F401  (each registers its commands)
+from harness.cli.options import app
+from harness.console import say
+from harness.errors import InputError, RunFailed
+from harness.scheduling.tasks import explain
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    for name in ("SIGTERM", "SIGHUP"):  # unless nohup has set it to be ignored
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), _interrupt)
+    try:
+        app()
+    except InputError as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except (RunFailed, OSError) as error:
+        say(f"Error: {explain(error)}")
+        sys.exit(1)

@@ -1,0 +1,124 @@
+"""`check-data`, `shapes` and `score`: commands on datasets."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from harness.artifacts import METRIC_TITLES
+from harness.cli.options import DATA, AsJson, Options, command
+from harness.cli.output import print_json, print_table
+from harness.console import counted, say
+from harness.data.dataset import Dataset
+from harness.data.layouts import LAYOUTS
+from harness.data.masks import describe_source, is_supplied, mask_source, sam_folder, training_masks
+from harness.errors import InputError, MissingData, some
+from harness.evaluation.protocols import protocol_named
+from harness.methods.hiw import HIW
+from harness.profiles import under_profile
+from harness.scheduling.devices import cpu_count, usable_devices
+from harness.spec import require
+
+CHECKED_AT_ONCE = 256
+
+
+def _datasets(options: Options, names: tuple[str, ...]) -> tuple[list[Dataset], list[str]]:
+    """The one asked for, or those of `names` that are there, and why the others are not."""
+    found, absent = [], []
+    for name in [options.dataset_name] if options.dataset else names:
+        try:
+            found.append(options.sources.dataset(name))
+        except MissingData as error:
+            absent.append(str(error))
+    if not found:
+        raise InputError(" ".join(absent))
+    if options.sources.generated:
+        say("These are the demo's generated images. Give --data-root or --dataset for real ones.")
+    return found, absent
+
+
+@command(DATA)
+def check_data(options: Options, as_json: AsJson = False) -> None:
+    """Verify datasets: their indexes, their counts, and that every image can be read."""
+    datasets, absent = _datasets(options, tuple(LAYOUTS))
+    for dataset in datasets:
+        _check_images(dataset)
+    counts = [{"name": d.name, **d.counts(), "trials": len(d.splits), "folder": str(d.folder)} for d in datasets]
+    if as_json:
+        print_json({"datasets": counts, "generated": options.sources.generated, "missing": absent})
+        return
+    names = [name for name in counts[0] if name not in ("name", "folder")]
+    lines = [[name.replace("_", " "), *(f"{found[name]:,}" for found in counts)] for name in names]
+    print_table(["", *(dataset.title for dataset in datasets)], lines, text_columns=1)
+    print("Every image can be read.", *absent, sep="\n")
+
+
+def _check_images(dataset: Dataset) -> None:
+    from harness.data.images import image_problem
+
+    problems = []
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        for start in counted(range(0, len(dataset.files), CHECKED_AT_ONCE), f"Checking {dataset.title}"):
+            problems += filter(None, pool.map(image_problem, dataset.files[start : start + CHECKED_AT_ONCE]))
+    total = len(dataset.files)
+    require(not problems, f"Of {total:,} images expected, {total - len(problems):,} can be read. {some(problems)}")
+
+
+@command(f"{DATA} masks device")
+def shapes(options: Options, as_json: AsJson = False) -> None:
+    """Make HIW-Net's shape masks, or check your own, and write a contact sheet."""
+    from harness.data.mask_review import describe, refuse_blank, review, write_contact_sheet
+
+    sources, results = options.sources, []
+    datasets, _ = _datasets(options, ("regdb", "sysu"))
+    options.store.create()
+    for dataset in datasets:
+        name, recipe = dataset.name, under_profile(HIW().recipe(dataset.name), options.chosen_profile)
+        supplied, images = is_supplied(sources, dataset), sources.images(name, recipe)
+        masks = training_masks(sources, name, recipe, "cpu" if supplied else usable_devices(options.device)[0])
+        shares, sheet = review(dataset, masks), options.store.root / "shapes" / f"{name}.png"
+        write_contact_sheet(sheet, dataset, images, masks)
+        source = describe_source(mask_source(sources, name))
+        results.append({"name": name, "source": source, "contact_sheet": str(sheet), **shares})
+        if not as_json:
+            print(f"{dataset.title}: masks are {source}: {describe(shares)}.\nContact sheet: {sheet}")
+            if not supplied:
+                print(f"Masks: {sam_folder(sources, dataset)}")
+        refuse_blank(dataset, shares)
+    if as_json:
+        print_json({"datasets": results})
+
+
+@command(DATA)
+def score(
+    options: Options,
+    features: Annotated[Path, typer.Argument(help="An .npz file with the arrays `paths` and `features`.")],
+    protocol: Annotated[str, Option(help="all, indoor, v2i, i2v, ...: see docs/protocols.md.")],
+    trial: Annotated[int | None, Option(help="RegDB's trial, from 1 to 10.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score anyone's features by cosine similarity."""
+    from harness.evaluation.feature_files import read_features
+    from harness.evaluation.scoring import Scorer, near_chance
+
+    require(bool(options.dataset), "Give --dataset: sysu, regdb, llcm, or the path of a manifest CSV.")
+    chosen = protocol_named(options.dataset_name, protocol.lower())
+    (dataset,), _ = _datasets(options, ())
+    if trial is None and dataset.name == "regdb":
+        say("Scoring trial 1. It is fair only to a model trained on that trial: name another with --trial.")
+    trial = 1 if trial is None else trial
+    scorer = Scorer(dataset, trial, chosen)
+    scores = scorer(read_features(features, dataset, trial))
+    scores["near_chance"] = near_chance(scores, scorer.chance())
+    if scores["near_chance"]:
+        say("Warning: these scores are near chance. Check that each feature is in the same row as its path.")
+    if as_json:
+        print_json({"dataset": dataset.name, "protocol": chosen.name, "trial": trial, **scores})
+        return
+    draws = "" if chosen.draws == "none" else f", mean of 10 {chosen.draws} draws"
+    print(
+        f"{dataset.title}, {chosen.title}: {scores['queries']:,} queries, {scores['gallery']:,} gallery images{draws}"
+    )
+    print_table(list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0)

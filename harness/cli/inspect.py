@@ -1,0 +1,107 @@
+"""`list`, `plan` and `status`: quick answers that train nothing."""
+
+from collections import Counter
+
+from harness.cli.options import PLANNING, AsJson, Options, Targets, command
+from harness.cli.output import print_json, print_table
+from harness.console import disk_size, duration, plural
+from harness.requests import artifacts_by_group, current_requests
+from harness.scheduling.plan import Plan, make_plan
+from harness.scheduling.progress import describe_progress, share_done
+from harness.scheduling.resolve import Resolver
+
+
+@command("workspace plugin", "list")
+def list_artifacts(options: Options, as_json: AsJson = False) -> None:
+    """List every table and figure."""
+    listed = options.catalog.listed
+    if as_json:
+        print_json([{"id": a.id, "title": a.title, "kind": a.kind, "datasets": a.datasets} for a in listed])
+        return
+    print_table(["Id", "Title", "Datasets"], [[a.id, a.title, " ".join(a.datasets)] for a in listed])
+    print("\nGroups: ssrl, hiw, ablations, all; and assumptions, which trains the papers' other readings.")
+
+
+def plan_for(options: Options, targets: list[str]) -> Plan:
+    jobs = Resolver(options.choices, options.sources).jobs(options.catalog.select(targets))
+    return make_plan(jobs, options.seeds, options.store, options.sources, options.device)
+
+
+def describe_needs(plan: Plan) -> str:
+    if plan.seconds is None:
+        time = "The time is unknown until each method has run on this device; --profile quick measures it."
+    else:
+        time = f"About {duration(plan.seconds)} on {plural(plan.lanes, 'worker')}."
+    return f"Up to {disk_size(plan.disk_bytes)} of disk. {time}"
+
+
+@command(PLANNING)
+def plan(options: Options, targets: Targets, as_json: AsJson = False) -> None:
+    """Show what `run` would do, what is done already, and what would block it."""
+    planned = plan_for(options, targets)
+    if as_json:
+        runs = [
+            {
+                "id": entry.spec.id,
+                "state": entry.state,
+                "artifacts": entry.artifacts,
+                "label": entry.label,
+                "seconds": entry.seconds,
+                "why": entry.why or None,
+                **entry.spec.to_json(),
+            }
+            for entry in planned.runs
+        ]
+        blocked = [{"artifacts": artifacts, "reason": reason} for reason, artifacts in planned.blockers.items()]
+        needs = {"seconds": planned.seconds, "disk_bytes": round(planned.disk_bytes)}
+        print_json({"profile": options.chosen_profile, "runs": runs, "blocked": blocked, **needs})
+        return
+    if planned.runs:
+        lines = [[e.spec.id, e.label, e.state, duration(e.seconds) if e.seconds else "", e.why] for e in planned.runs]
+        print_table(["Id", "Run", "State", "Time", "Note"], lines)
+    print(f"\nProfile {options.chosen_profile}. {planned.summary()}.")
+    if planned.to_train:
+        print(describe_needs(planned))
+    for reason, artifacts in planned.blockers.items():
+        print(f"Blocked: {', '.join(artifacts)}. {reason}")
+
+
+@command("workspace")
+def status(options: Options, as_json: AsJson = False) -> None:
+    """Show every run's state, progress and time left."""
+    artifacts = artifacts_by_group(current_requests(options.store))
+    found = [(run, run.status()) for run in options.store.runs()]
+    if as_json:
+        runs = [
+            {
+                "id": run.id,
+                "state": said["state"],
+                "artifacts": artifacts.get(run.record["group"], []),
+                "label": run.label,
+                "profile": run.record["spec"]["profile"],
+                "progress": share_done(said),
+                "epoch": said.get("epoch", 0),
+                "epochs": run.record["spec"]["recipe"]["epochs"],
+                "seconds_left": said["seconds_left"],
+                "reason": said.get("reason") or None,
+            }
+            for run, said in found
+        ]
+        print_json({"runs": runs})
+    elif not found:
+        print(f"{options.store.root} holds no runs.")
+    else:
+        lines = [
+            [
+                run.id,
+                run.label,
+                run.record["spec"]["profile"],
+                said["state"],
+                said.get("reason") or describe_progress(said),
+            ]
+            for run, said in found
+        ]
+        print_table(["Id", "Run", "Profile", "State", "Progress"], lines)
+        print(
+            "\n" + ", ".join(f"{count} {state}" for state, count in Counter(said["state"] for _, said in found).items())
+        )

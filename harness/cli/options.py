@@ -1,0 +1,190 @@
+"""The options that commands share, and the TOML file that can hold them."""
+
+import inspect
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from harness.catalog import Catalog
+from harness.data.layouts import LAYOUTS
+from harness.data.sources import Sources
+from harness.errors import InputError, unknown
+from harness.scheduling.devices import gpu_indices
+from harness.scheduling.resolve import Choices
+from harness.sheets import read_text
+from harness.spec import require
+from harness.store import Workspace
+
+SETTINGS_FILE = Path("harness.toml")
+MOST_SEEDS = 100
+PATH_SETTINGS = ("workspace", "data_root", "masks", "weights", "plugin", "published")
+# Users type these each time: in a file they would silently narrow or alter every later command.
+NOT_SETTINGS = {"targets", "row", "set", "as_json", "yes", "with_people", "with_paths"}
+
+app = typer.Typer(
+    help="Retrains the tables and figures of SSRL and HIW-Net, and reports whether their numbers hold.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Targets = Annotated[
+    list[str],
+    typer.Argument(
+        help="ssrl/table3, hiw/fig9, ...; table3 for both papers; or ssrl, hiw, ablations, assumptions, all.",
+        autocompletion=lambda incomplete: [name for name in Catalog().targets() if name.startswith(incomplete)],
+    ),
+]
+
+
+@dataclass
+class Options:
+    workspace: Annotated[Path, Option(envvar="HARNESS_WORKSPACE", help="Holds runs, caches and reports.")] = Path(
+        "workspace"
+    )
+    data_root: Annotated[
+        Path | None, Option(envvar="HARNESS_DATA_ROOT", help="Holds SYSU-MM01/, RegDB/ and LLCM/.")
+    ] = None
+    dataset: Annotated[str | None, Option(help="sysu, regdb, llcm, or the path of a manifest CSV.")] = None
+    profile: Annotated[
+        Literal["paper", "quick", "demo"] | None,
+        Option(case_sensitive=False, help="Default: paper with data, demo without."),
+    ] = None
+    masks: Annotated[Path | None, Option(help="Your own shape masks, in a folder that mirrors the dataset's.")] = None
+    weights: Annotated[Path | None, Option(help="A local ResNet-50 file, instead of downloading one.")] = None
+    device: Annotated[str, Option(help="auto, cpu, or GPUs such as cuda:0,cuda:2.")] = "auto"
+    plugin: Annotated[list[Path] | None, Option(help="A Python file that declares your own methods and tables.")] = None
+    row: Annotated[str, Option(help="Only the row with this label.")] = ""
+    seeds: Annotated[int, Option(min=1, max=MOST_SEEDS, help="Have this many seeds of each run.")] = 1
+    set: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Change a field. NAME=A,B,C makes a sweep.")] = (
+        None
+    )
+    precision: Annotated[
+        Literal["mixed", "fp32"], Option(help="On a GPU: mixed is the tuned step, and fp32 the plain one.")
+    ] = "mixed"
+    picture_seed: Annotated[int, Option(min=0, help="Picks the examples that pictures show.")] = 0
+    published: Annotated[list[Path] | None, Option(help="A CSV of published numbers to add to the workspace.")] = None
+    tolerance: Annotated[float, Option(min=0.01, max=100, help="Points within which a number is reproduced.")] = 1.5
+
+    def __post_init__(self) -> None:
+        gpu_indices(self.device)
+        for option, folder in {"--data-root": self.data_root, "--masks": self.masks}.items():
+            require(folder is None or _absolute(folder).is_dir(), f"{option} {folder} is not a folder. Check the path.")
+
+    @cached_property
+    def store(self) -> Workspace:
+        return Workspace(_absolute(self.workspace))
+
+    @cached_property
+    def plugins(self) -> list[Path]:
+        return [_absolute(file) for file in self.plugin or []]
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.plugins)
+
+    @cached_property
+    def dataset_name(self) -> str:
+        if self.dataset is None:
+            return ""
+        if (name := self.dataset.lower().removesuffix("-mm01")) in LAYOUTS:
+            return name
+        if _absolute(Path(self.dataset)).is_file():
+            return "manifest"
+        raise InputError(
+            f"--dataset takes {', '.join(LAYOUTS)} or a manifest CSV, and {self.dataset!r} is no such file."
+        )
+
+    @property
+    def chosen_profile(self) -> str:
+        return self.profile or ("paper" if self.data_root or self.dataset else "demo")
+
+    @cached_property
+    def sources(self) -> Sources:
+        manifest = Path(str(self.dataset)) if self.dataset_name == "manifest" else None
+        data_root, manifest, masks, weights = (
+            p and _absolute(p) for p in (self.data_root, manifest, self.masks, self.weights)
+        )
+        generated = self.chosen_profile == "demo" and not manifest and not (self.dataset and data_root)
+        return Sources(self.store.cache, data_root, manifest, masks, weights, generated)
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(
+            profile=self.chosen_profile,
+            dataset=self.dataset_name,
+            row=self.row,
+            overrides=self.set or (),
+            precision=self.precision,
+            picture_seed=self.picture_seed,
+        )
+
+
+DATA = "workspace data_root dataset profile"
+PLANNING = f"{DATA} masks weights device plugin row seeds set precision picture_seed"
+
+
+def _absolute(path: Path) -> Path:
+    return path.expanduser().absolute()
+
+
+def command(shared: str, name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Registers a command whose first parameter, `options`, stands for the shared options named here."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        own = list(inspect.signature(function).parameters.values())[1:]
+        added = [
+            inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type)
+            for f in fields(Options)
+            if f.name in shared.split()
+        ]
+
+        @wraps(function)
+        def expanded(**values: Any) -> None:
+            function(Options(**{parameter.name: values.pop(parameter.name) for parameter in added}), **values)
+
+        expanded.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return app.command(name)(expanded)
+
+    return register
+
+
+@app.callback()
+def read_settings(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, Option(envvar="HARNESS_CONFIG", help="Settings in TOML. Default: ./harness.toml.")
+    ] = None,
+) -> None:
+    file = config or SETTINGS_FILE
+    if config is None and not file.exists():
+        return
+    try:
+        stored = tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{file} is not valid TOML: {error}. Put text in quotes, and Windows paths in single ones."
+        ) from error
+    commands = context.command.commands  # type: ignore[attr-defined]
+    known = {p.name: p for name in ("run", "report") for p in commands[name].params if p.name not in NOT_SETTINGS}
+    settings = {}
+    for typed, value in stored.items():
+        name = typed.lower().replace("-", "_")
+        if name not in known:
+            raise unknown(f"setting of {file} called", typed, known)
+        require(name not in settings, f"{file} sets {name} twice.")
+        values = value if isinstance(value, list) else [value]
+        require(known[name].multiple or len(values) == 1, f"{typed} in {file} takes one value.")
+        values = [str(item) for item in values]
+        if name in PATH_SETTINGS or (name == "dataset" and values[0].lower() not in LAYOUTS):
+            values = [str(file.parent / Path(item).expanduser()) for item in values]
+        settings[name] = values if known[name].multiple else values[0]
+    context.default_map = dict.fromkeys(commands, settings)

@@ -1,0 +1,194 @@
+"""`run`: the main job."""
+
+import math
+import platform
+import re
+import shlex
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+from filelock import Timeout
+from typer import Option
+
+from harness.cli.inspect import describe_needs, plan_for
+from harness.cli.options import PLANNING, Options, Targets, command
+from harness.cli.report import print_pages, read_supplied, render
+from harness.console import plural, say
+from harness.errors import InputError, some
+from harness.files import digest
+from harness.overrides import as_typed
+from harness.requests import save_published, save_request
+from harness.scheduling.plan import Plan, PlannedRun
+from harness.scheduling.queue import Lane
+from harness.scheduling.resolve import missing_only
+from harness.scheduling.slurm import Allocation, check_available
+from harness.scheduling.tasks import Context
+from harness.spec import require
+from harness.store import SETTLED
+from harness.tracking import Mirror
+
+MIRROR_SECONDS = 20
+REPORT_SECONDS = 60
+
+
+@command(f"{PLANNING} published tolerance")
+def run(
+    options: Options,
+    targets: Targets,
+    until: Annotated[str, Option(metavar="HH:MM", help="Stop at this time of day. Repeat the command to go on.")] = "",
+    slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm job for each run.")] = False,
+    partition: Annotated[str, Option(help="With --slurm: the partition.")] = "",
+    time_limit: Annotated[int, Option(min=2, help="With --slurm: minutes, after which a job is requeued.")] = 240,
+    cpus: Annotated[int, Option(min=1, help="With --slurm: cores for each job.")] = 4,
+    memory: Annotated[int, Option(min=1, help="With --slurm: GB for each job.")] = 32,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="With --slurm: any other sbatch option.")
+    ] = None,
+) -> None:
+    """Train what is missing, score it, log it, and write the report."""
+    from harness.scheduling.execute import execute, prepared_lanes
+
+    deadline, supplied, allocation = parse_deadline(until, datetime.now()), read_supplied(options), None
+    if slurm:
+        check_available()
+        extra = dict(text.lstrip("-").partition("=")[::2] for text in sbatch or [])
+        allocation = Allocation(partition, time_limit, int(options.device.lower() != "cpu"), cpus, memory, extra)
+    plan = plan_for(options, targets)
+    if plan.blockers and not (missing_only(plan.jobs) and any(job.specs or job.picture for job in plan.jobs)):
+        raise InputError(" ".join([*plan.blockers, "Nothing was trained."]))
+
+    workspace = options.store
+    workspace.create()
+    context = Context(workspace, options.sources, options.plugins, options.picture_seed)
+    with _only_once(options, plan):
+        _announce(options, plan)
+        with prepared_lanes(plan, context, options.device, on_slurm=slurm) as lanes:
+            for planned in plan.runs:
+                planned.run.create(planned.spec, planned.label, _command_for(options, planned))
+            for job in plan.jobs:
+                save_request(workspace, job.request())
+            for file, numbers in supplied.items():
+                save_published(workspace, file, numbers)
+            with _keeping_up(options, lanes) as landed:
+                failures = execute(plan, context, lanes, allocation, deadline, landed.set)
+        report, index = render(options)
+
+    asked = {(job.setting, job.artifact.id) for job in plan.jobs}
+    print_pages([page for page in report.pages if (page.request.setting, page.artifact.id) in asked])
+    print(f"Report: {index}")
+    _conclude(plan, failures)
+
+
+def parse_deadline(text: str, now: datetime) -> float:
+    """The next time that the clock shows `text`, in seconds since the epoch."""
+    if not text:
+        return math.inf
+    require(
+        bool(re.fullmatch(r"([01]?\d|2[0-3])(:[0-5]\d){1,2}", text)),
+        f"--until takes a time such as 08:00, not {text!r}.",
+    )
+    hour, minute, second = [*map(int, text.split(":")), 0][:3]
+    today = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
+    return (today if today > now else today + timedelta(days=1)).timestamp()
+
+
+@contextmanager
+def _only_once(options: Options, plan: Plan) -> Iterator[None]:
+    """Other commands, and the same one on another machine or device, share the runs through each run's own lock."""
+    work = digest(
+        [platform.node(), options.device, sorted(p.spec.id for p in plan.runs), [job.picture for job in plan.jobs]]
+    )
+    try:
+        lock = options.store.lock(f"command-{work}", timeout=1).acquire()
+    except Timeout:
+        raise InputError(
+            "The same command is already running here. `python -m harness status` shows its progress."
+        ) from None
+    with lock:
+        yield
+
+
+def _announce(options: Options, plan: Plan) -> None:
+    say(f"Profile {options.chosen_profile}. {plan.summary()}.")
+    for notice in dict.fromkeys(job.setting.notice for job in plan.jobs if job.setting.notice):
+        say(notice)
+    if plan.to_train and plan.seconds:
+        say(describe_needs(plan))
+    for planned in plan.runs:
+        if planned.why:
+            say(f"{planned.label} runs again: {planned.why}.")
+    for reason, artifacts in plan.blockers.items():
+        say(f"Blocked: {some(artifacts, 6)}. {reason}")
+
+
+@contextmanager
+def _keeping_up(options: Options, lanes: list[Lane]) -> Iterator[threading.Event]:
+    """Mirrors to MLflow and refreshes the report in the background. Set the event when a result lands."""
+    mirror, landed, over = Mirror(options.store), threading.Event(), threading.Event()
+
+    def keep_up() -> None:
+        rendered = time.monotonic()
+        while not over.wait(MIRROR_SECONDS):
+            mirror.try_sync()
+            if landed.is_set() and time.monotonic() - rendered > REPORT_SECONDS:
+                landed.clear()
+                with suppress(OSError):  # the last rendering will report it
+                    render(options)
+                rendered = time.monotonic()
+
+    thread = threading.Thread(target=keep_up, daemon=True)
+    thread.start()
+    try:
+        yield landed
+    except KeyboardInterrupt:
+        with suppress(OSError):  # the terminal may be gone
+            say("Interrupted. Repeat the command to go on from each run's last epoch.")
+        raise
+    finally:
+        for lane in lanes:
+            lane.retire()
+        over.set()
+        thread.join()
+        mirror.try_sync()
+
+
+def _conclude(plan: Plan, failures: list[str]) -> None:
+    states = [planned.run.status()["state"] for planned in plan.runs]
+    if failures or "collapsed" in states:
+        names = failures or [
+            planned.label for planned, state in zip(plan.runs, states, strict=True) if state == "collapsed"
+        ]
+        say(f"Failed or collapsed: {some(names, 6)}. Repeating the command retries what failed, not what collapsed.")
+        raise typer.Exit(1)
+    if left := sum(state not in SETTLED for state in states):
+        say(f"Stopped on time, with {plural(left, 'run')} to go. Repeat the command to go on.")
+    if plan.blockers:
+        raise InputError(f"All that could run has run, but some is blocked. {' '.join(plan.blockers)}")
+
+
+def _command_for(options: Options, planned: PlannedRun) -> str:
+    """The command that trains this run, with the earlier seeds and other trials of its row."""
+    job, sources = planned.first_job, options.sources
+    row = next(row for row in job.artifact.rows if row.label == planned.first_row)
+    declared = options.catalog.artifacts[job.artifact.id]
+    label = next((own.label for own in declared.rows if own.label == row.label), None)
+    label = label or next(own.label for own in declared.rows if own.method == row.method)
+    values = {
+        "row": label if hasattr(declared, "columns") else None,
+        "profile": options.chosen_profile,
+        "data-root": None if sources.generated else sources.data_root,
+        "dataset": sources.manifest or options.dataset_name,
+        "masks": sources.masks,
+        "weights": sources.weights,
+        "precision": options.precision if options.precision != "mixed" else None,
+        "seeds": planned.spec.seed + 1 if planned.spec.seed else None,
+    }
+    pairs = [*values.items(), *(("plugin", file) for file in options.plugins)]
+    pairs += [("set", f"{name}={as_typed(value)}") for name, value in row.changes]
+    words = [word for option, value in pairs if value for word in (f"--{option}", str(value))]
+    return shlex.join(["python", "-m", "harness", "run", job.artifact.id, *words])

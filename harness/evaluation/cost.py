@@ -1,0 +1,78 @@
+"""Parameters and multiply-adds, counted from the built full-size models, and their measured speed."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from harness.artifacts import Table
+from harness.data.layouts import LAYOUTS
+from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
+from harness.methods.network import Network, Setup
+from harness.spec import Method, Recipe
+from harness.store import Json
+from harness.training.environment import device_name
+from harness.training.step import compute_dtype, synchronize
+
+
+def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
+    recipe = method.recipe(dataset)
+    return method.build(Setup(recipe, dataset, classes=LAYOUTS[dataset].counts[0])), recipe
+
+
+def parameter_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def count(method: Method, dataset: str) -> dict[str, float]:
+    """On the meta device, which computes nothing and, unlike the CPU, lets the counter see attention."""
+    with torch.device("meta"):
+        network, recipe = full_size(method, dataset)
+        with FlopCounterMode(display=False) as counter:
+            for infrared in (False, True):
+                network.eval().embed(torch.empty(1, 3, recipe.image_height, recipe.image_width), infrared)
+    further_classifiers = list(getattr(network, "classifiers", {}).values())[1:]
+    total = parameter_count(network)
+    return {
+        "gmacs": counter.get_total_flops() / 2e9,
+        "params_m": total / 1e6,
+        "params_one_classifier_m": (total - sum(map(parameter_count, further_classifiers))) / 1e6,
+    }
+
+
+def seconds_per_call(call: Callable[[], object], device: torch.device, *, at_least: float = 1.0) -> float:
+    """After one call to warm up."""
+    call()
+    synchronize(device)
+    started, calls, burst = time.perf_counter(), 0, 1
+    while (elapsed := time.perf_counter() - started) < at_least or not calls:
+        for _ in range(burst):
+            call()
+        synchronize(device)
+        calls, burst = calls + burst, min(2 * burst, 32) if device.type == "cuda" else 1
+    return elapsed / calls
+
+
+def embedding_speed(network: Network, recipe: Recipe, device: torch.device) -> float:
+    """Images a second."""
+    network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    size = max(1, BATCH_PIXELS[device.type] // (recipe.image_height * recipe.image_width))
+    pixels = torch.randint(256, (size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8, device=device)
+    dtype = compute_dtype("mixed", device)
+    return size / seconds_per_call(lambda: embed_pixels(network, pixels, False, dtype), device)
+
+
+def count_table(table: Table, device: torch.device) -> Json:
+    numbers = {}
+    for row in table.rows:
+        assert row.method is not None
+        dataset = row.dataset or "sysu"
+        speed = embedding_speed(*full_size(row.method, dataset), device)
+        numbers[row.label] = count(row.method, dataset) | {"images_per_second": speed}
+    precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
+    return {
+        "caption": f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}.",
+        "numbers": numbers,
+    }

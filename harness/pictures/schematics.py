@@ -1,0 +1,169 @@
+"""Architecture diagrams, traced from the built full-size model: boxes are its modules, and arrows its data flow."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+
+from harness.data.augment import CHOICES
+from harness.evaluation.cost import full_size, parameter_count
+from harness.methods.network import Batch
+from harness.pictures.scene import Drawing, Scene
+
+COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
+BOX_WIDTH, ROW_HEIGHT = 2.5, 0.82  # inches
+
+
+@dataclass
+class Box:
+    title: str
+    colour: str = "plain"
+    shape: tuple[int, ...] = ()
+    parameters: int = 0
+    sources: set[str] = field(default_factory=set)
+
+
+def trace(network: nn.Module, batch: Batch, boxes: dict[str, Box]) -> None:
+    """Fills in each module's box. Its sources are found by walking autograd's graph back from its inputs."""
+    made_by: dict[Any, str] = {}
+
+    def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        box, seen = boxes[name], set()
+        box.shape, box.parameters = tuple(output.shape), parameter_count(module)
+        pending = [tensor.grad_fn for tensor in inputs]
+        while pending:
+            if (node := pending.pop()) is None or node in seen:
+                continue
+            seen.add(node)
+            if node in made_by:
+                box.sources.add(made_by[node])
+            else:
+                pending += [parent for parent, _ in node.next_functions]
+        made_by[output.grad_fn] = name
+
+    with ExitStack() as hooks:
+        for name in boxes:
+            hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(record, name)))
+        network.loss_terms(batch)  # type: ignore[operator]
+
+
+def _layers(boxes: dict[str, Box]) -> list[list[str]]:
+    """Each box goes one row below the lowest of its sources."""
+
+    def depth(name: str) -> int:
+        return 1 + max(map(depth, boxes[name].sources), default=-1)
+
+    rows = defaultdict(list)
+    for name in boxes:
+        rows[depth(name)].append(name)
+    return [rows[level] for level in sorted(rows)]
+
+
+def _draw(boxes: dict[str, Box]) -> Figure:
+    layers = _layers(boxes)
+    width = max(3, *map(len, layers))
+    figure = Figure(figsize=(BOX_WIDTH * width, ROW_HEIGHT * len(layers) + 0.1))
+    cell = figure.add_axes((0, 0, 1, 1), xlim=(-width / 2, width / 2), ylim=(len(layers) - 0.5, -0.5))
+    cell.axis("off")
+    places = {
+        name: (n - (len(layer) - 1) / 2, level) for level, layer in enumerate(layers) for n, name in enumerate(layer)
+    }
+    frames = {}
+    for name, box in boxes.items():
+        count = f"{box.parameters / 1e6:.2f}M" if box.parameters >= 1e5 else f"{box.parameters:,}"
+        text = f"{box.title}\n{' × '.join(map(str, box.shape))},  {count}"
+        style = {"boxstyle": "round,pad=0.4", "facecolor": COLOURS[box.colour], "edgecolor": "0.35"}
+        frames[name] = cell.text(
+            *places[name], text, ha="center", va="center", fontsize=8.5, bbox=style
+        ).get_bbox_patch()
+    for name, box in boxes.items():
+        for source in sorted(box.sources):
+            (x, y), (to_x, to_y) = places[source], places[name]
+            skips = to_y - y > 1
+            side = -1 if x + to_x > 0 else 1
+            bend = side * min(1.0, 0.4 + 1.2 / (to_y - y)) if skips else 0
+            arrow = {"arrowstyle": "-|>", "color": "0.55" if skips else "0.2", "connectionstyle": f"arc3,rad={bend}"}
+            arrow |= {"patchA": frames[source], "patchB": frames[name], "linestyle": "--" if skips else "-"}
+            cell.annotate("", (to_x, to_y), (x, y), arrowprops=arrow, zorder=1)
+    return figure
+
+
+def _diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence[str]) -> Drawing:
+    row = scene.picture.rows[0]
+    assert row.method is not None
+    method = replace(row.method, shape=False) if row.method.needs_masks else row.method  # type: ignore[call-arg]
+    with torch.device("meta"):
+        network, recipe = full_size(method, row.dataset)
+        size = recipe.batch_size
+        pixels = torch.empty((size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8)
+        choices, labels = torch.empty((size, len(CHOICES)), dtype=torch.int64), torch.empty(size, dtype=torch.int64)
+    trace(network, Batch(pixels, None, choices, labels, recipe.people_per_batch), boxes)
+    counts = {name or "whole model": parameter_count(network.get_submodule(name)) / 1e6 for name in ("", *counted)}
+    return Drawing(
+        _draw(boxes),
+        f"{caption} Each box gives its output's shape, for a training batch of {size} images of {recipe.image_height} × "
+        f"{recipe.image_width}, and its parameters. Traced from the full-size model under every profile.",
+        {"Parameters, M": counts},
+    )
+
+
+def ssrl(scene: Scene) -> Drawing:
+    boxes = {}
+    for trunk, title in {"visible": "Visible", "infrared": "Infrared", "shared": "Gray and infrared"}.items():
+        boxes[f"trunks.{trunk}.stem"] = Box(f"{title}: stem")
+        boxes |= {f"trunks.{trunk}.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
+    boxes |= {f"heads.{branch}": Box(f"{branch.capitalize()} stripe heads", "own") for branch in ("specific", "shared")}
+    boxes |= {
+        f"classifiers.{name}": Box(f"{name.capitalize()} classifiers", "head")
+        for name in ("specific", "fused", "shared")
+    }
+    caption = "Three ResNet-50s, max-pooled into six stripes. HCT, IAL and ISL act on the heads' outputs."
+    return _diagram(scene, boxes, caption, ("trunks", "heads", "classifiers"))
+
+
+def _stems() -> dict[str, Box]:
+    return {f"backbone.stems.{m}": Box(f"{m.capitalize()} stem") for m in ("visible", "infrared")}
+
+
+def hiw(scene: Scene) -> Drawing:
+    boxes = _stems() | {f"backbone.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
+    boxes |= {f"interactions.{n}": Box("TPFI" if n else "Feature interaction", "own") for n in range(3)}
+    boxes |= {
+        "expansion": Box("wtDFM", "own"),
+        "neck": Box("Pooling and neck", "head"),
+        "neck.classifier": Box("Classifier", "head"),
+    }
+    caption = "HIW-Net for SYSU-MM01. Silhouettes take the same path in a second pass."
+    return _diagram(scene, boxes, caption, ("backbone", "interactions", "expansion", "neck"))
+
+
+def tpfi(scene: Scene) -> Drawing:
+    boxes = _stems() | {
+        "interactions.0": Box("Low-order feature"),
+        "backbone.stages.1": Box("Stage 2: high-order feature"),
+    }
+    for terms, title in {"channels": "Channel term", "positions": "Position term"}.items():
+        boxes |= {
+            f"interactions.1.{terms}.{source}": Box(f"{title} from the {source}", "own")
+            for source in ("input", "primitive")
+        }
+    boxes["interactions.1"] = Box("Sum: TPFI's output", "head")
+    caption = "TPFI after stage 2. The stems' output is the primitive feature."
+    return _diagram(scene, boxes, caption, ("interactions.1",))
+
+
+def wtdfm(scene: Scene) -> Drawing:
+    boxes = _stems() | {"interactions.2": Box("Stages 1 to 3 with TPFI", "own")}
+    for branch in range(2):
+        for n, kernel in enumerate(getattr(scene.picture.rows[0].method, "kernels", ())):
+            boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"Wavelet convolution {kernel} × {kernel}", "own")
+        boxes[f"expansion.branches.{branch}.project"] = Box(f"Sum, ReLU, 1 × 1: view {branch + 2}", "own")
+    boxes["backbone.stages.3"] = Box("Stage 4, on all three views")
+    caption = "TPFI brings early features back into the deep ones, and wtDFM then makes two more views of them."
+    return _diagram(scene, boxes, caption, ("interactions", "expansion"))
