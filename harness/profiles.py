@@ -23,7 +23,10 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
             images_per_person=2,
             epochs=10,
             steps_per_epoch=25,
-            warmup_epochs=1,
+            # From scratch, the triplet loss shrinks every feature to nothing unless the classifier learns first.
+            learning_rate=0.5,
+            backbone_rate_factor=0.025,
+            warmup_epochs=4,
             decay_epochs=(9,),
             pretrained=False,
             backbone_width=8,

@@ -1,1 +1,85 @@
+"""`bench`."""
 
+import tempfile
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from harness.bench import Measure
+from harness.cli.options import AsJson, Options, command
+from harness.cli.output import print_json, print_table
+from harness.console import say
+from harness.errors import unknown
+from harness.scheduling.devices import usable_devices
+
+PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands"
+
+
+@command("profile device")
+def bench(
+    options: Options,
+    parts: Annotated[list[str] | None, Argument(help=f"Default: all of {PARTS}.")] = None,
+    scale: Annotated[
+        int, Option(min=1, max=10, help="Multiplies the inputs of scoring, data, pictures, commands.")
+    ] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Time the harness beside the field's plain loop. Models are full-size on a GPU, and the demo's on a CPU."""
+    for part in parts or []:
+        if part not in PARTS.split():
+            raise unknown("part", part, PARTS.split())
+    import torch
+
+    from harness.bench import projection, steps, waits
+    from harness.training.environment import describe_environment
+    from harness.training.step import compute_dtype
+
+    device = torch.device(usable_devices(options.device)[0])
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(device)
+    profile = options.profile or ("paper" if on_gpu else "demo")
+    skipped = {} if on_gpu else {"training": "the tuned step needs a GPU"}
+    skipped |= {} if find_spec("transformers") else {"masks": "the extra [sam] is not installed"}
+    skipped = {part: why for part, why in skipped.items() if part in (parts or PARTS.split())}
+    measures: list[Measure] = []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        measurers: dict[str, Callable[[], Iterable[Measure]]] = {
+            **{part: partial(steps.measure_model, part, profile, device) for part in steps.MODELS},
+            "training": partial(steps.measure_training, folder, device),
+            "scoring": partial(waits.measure_scoring, scale),
+            "data": partial(waits.measure_data, folder, scale),
+            "masks": partial(waits.measure_masks, device),
+            "pictures": partial(waits.measure_pictures, device, scale),
+            "commands": partial(waits.measure_commands, folder, scale),
+        }
+        for part in parts or measurers:
+            say(f"{part}: not measured, as {skipped[part]}." if part in skipped else f"Measuring {part}.")
+            measures += [] if part in skipped else measurers[part]()
+    if profile != "demo":
+        measures += list(projection.project(measures))
+
+    environment = describe_environment(device, compute_dtype("mixed", device))
+    models = "demo" if profile == "demo" else "full-size"
+    if as_json:
+        listed = [measure._asdict() | {"speed_up": measure.speed_up} for measure in measures]
+        print_json({"environment": environment, "models": models, "measures": listed, "not_measured": skipped})
+        return
+    print(f"{environment['device']}, torch {environment['torch']}, {models} models.")
+    lines = [
+        [
+            m.part,
+            m.what,
+            f"{m.ours:.4g} {m.unit}",
+            f"{m.baseline:.4g} {m.unit}" if m.baseline else "",
+            f"{m.speed_up:.1f}x" if m.speed_up else "",
+            m.note,
+        ]
+        for m in measures
+    ]
+    print_table(["Part", "What", "Ours", "Baseline", "Speed-up", "Note"], lines)

@@ -39,7 +39,7 @@ def invent(random: np.random.Generator) -> Person:
         skirt=random.random() < 0.3,
         hat=random.random() < 0.35,
         bag=random.random() < 0.35,
-        weaves={part: (str(random.choice(WEAVES)), random.choice([7.0, 14.0])) for part in (TOP, BOTTOM)},
+        weaves={part: (str(random.choice(WEAVES)), random.choice([8.0, 16.0])) for part in (TOP, BOTTOM)},
         colours=colours,
     )
 
@@ -51,19 +51,22 @@ def photograph(
     parts = _posed(person, random)
     y, x = np.mgrid[:HEIGHT, :WIDTH]
     if infrared:
-        tones = random.uniform(0.3, 0.8, (6, 1))
+        tones = random.uniform(0.4, 0.7, (6, 1))
         tones[SKIN], tones[BACKGROUND] = 0.95, random.uniform(0.05, 0.5)
+        if random.random() < 0.5:  # thermal cameras show hot as white or as black
+            tones = 1 - tones
     else:
         tones = person.colours * random.uniform(0.8, 1.15)
         tones[BACKGROUND] = np.random.default_rng(camera).uniform(0.3, 0.7, 3) + random.uniform(-0.2, 0.2)
     pixels = tones[parts]
-    for part, (weave, period) in person.weaves.items():
+    for part, (weave, true_period) in person.weaves.items():
+        period = true_period * random.uniform(0.8, 1.25)  # or raw pixels would match whenever the phases did
         across, down = (np.sin(2 * np.pi * (axis / period + random.random())) for axis in (x, y))
         slanted = np.sin(2 * np.pi * ((np.abs(x - WIDTH / 2) + y) / (1.3 * period) + random.random()))
         wave = {"plain": 0 * x, "hoops": down, "pinstripes": across, "checks": across * down, "diagonals": slanted}
-        pixels += (0.22 * np.tanh(3 * wave[weave]) * (parts == part))[..., None]
-    clutter = Image.fromarray(random.uniform(-0.25, 0.25, (6, 3)).astype(np.float32)).resize((WIDTH, HEIGHT))
-    pixels += (np.asarray(clutter) * (parts == BACKGROUND) + random.normal(0, 0.03, parts.shape))[..., None]
+        pixels += (0.3 * np.tanh(3 * wave[weave]) * (parts == part))[..., None]
+    lighting = Image.fromarray(random.uniform(-0.25, 0.25, (6, 3)).astype(np.float32)).resize((WIDTH, HEIGHT))
+    pixels += (np.asarray(lighting) + random.normal(0, 0.03, parts.shape))[..., None]
     image = Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8).squeeze())
     return image, Image.fromarray(parts != BACKGROUND)
 

@@ -48,6 +48,9 @@ class Batch(NamedTuple):
         return augment(self.masks, self.choices)
 
 
+Pass = Callable[[Batch], Terms]
+
+
 class Network(nn.Module):
     def loss_terms(self, batch: Batch) -> Terms:
         """Unweighted scalar losses by name. The one called "identity" is watched for a collapse."""
@@ -57,9 +60,12 @@ class Network(nn.Module):
         """(N, D) test features of normalised images of one modality, to be compared by cosine."""
         raise NotImplementedError
 
-    def compiled_loss_terms(self, compile: Compiler) -> Callable[[Batch], Terms]:
-        """`loss_terms` for the tuned step. Override it to compile in parts."""
-        return compile(self.loss_terms)
+    def passes(self, compile: Compiler | None = None) -> list[Pass]:
+        """A step's forward passes. Each is differentiated before the next, so only one is in memory at a time.
+
+        Override it to add a pass, or to compile in parts. `compile` is given for the tuned step.
+        """
+        return [compile(self.loss_terms) if compile else self.loss_terms]
 
     def chance_loss(self, classes: int) -> float:
         """The identity term of a model that guesses."""

@@ -10,6 +10,10 @@ PEOPLE, MOST_IMAGES = 10, 20
 MOST_PER_MODALITY = 4_000
 
 
+def flatten(vectors: np.ndarray, seed: int) -> np.ndarray:
+    return TSNE(perplexity=min(30, (len(vectors) - 1) / 3), random_state=seed).fit_transform(vectors)
+
+
 def tsne(scene: Scene) -> Drawing:
     people = scene.test_people(PEOPLE, MOST_IMAGES)
     points = [(n, m, index) for n, own in enumerate(people.values()) for m, shots in own.items() for index in shots]
@@ -19,7 +23,7 @@ def tsne(scene: Scene) -> Drawing:
     for cell, row in zip(axes, scene.picture.rows, strict=True):
         vectors = scene.features(row).unit(shots)
         silhouettes[row.label] = float(silhouette_score(vectors, labels, metric="cosine"))
-        flat = TSNE(perplexity=min(30, (len(shots) - 1) / 3), random_state=scene.seed).fit_transform(vectors)
+        flat = flatten(vectors, scene.seed)
         for modality, marker in MARKERS.items():
             own = modalities == modality
             cell.scatter(*flat[own].T, c=labels[own], cmap="tab10", vmin=0, vmax=9, marker=marker, s=26, alpha=0.8)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -97,9 +97,8 @@ def _draw(boxes: dict[str, Box]) -> Figure:
 def _diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence[str]) -> Drawing:
     row = scene.picture.rows[0]
     assert row.method is not None
-    method = replace(row.method, shape=False) if row.method.needs_masks else row.method  # type: ignore[call-arg]
     with torch.device("meta"):
-        network, recipe = full_size(method, row.dataset)
+        network, recipe = full_size(row.method, row.dataset)
         size = recipe.batch_size
         pixels = torch.empty((size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8)
         choices, labels = torch.empty((size, len(CHOICES)), dtype=torch.int64), torch.empty(size, dtype=torch.int64)

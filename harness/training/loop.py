@@ -22,7 +22,7 @@ from harness.training import health
 from harness.training.assemble import assemble
 from harness.training.checkpoints import Checkpoints
 from harness.training.environment import describe_environment, device_name
-from harness.training.tuning import Tuned, tune
+from harness.training.tuning import Tuned, step_for
 
 EVALUATE_EVERY = 5  # epochs
 CHECK_EVERY = 100  # steps on a GPU, which has to be waited for
@@ -101,12 +101,8 @@ class Training:
                 health.check_learning(entry["losses"]["identity"], chance, done, entry["steps"], recipe)
 
     def _tuned(self) -> Tuned:
-        tuned = Tuned(self.step)
-        if self.device.type == "cuda" and self.spec.precision == "mixed":
-            torch.backends.cudnn.benchmark = self.feed.sampler.steps * self.spec.recipe.epochs >= BENCHMARK_CUDNN_FROM
-            self.step.set_epoch(0)
-            next(self.feed.epoch(self.spec.seed, 0))
-            tuned = tune(self.step, known_fault=self.run.status().get("capture_fault", ""))
+        torch.backends.cudnn.benchmark = self.feed.sampler.steps * self.spec.recipe.epochs >= BENCHMARK_CUDNN_FROM
+        tuned = step_for(self.spec, self.feed, self.step, self.run.status().get("capture_fault", ""))
         if tuned.fallback:
             self.run.log(f"Training uncaptured, which is slower, because {tuned.fallback}")
         self.run.note(fallback=tuned.fallback)

@@ -1,12 +1,11 @@
 """One optimizer step: forward, losses, backward and update, with nothing that waits for the device."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from harness.methods.network import Batch, Head, Network, Terms
+from harness.methods.network import Batch, Head, Network
 from harness.spec import Precision, Recipe
 
 
@@ -29,7 +28,7 @@ class Step:
     ) -> None:
         self.network, self.recipe, self.weights, self.batch, self.dtype = network, recipe, weights, batch, dtype
         self.device = batch.pixels.device
-        self.loss_terms: Callable[[Batch], Terms] = network.loss_terms
+        self.passes = network.passes()
         self.names: list[str] = []
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
 
@@ -54,20 +53,25 @@ class Step:
             group["lr"].fill_(self.recipe.rate(epoch) * group["factor"])
 
     def losses(self) -> Tensor:
-        """The weighted total, then each term, in the order of `names`."""
-        with computing_in(self.dtype, self.device):
-            terms = self.loss_terms(self.batch)
-        total = torch.stack([self.weights.get(name, 1.0) * term.float() for name, term in terms.items()]).sum()
-        self.names = ["total", *terms]
-        return torch.stack([total, *(term.detach().float() for term in terms.values())])
+        """The weighted total, then each term, in the order of `names`. Gradients accumulate if they are enabled."""
+        totals, found = [], {}
+        for one_pass in self.passes:
+            with computing_in(self.dtype, self.device):
+                terms = one_pass(self.batch)
+            total = torch.stack([self.weights.get(name, 1.0) * term.float() for name, term in terms.items()]).sum()
+            if torch.is_grad_enabled():
+                self.scaler.scale(total).backward()
+            totals.append(total.detach())
+            found |= {name: term.detach().float() for name, term in terms.items()}
+        self.names = ["total", *found]
+        return torch.stack([torch.stack(totals).sum(), *found.values()])
 
     def __call__(self) -> Tensor:
         self.optimizer.zero_grad()
         losses = self.losses()
-        self.scaler.scale(losses[0]).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return losses.detach()
+        return losses
 
     def tensors(self) -> dict[str, Tensor]:
         """All that a step changes: weights, batch-norm statistics and momentum."""

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from harness.methods.network import Compiler
+from harness.spec import RunSpec
+from harness.training.feed import Feed
 from harness.training.step import Step
 
 WARMUP_STEPS = 3
@@ -64,6 +66,15 @@ def capture_graph(step: Step) -> Advance:
     return replay
 
 
+def step_for(spec: RunSpec, feed: Feed, step: Step, known_fault: str = "") -> Tuned:
+    """Tuned on a GPU, unless the spec asks for plain fp32."""
+    if step.device.type != "cuda" or spec.precision == "fp32":
+        return Tuned(step)
+    step.set_epoch(0)
+    next(feed.epoch(spec.seed, 0))
+    return tune(step, known_fault=known_fault)
+
+
 def tune(
     step: Step,
     *,
@@ -89,13 +100,13 @@ def _tune_from(
     with torch.no_grad():
         eager_losses = from_start(step.losses)
     try:
-        step.loss_terms = step.network.compiled_loss_terms(compiler)
+        step.passes = step.network.passes(compiler)
         losses = from_start(step)
         _check_losses(losses, eager_losses)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
-        step.loss_terms = step.network.loss_terms
+        step.passes = step.network.passes()
         return Tuned(step, fallback=f"compiling failed: {_brief(error)}")
     if known_fault:
         return Tuned(step, compiled=True, fallback=known_fault)

@@ -42,9 +42,9 @@ class Skeleton(Network):
         return last(maps).mean(dim=(2, 3), dtype=torch.float32)
 
     def loss_terms(self, batch: Batch) -> Terms:
-        return self.one_pass(batch.images(), batch)
+        return self.terms_on(batch.images(), batch)
 
-    def one_pass(self, images: Tensor, batch: Batch) -> Terms:
+    def terms_on(self, images: Tensor, batch: Batch) -> Terms:
         method, pooled = self.method, self.pooled(images)
         labels = batch.labels.repeat(self.view_count)
         positives = None

@@ -1,6 +1,5 @@
 """HIW-Net (its Figure 4): DEEN's skeleton with TPFI and wtDFM, and a second pass on silhouettes."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
@@ -12,7 +11,7 @@ from harness.methods.deen.skeleton import Skeleton
 from harness.methods.hiw import HIW
 from harness.methods.hiw.interaction import Interaction
 from harness.methods.hiw.wavelet import WtDFM
-from harness.methods.network import Batch, Compiler, Setup, Terms
+from harness.methods.network import Batch, Compiler, Pass, Setup, Terms
 
 
 class HIWNetwork(Skeleton):
@@ -25,21 +24,18 @@ class HIWNetwork(Skeleton):
             method, setup, interaction if method.interaction != "none" else None, wtdfm if method.wtdfm else None
         )
 
-    def loss_terms(self, batch: Batch) -> Terms:
-        return self.compiled_loss_terms(lambda function: function)(batch)
+    def shape_terms(self, batch: Batch) -> Terms:
+        return {f"shape_{name}": term for name, term in self.terms_on(batch.shapes(), batch).items()}
 
-    def compiled_loss_terms(self, compile: Compiler) -> Callable[[Batch], Terms]:
-        images, shapes, one_pass = compile(Batch.images), compile(Batch.shapes), compile(self.one_pass)
+    def passes(self, compile: Compiler | None = None) -> list[Pass]:
+        """Eq. 13 on the images, then Eq. 14 on their silhouettes."""
+        on_shapes = compile(self.shape_terms) if compile else self.shape_terms
 
-        def both_passes(batch: Batch) -> Terms:
-            terms = one_pass(images(batch), batch)  # Eq. 13
-            if not self.method.shape:
-                return terms
+        def shape_pass(batch: Batch) -> Terms:
             with nullcontext() if self.method.shape_updates_norms else running_statistics_frozen(self):
-                on_shapes = one_pass(shapes(batch), batch)  # Eq. 14
-            return terms | {f"shape_{name}": term for name, term in on_shapes.items()}
+                return on_shapes(batch)
 
-        return both_passes
+        return super().passes(compile) + ([shape_pass] if self.method.shape else [])
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
         return normalize(self.flip_averaged(images, infrared), dim=2).flatten(1)

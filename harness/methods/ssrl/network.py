@@ -1,6 +1,5 @@
 """SSRL's network (its Figure 2): a ResNet for each modality, a third for both, and heads for each stripe."""
 
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from harness.data.augment import to_gray
 from harness.data.dataset import MODALITIES
 from harness.methods.blocks import ResNet, widths
 from harness.methods.losses import centres
-from harness.methods.network import Batch, Compiler, Head, Network, Setup, Terms, in_fp32, side_by_side
+from harness.methods.network import Batch, Compiler, Head, Network, Pass, Setup, Terms, in_fp32, side_by_side
 from harness.methods.ssrl import SSRL
 from harness.methods.ssrl.losses import hetero_centre_triplet, inter_class_separation, intra_class_aggregation
 
@@ -58,9 +57,11 @@ class SSRLNetwork(Network):
     def loss_terms(self, batch: Batch) -> Terms:
         return self.score([self.pool(*route) for route in self.routes(batch)], batch)
 
-    def compiled_loss_terms(self, compile: Compiler) -> Callable[[Batch], Terms]:
+    def passes(self, compile: Compiler | None = None) -> list[Pass]:
+        if compile is None:
+            return [self.loss_terms]
         routes, pool, score = compile(self.routes), compile(self.pool), compile(self.score)
-        return lambda batch: score(side_by_side(pool, routes(batch)), batch)
+        return [lambda batch: score(side_by_side(pool, routes(batch)), batch)]
 
     def routes(self, batch: Batch) -> list[tuple[nn.Module, Tensor]]:
         """Each trunk with its images. The trunks are independent until the heads."""

@@ -1,0 +1,125 @@
+"""The field's way: per-image PIL transforms in a DataLoader, an eager fp32 step, and a loop over queries."""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torchvision.transforms import functional as transforms
+
+from harness.data.augment import ERASE_ASPECT, ERASE_ATTEMPTS, IMAGENET_DEVIATION, IMAGENET_MEAN, to_gray
+from harness.data.sampler import Sampler
+from harness.methods.network import Network
+from harness.scheduling.devices import cpu_count
+from harness.spec import Recipe, RunSpec
+
+LOADER_WORKERS = 4
+
+
+def draw_one(recipe: Recipe, chance: random.Random) -> list[int]:
+    """One image's augmentation, in the order of `augment.CHOICES`."""
+    height, width = recipe.image_height, recipe.image_width
+    shift = [chance.randint(-recipe.padding, recipe.padding) for _ in range(2)]
+    drawn = [*shift, chance.random() < 0.5, chance.random() < recipe.gray_probability]
+    for _ in range(ERASE_ATTEMPTS if chance.random() < recipe.erase_probability else 0):
+        area, aspect = chance.uniform(*recipe.erase_area) * height * width, chance.uniform(*ERASE_ASPECT)
+        h, w = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if h < height and w < width:
+            return [*drawn, chance.randint(0, height - h), chance.randint(0, width - w), h, w]
+    return [*drawn, 0, 0, 0, 0]
+
+
+def transform_one(pixels: np.ndarray, choices: list[int], padding: int) -> Tensor:
+    down, right, flip, gray, top, left, height, width = choices
+    image = transforms.pad(Image.fromarray(pixels.squeeze()).convert("RGB"), padding)
+    image = transforms.crop(image, padding + down, padding + right, *pixels.shape[:2])
+    image = transforms.hflip(image) if flip else image
+    image = transforms.rgb_to_grayscale(image, 3) if gray else image
+    tensor = transforms.normalize(transforms.to_tensor(image), IMAGENET_MEAN, IMAGENET_DEVIATION)
+    tensor[:, top : top + height, left : left + width] = torch.tensor(IMAGENET_MEAN)[:, None, None]
+    return tensor
+
+
+class PerImage(torch.utils.data.Dataset):
+    def __init__(self, images: np.ndarray, masks: np.ndarray | None, recipe: Recipe) -> None:
+        self.arrays, self.recipe = [array for array in (images, masks) if array is not None], recipe
+        self.chance = random.Random(0)
+
+    def __getitem__(self, item: tuple[int, int]) -> tuple[Any, ...]:
+        shot, label = item
+        choices = draw_one(self.recipe, self.chance)
+        return label, *(transform_one(array[shot], choices, self.recipe.padding) for array in self.arrays)
+
+
+class LoadedBatch(NamedTuple):
+    """Stands in for a Batch, with its images already transformed."""
+
+    people: int
+    labels: Tensor
+    transformed: list[Tensor]
+
+    def images(self) -> Tensor:
+        return self.transformed[0]
+
+    def gray_images(self) -> Tensor:
+        return to_gray(self.transformed[0])
+
+    def shapes(self) -> Tensor:
+        return self.transformed[1]
+
+
+def plain_step(
+    spec: RunSpec, network: Network, sampler: Sampler, images: np.ndarray, masks: np.ndarray | None
+) -> Callable[[], float]:
+    recipe, weights, device = spec.recipe, spec.method.loss_weights(), next(network.parameters()).device
+    network.to(memory_format=torch.contiguous_format).train()  # type: ignore[call-overload]
+    rate = recipe.rate(0) * recipe.backbone_rate_factor
+    optimizer = torch.optim.SGD(network.parameters(), rate, recipe.momentum, 0, recipe.weight_decay, recipe.nesterov)
+
+    def batches() -> Iterator[list]:
+        for epoch in count():
+            yield from np.stack(sampler.epoch(np.random.default_rng(epoch)), axis=2).tolist()
+
+    workers = min(LOADER_WORKERS, cpu_count())
+    loaded = chain(DataLoader(PerImage(images, masks, recipe), batch_sampler=batches(), num_workers=workers))
+
+    def step() -> float:
+        labels, *transformed = (tensor.to(device) for tensor in next(loaded))
+        batch: Any = LoadedBatch(recipe.people_per_batch, labels, transformed)
+        optimizer.zero_grad()
+        total = 0.0
+        for one_pass in network.passes():
+            loss = torch.stack([weights.get(name, 1.0) * term for name, term in one_pass(batch).items()]).sum()
+            loss.backward()
+            total += loss.item()
+        optimizer.step()
+        return total
+
+    return step
+
+
+def score_by_loop(
+    similarity: np.ndarray,
+    ignored: np.ndarray,
+    query_people: np.ndarray,
+    gallery_people: np.ndarray,
+    *,
+    by_person: bool,
+) -> list[float]:
+    """Rank-1, Rank-10, mAP and mINP in percent, a query at a time."""
+    scores = []
+    for order, skipped, person in zip(np.argsort(-similarity, axis=1), ignored, query_people, strict=True):
+        ranked = gallery_people[order[~skipped[order]]]
+        places = np.flatnonzero(ranked == person) + 1
+        if len(places):
+            distinct = ranked[np.sort(np.unique(ranked, return_index=True)[1])] if by_person else ranked
+            first = np.flatnonzero(distinct == person)[0] + 1
+            precision = np.arange(1, len(places) + 1) / places
+            scores.append((first <= 1, first <= 10, precision.mean(), precision[-1]))
+    return (100 * np.mean(scores, axis=0)).tolist()

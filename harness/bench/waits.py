@@ -1,0 +1,136 @@
+"""Everything else that users wait for: scoring, the cache, masks, pictures and the commands."""
+
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from harness.bench import Measure
+from harness.bench.baseline import score_by_loop
+from harness.bench.stand_ins import features_like, fill, index_like, write_images
+from harness.catalog import Catalog
+from harness.data.sam import CELLS, CROP, segment
+from harness.data.sources import Sources
+from harness.evaluation.cost import full_size, seconds_per_call
+from harness.evaluation.protocols import protocol_named
+from harness.evaluation.scoring import Features, Scorer
+from harness.methods.ssrl import SSRL
+from harness.pictures.activations import grad_cam, outputs_of
+from harness.pictures.distributions import flatten
+from harness.scheduling.resolve import Choices, Resolver
+from harness.spec import Recipe
+from harness.store import Workspace
+
+IMAGES = 4_000
+RUNS = 1_000
+
+
+def timed(call: Callable[[], object], repeats: int = 1) -> float:
+    """The best of the repeats, in seconds."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def measure_scoring(scale: int) -> Iterator[Measure]:
+    for name, protocol, width in (("sysu", "all", 32), ("llcm", "i2v", 32), ("sysu", "all", 6144 // scale)):
+        dataset = index_like(name, scale)
+        features = Features(np.arange(len(dataset.shots)), features_like(dataset, width))
+        scorer = Scorer(dataset, 1, protocol_named(name, protocol))
+        queries, galleries = scorer.searches[0]
+        what = f"{name} {protocol}, {len(queries):,} queries, width {width}"
+        baseline = timed(partial(_score_by_loop, scorer, features)) if scale == 1 else None
+        yield Measure("scoring", what, "s", timed(partial(scorer, features), 3 if scale == 1 else 1), baseline)
+        tracemalloc.start()
+        scorer(features)
+        yield Measure("scoring", what, "GiB", tracemalloc.get_traced_memory()[1] / 2**30, note="beyond the features")
+        tracemalloc.stop()
+
+
+def _score_by_loop(scorer: Scorer, features: Features) -> None:
+    queries, galleries = scorer.searches[0]
+    vectors = features.unit(queries)
+    for gallery in galleries:
+        ignored = scorer.ignored(queries, gallery)
+        assert ignored is not None
+        people = scorer.people[queries], scorer.people[gallery]
+        score_by_loop(vectors @ features.unit(gallery).T, ignored, *people, by_person=True)
+
+
+def measure_data(folder: Path, scale: int) -> Iterator[Measure]:
+    manifest, recipe = write_images(folder / "images", IMAGES * scale), Recipe()
+    sources = Sources(folder / "cache", manifest=manifest)
+    files, size = sources.dataset("manifest").files, (recipe.image_width, recipe.image_height)
+
+    def plain_cache() -> None:
+        np.save(folder / "plain.npy", [np.asarray(Image.open(f).resize(size, Image.Resampling.LANCZOS)) for f in files])
+
+    count = f"{len(files):,} images"
+    yield Measure(
+        "data", f"cache of {count}", "s", timed(lambda: sources.images("manifest", recipe)), timed(plain_cache)
+    )
+    own = ["--dataset", str(manifest), "--workspace", str(folder)]
+    yield Measure("data", f"check-data, {count}", "s", _command(["check-data", *own], 1))
+    yield Measure("data", f"plan, {count}", "s", _command(["plan", "table3", *own]))
+
+
+def measure_masks(device: torch.device) -> Iterator[Measure]:
+    from transformers import SamConfig, SamModel
+
+    model = SamModel(SamConfig()).to(device).eval()  # SAM ViT-B untrained, which takes as long
+    crops = list(np.random.default_rng(0).integers(256, size=(len(CELLS), *CROP, 3), dtype=np.uint8))
+    many, one = (1000 * seconds_per_call(partial(segment, model, some), device) for some in (crops, crops[:1]))
+    yield Measure("masks", "a mask", "ms", many / len(crops), one, "the baseline gives each crop its own canvas")
+
+
+def measure_pictures(device: torch.device, scale: int) -> Iterator[Measure]:
+    points = np.random.default_rng(0).standard_normal((400 * scale, 6144), np.float32)
+    yield Measure("pictures", f"t-SNE of {len(points):,} features", "s", timed(lambda: flatten(points, 0)))
+    network, recipe = full_size(SSRL(), "sysu")
+    network, image = (
+        network.to(device).eval(),
+        torch.randn(1, 3, recipe.image_height, recipe.image_width, device=device),
+    )
+
+    def attend() -> None:
+        with outputs_of(network.get_submodule("trunks.shared")) as outputs:
+            score = network.embed(image, False).sum()
+        grad_cam(outputs[0], score, 6)
+
+    yield Measure("pictures", "Grad-CAM of an image, full size", "s", seconds_per_call(attend, device))
+
+
+def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
+    empty = ["--workspace", str(folder / "empty")]
+    for words in (["--help"], ["list"], ["plan", "all", *empty], ["status", *empty]):
+        yield Measure("commands", " ".join(words[:2]).removesuffix(" --workspace"), "s", _command(words))
+
+    workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
+    tables = [artifact for artifact in Catalog().listed if hasattr(artifact, "columns")]
+    jobs = Resolver(replace(Choices(), profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
+    seeds = -(-RUNS * scale // len({group for job in jobs for group in job.request().all_groups()}))
+    fill(workspace, jobs, seeds, lambda *_: random.uniform(60, 70))
+    full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"
+    yield Measure("commands", f"status, {runs}", "s", _command(["status", *full]))
+    yield Measure(
+        "commands", f"plan all, {runs}", "s", _command(["plan", "all", "--seeds", str(min(seeds, 100)), *full])
+    )
+    for when in ("first", "again"):
+        yield Measure("commands", f"report, {runs}, {when}", "s", _command(["report", *full], 1))
+
+
+def _command(words: list[str], repeats: int = 3) -> float:
+    return timed(
+        lambda: subprocess.run([sys.executable, "-m", "harness", *words], check=True, capture_output=True), repeats
+    )

@@ -1,0 +1,124 @@
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from harness.catalog import Catalog
+from harness.data.augment import draw_choices
+from harness.data.masks import mask_source
+from harness.data.pedestrians import invent, photograph
+from harness.data.sources import Sources
+from harness.methods.network import Batch, Setup
+from harness.methods.ssrl import SSRL
+from harness.profiles import under_profile
+from harness.scheduling import tasks
+from harness.scheduling.resolve import Choices, Resolver
+from harness.spec import RunSpec
+
+PROJECT = Path(__file__).parents[1]
+SHARED = PROJECT.parent / "shared"
+BASE = SSRL(branches="specific", ial=False, isl=False)
+SHORT = ("--profile", "demo", "--device", "cpu", "--set", "epochs=3", "--set", "steps_per_epoch=3")
+
+
+def write_manifest(folder, people=14, tested=4):
+    random, lines = np.random.default_rng(0), ["path,identity,modality,camera,split,mask"]
+    for number in range(people):
+        person, split = invent(random), "test" if number < tested else "train"
+        for camera, modality in enumerate(("visible", "infrared")):
+            for shot in range(3):
+                path = f"{modality}/{number:03d}/{shot}.png"
+                pictures = photograph(person, camera, modality == "infrared", random)
+                for picture, file in zip(pictures, (folder / path, folder / "masks" / path), strict=True):
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    picture.save(file)
+                lines.append(f"{path},{number:03d},{modality},{camera},{split},masks/{path}")
+    (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
+    return folder / "manifest.csv"
+
+
+def small_recipe(method, dataset="sysu", **changes):
+    return replace(under_profile(method.recipe(dataset), "demo"), **changes)
+
+
+def small_network(method, dataset="sysu", classes=10):
+    torch.manual_seed(0)
+    return method.build(Setup(small_recipe(method, dataset), dataset, classes))
+
+
+def random_batch(recipe, device="cpu"):
+    random, people = np.random.default_rng(0), recipe.people_per_batch
+    pixels = random.integers(256, size=(recipe.batch_size, recipe.image_height, recipe.image_width, 3), dtype=np.uint8)
+    labels = np.tile(np.repeat(np.arange(people), recipe.images_per_person), 2)
+    arrays = pixels, (pixels[..., :1] > 127) * np.uint8(255), draw_choices(recipe, recipe.batch_size, random), labels
+    return Batch(*(torch.from_numpy(array).to(device) for array in arrays), people)
+
+
+def awaken(network):
+    """Gives a value to the batch norms that start at zero, so that the blocks before them show in the output."""
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d) and not layer.weight.any():
+            torch.nn.init.constant_(layer.weight, 0.5)
+    return network
+
+
+def short_spec(sources, method=BASE, seed=0, **changes):
+    recipe = small_recipe(method, **{"epochs": 3, "steps_per_epoch": 3} | changes)
+    masks = mask_source(sources, "manifest") if method.needs_masks else ""
+    data = sources.fingerprint("manifest")
+    return RunSpec(method=method, recipe=recipe, dataset="manifest", profile="demo", seed=seed, data=data, masks=masks)
+
+
+def train_here(workspace, sources, spec, device="cpu"):
+    """As a worker does, but in this process."""
+    workspace.create()
+    run = workspace.run(spec.id)
+    run.create(spec, "a run", "a command")
+    return run, tasks.train(tasks.Context(workspace, sources), device, spec.id)
+
+
+def jobs_for(*targets, **choices):
+    """Resolved under the paper profile by default, with no data."""
+    return Resolver(Choices(**choices), Sources(Path(), generated=True)).jobs(Catalog().select(targets))
+
+
+def start(workspace, *words, environment=None, **options):
+    """A command in a process group of its own."""
+    command = [sys.executable, "-m", "harness", *map(str, words), "--workspace", str(workspace.root)]
+    variables = os.environ | {"PYTHONPATH": str(PROJECT)} | (environment or {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "errors": "replace"}
+    return subprocess.Popen(command, env=variables, start_new_session=True, **pipes | options)
+
+
+def finish(process, code=0):
+    output, _ = process.communicate(timeout=900)
+    assert process.returncode == code, output
+    return output
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+def states(workspace):
+    return [run.status()["state"] for run in workspace.runs()]
+
+
+def scores(workspace):
+    return {run.id: run.read("result")["scores"] for run in workspace.runs()}
+
+
+def mlflow_runs(uri):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    return client, client.search_runs([client.get_experiment_by_name("vireid-harness").experiment_id])

@@ -1,0 +1,52 @@
+"""The report in headless Chromium, opened from a folder that has moved: K19."""
+
+import shutil
+from urllib.parse import urldefrag
+
+import pytest
+
+from tests.filled import filled, with_awkward_names, with_troubles
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+LOOK = """() => ({
+    links: [...document.links].map(link => link.href),
+    ids: [...document.querySelectorAll('[id]')].map(element => element.id),
+    broken: [...document.images].filter(image => !image.naturalWidth).length,
+    scripts: document.scripts.length,
+})"""
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+
+
+def test_every_page_of_every_kind_opens_offline_and_fits(workspace, cli, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    with_troubles(workspace)
+    with_awkward_names(workspace)
+    filled(workspace, "ssrl/fig10", profile="quick")
+    assert cli("report", "--export", "out").code == 0
+    moved = workspace.reports.rename(tmp_path / "möved here")
+    shutil.rmtree(workspace.root)
+
+    problems, ids, targets = [], {}, set()
+    pending = [(moved / "index.html").as_uri(), (tmp_path / "out/report.html").as_uri()]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("requestfailed", lambda request: problems.append(request.url))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+        while pending:
+            if (address := pending.pop()) in ids:
+                continue
+            page.goto(address)
+            seen = page.evaluate(LOOK)
+            assert (seen["broken"], seen["scripts"]) == (0, 0), address
+            for width in (390, 1440):
+                page.set_viewport_size({"width": width, "height": 900})
+                assert page.evaluate(OVERFLOW) == 0, (address, width)
+            ids[address] = {"", *seen["ids"]}
+            targets |= {urldefrag(link) for link in seen["links"] if link.startswith("file:")}
+            pending += [target.url for target in targets if target.url not in ids]
+    assert problems == []
+    assert [target for target in targets if target.fragment not in ids[target.url]] == []
+    assert len(ids) == len(list(moved.glob("*.html"))) + 1
