@@ -4,21 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from harness import (
-    Batch,
-    Claim,
-    Column,
-    Method,
-    Neck,
-    Network,
-    Recipe,
-    Row,
-    Setup,
-    Table,
-    TwoStreamResNet,
-    centres,
-    columns,
-)
+import harness
+from harness import Batch, Claim, Column, Method, Network, Recipe, Row, Setup, Table, columns
 from harness.methods.ssrl import SSRL
 
 
@@ -40,12 +27,12 @@ class CentrePull(Method):
 class CentrePullNetwork(Network):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.backbone = TwoStreamResNet(setup)
-        self.neck = Neck(self.backbone.width, setup.classes)
+        self.backbone = harness.TwoStreamResNet(setup)
+        self.neck = harness.Neck(self.backbone.width, setup.classes)
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
         pooled = self.backbone(batch.images()).mean(dim=(2, 3)).float()
-        visible, infrared = centres(pooled, batch.people)
+        visible, infrared = harness.centres(pooled, batch.people)
         pull = (visible - infrared).square().mean()
         return {"identity": self.neck.identity_loss(pooled, batch.labels), "pull": pull}
 

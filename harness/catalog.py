@@ -44,7 +44,7 @@ class Catalog:
 
     def select(self, names: Sequence[str]) -> list[Declared]:
         targets = self.targets()
-        selected = {}
+        selected: dict[str, Declared] = {}
         for typed in names:
             name = typed if typed in targets else typed.lower().replace("figure", "fig")
             if name not in targets:

@@ -33,7 +33,7 @@ def discard_partial(folder: Path) -> None:
 
 def write_text(path: Path, text: str, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+        temporary.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
 
 
 def write_json(path: Path, value: Any, *, durable: bool = True) -> None:

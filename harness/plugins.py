@@ -1,4 +1,4 @@
-"""Users' own methods and tables: Python files named with --plugin, or modules under the `harness.plugins` entry point."""
+"""Users' own methods and tables: files named with --plugin, or modules under the `harness.plugins` entry point."""
 
 import ast
 import importlib.util

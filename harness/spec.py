@@ -180,4 +180,5 @@ class RunSpec:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "RunSpec":
         method = decode(method_class(stored["method"]["name"]), stored["method"]["fields"])
-        return RunSpec(**stored | {"method": method, "recipe": decode(Recipe, stored["recipe"])})
+        others = {name: value for name, value in stored.items() if name not in ("method", "recipe")}
+        return RunSpec(method=method, recipe=decode(Recipe, stored["recipe"]), **others)

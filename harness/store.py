@@ -91,7 +91,7 @@ class Run:
         write_json(self.folder / "state.json", (self.read("state") or {}) | changes, durable=False)
 
     def log(self, message: str) -> None:
-        with self.log_file.open("a", encoding="utf-8") as log:
+        with self.log_file.open("a", encoding="utf-8", errors="surrogateescape") as log:
             log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z {message}\n")
 
 

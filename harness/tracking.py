@@ -5,6 +5,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,9 @@ LOCAL_UI = "http://127.0.0.1:5000"
 
 
 def sqlite_uri(file: Path) -> str:
-    return f"sqlite:///{file.resolve().as_posix().replace('%', '%25').replace('?', '%3F')}"
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(file.resolve())).render_as_string()
 
 
 def without_credentials(text: str) -> str:
@@ -48,10 +51,13 @@ class Mirror:
         self.workspace = workspace
         self.remote = os.environ.get("MLFLOW_TRACKING_URI", "")
         self.database = workspace.root / "mlflow.db"
-        self.uri = self.remote or sqlite_uri(self.database)
         self._warned = False
         for name, value in CLIENT_DEFAULTS.items():
             os.environ.setdefault(name, value)
+
+    @cached_property
+    def uri(self) -> str:
+        return self.remote or sqlite_uri(self.database)
 
     def try_sync(self) -> bool:
         """A tracking failure loses nothing, so it only warns."""

@@ -32,6 +32,6 @@ INCONSISTENCIES = {
         "in this way.",
         "The derived baseline (87.47 Rank-1, 63.84 mAP) has an oddly low mAP: each module alone adds 18 to 20 points "
         "of it, and all three add only 23.34.",
-        "For RegDB, the method section uses two ResNet stages, while the implementation section removes only the fourth.",
+        "On RegDB the method section uses two ResNet stages, but the implementation section removes only the fourth.",
     ),
 }

@@ -29,9 +29,8 @@ SYMBOLS = {
 }
 CLAIM_VERDICTS = ("holds", "contradicted", "inconclusive", "not run")
 CELL_VERDICTS = ("reproduced", "higher", "lower", "inconclusive")
-ABSOLUTE_PATH = re.compile(
-    r"""(?<![\w/:.])(?:[A-Za-z]:[\\/]|/)[^\s/\\][^,;:()'"\n]*?(?=\.?(?:\s+(?!\S*[/\\])|$)|[,;:()'"])"""
-)
+# Nothing says where a path with spaces ends, so all that follows its start goes too.
+FROM_A_PATH_ON = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:[\\/]|/|\\\\)\S.*""", re.DOTALL)
 
 
 @cache
@@ -75,7 +74,7 @@ def tallies(section: Section) -> dict[str, dict[str, dict[str, int]]]:
 
 
 def without_paths(text: str) -> str:
-    return ABSOLUTE_PATH.sub("[local path]", text)
+    return FROM_A_PATH_ON.sub("[local path left out]", text)
 
 
 class Site:

@@ -140,6 +140,7 @@ def test_k20_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
     )
     assert states(workspace) == ["finished"]
     assert "λ2" in (workspace.reports / "index.html").read_text(encoding="utf-8")
+    Mirror(workspace).sync()  # SQLAlchemy cannot spell this path in ASCII, so MLflow had to wait
     assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 1
     assert not [
         path

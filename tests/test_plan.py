@@ -93,7 +93,7 @@ def test_what_changes_nothing_is_still_a_reproduction():
         (["table3", "--set", "image_height=100"], "multiple of 16"),
         (["table3", "--set", "kernels=3,5"], "joined by +"),
         (["table3", "--set", "seed=3"], "Use --seeds"),
-        (["table3", "--set", "ial=false"], "would make their labels false"),
+        (["table3", "--set", "ial=false"], "would falsify their labels"),
         (["hiw/table3", "--set", "trial=3"], "from 1 to 2"),
         (["ssrl/fig5", "--set", "epochs=1,2"], "is a picture"),
         (["tabel3"], "Did you mean 'table3'?"),

@@ -196,9 +196,9 @@ def test_an_export_never_overwrites_other_files(cli, tmp_path):
 @pytest.mark.parametrize(
     ("text", "shared"),
     [
-        ("Not in /home/a b/data. Get it at github.com/x/y.", "Not in [local path]. Get it at github.com/x/y."),
-        ("--data-root '/d/my data' --row A/B", "--data-root '[local path]' --row A/B"),
-        (r"Cannot read C:\Users\a\1.jpg (cut off)", "Cannot read [local path] (cut off)"),
+        ("Not in /home/a b/data. Get it at github.com/x/y.", "Not in [local path left out]"),
+        ("--row A/B --data-root '/d/my data'", "--row A/B --data-root '[local path left out]"),
+        (r"Cannot read C:\Users\a\1.jpg (cut off)", "Cannot read [local path left out]"),
         ("https://doi.org/10.1/x", "https://doi.org/10.1/x"),
     ],
 )

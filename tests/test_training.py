@@ -64,7 +64,7 @@ def same_weights(a, b):
 def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_rate_before_the_heads():
     recipe = small_recipe(BASE, learning_rate=0.1, backbone_rate_factor=0.1, warmup_epochs=0)
     ours, plain, batch = small_network(BASE), small_network(BASE), random_batch(recipe)
-    step = Step(ours, recipe, {"hct": 0.5}, batch, torch.float32)
+    step = Step(ours.to(memory_format=torch.channels_last), recipe, {"hct": 0.5}, batch, torch.float32)
     heads = [*plain.heads.parameters(), *plain.classifiers.parameters()]
     groups = [{"params": plain.trunks.parameters(), "lr": 0.01}, {"params": heads, "lr": 0.1}]
     optimizer = torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4, nesterov=True)
@@ -181,7 +181,7 @@ def test_an_identity_loss_still_at_chance_stops_the_run(sources, workspace, monk
 def test_k5_the_headline_is_the_last_epoch_even_if_an_earlier_one_scored_better(sources, workspace, monkeypatch):
     monkeypatch.setattr(loop, "EVALUATE_EVERY", 1)
     by_epoch = iter([0.0, 10.0, 101.0])
-    monkeypatch.setattr(loop.Training, "_scores", lambda *_: dict.fromkeys(("i2v", "v2i"), {"rank1": next(by_epoch)}))
+    monkeypatch.setattr(loop.Training, "_scores", lambda *_: {"i2v": {"rank1": next(by_epoch)}, "v2i": {"rank1": 0}})
     run, _ = train_here(workspace, sources, short_spec(sources))
     result, dataset = run.read("result"), sources.dataset("manifest")
     assert result["best_on_test"]["i2v"] == {"epoch": 2, "rank1": 101}

@@ -1,6 +1,7 @@
 """All of the tuned step that a CPU can run. tests/test_gpu.py has the rest."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
+from harness.methods.losses import distances
 from harness.methods.ssrl import SSRL
-from harness.training.step import Step, compute_dtype
+from harness.training.step import Step, compute_dtype, computing_in
 from harness.training.tuning import CaptureBroke, inductor, tune
 from tests.helpers import BASE, awaken, random_batch, small_network, small_recipe
 
@@ -151,6 +153,16 @@ def test_a_capture_that_broke_is_not_tried_again():
     with pytest.raises(CaptureBroke):
         tune(step_of(), compiler=as_is, capture=breaking)
     assert tune(step_of(), compiler=as_is, capture=breaking, known_fault="half-way").fallback == "half-way"
+
+
+def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    points, gradients = (100 + torch.randn(6, 16)).requires_grad_(), []
+    for function in (distances, inductor(distances)):
+        with computing_in(torch.bfloat16, points.device):
+            total = function(points).triu(1).sum()
+        gradients += torch.autograd.grad(total, points)
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.slow

@@ -78,7 +78,7 @@ def plain_step(
     spec: RunSpec, network: Network, sampler: Sampler, images: np.ndarray, masks: np.ndarray | None
 ) -> Callable[[], float]:
     recipe, weights, device = spec.recipe, spec.method.loss_weights(), next(network.parameters()).device
-    network.to(memory_format=torch.contiguous_format).train()  # type: ignore[call-overload]
+    network.to(memory_format=torch.contiguous_format).train()
     rate = recipe.rate(0) * recipe.backbone_rate_factor
     optimizer = torch.optim.SGD(network.parameters(), rate, recipe.momentum, 0, recipe.weight_decay, recipe.nesterov)
 

@@ -48,7 +48,7 @@ def measure_scoring(scale: int) -> Iterator[Measure]:
         dataset = index_like(name, scale)
         features = Features(np.arange(len(dataset.shots)), features_like(dataset, width))
         scorer = Scorer(dataset, 1, protocol_named(name, protocol))
-        queries, galleries = scorer.searches[0]
+        queries = scorer.searches[0].queries
         what = f"{name} {protocol}, {len(queries):,} queries, width {width}"
         baseline = timed(partial(_score_by_loop, scorer, features)) if scale == 1 else None
         yield Measure("scoring", what, "s", timed(partial(scorer, features), 3 if scale == 1 else 1), baseline)

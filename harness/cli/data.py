@@ -58,7 +58,7 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
 def _check_images(dataset: Dataset) -> None:
     from harness.data.images import image_problem
 
-    problems = []
+    problems: list[str] = []
     with ThreadPoolExecutor(cpu_count()) as pool:
         for start in counted(range(0, len(dataset.files), CHECKED_AT_ONCE), f"Checking {dataset.title}"):
             problems += filter(None, pool.map(image_problem, dataset.files[start : start + CHECKED_AT_ONCE]))

@@ -1,10 +1,12 @@
 """`list`, `plan` and `status`: quick answers that train nothing."""
 
 from collections import Counter
+from importlib.util import find_spec
 
 from harness.cli.options import PLANNING, AsJson, Options, Targets, command
 from harness.cli.output import print_json, print_table
 from harness.console import disk_size, duration, plural
+from harness.data.masks import NEEDS_SAM, SAM, sam_folder
 from harness.requests import artifacts_by_group, current_requests
 from harness.scheduling.plan import Plan, make_plan
 from harness.scheduling.progress import describe_progress, share_done
@@ -35,10 +37,25 @@ def describe_needs(plan: Plan) -> str:
     return f"Up to {disk_size(plan.disk_bytes)} of disk. {time}"
 
 
+def _lacking(plan: Plan, options: Options) -> dict[str, list[str]]:
+    """What else `run` would refuse, as far as can be told without loading anything."""
+    found = {}
+    if shortage := plan.disk_shortage(options.store):
+        found[shortage] = [job.artifact.id for job in plan.jobs]
+    for entry in plan.to_train if not find_spec("transformers") else []:
+        if (
+            entry.spec.masks == SAM
+            and not sam_folder(options.sources, options.sources.dataset(entry.spec.dataset)).exists()
+        ):
+            found[NEEDS_SAM] = sorted({*found.get(NEEDS_SAM, []), *entry.artifacts})
+    return found
+
+
 @command(PLANNING)
 def plan(options: Options, targets: Targets, as_json: AsJson = False) -> None:
     """Show what `run` would do, what is done already, and what would block it."""
     planned = plan_for(options, targets)
+    blockers = planned.blockers | _lacking(planned, options)
     if as_json:
         runs = [
             {
@@ -52,7 +69,7 @@ def plan(options: Options, targets: Targets, as_json: AsJson = False) -> None:
             }
             for entry in planned.runs
         ]
-        blocked = [{"artifacts": artifacts, "reason": reason} for reason, artifacts in planned.blockers.items()]
+        blocked = [{"artifacts": artifacts, "reason": reason} for reason, artifacts in blockers.items()]
         needs = {"seconds": planned.seconds, "disk_bytes": round(planned.disk_bytes)}
         print_json({"profile": options.chosen_profile, "runs": runs, "blocked": blocked, **needs})
         return
@@ -62,7 +79,7 @@ def plan(options: Options, targets: Targets, as_json: AsJson = False) -> None:
     print(f"\nProfile {options.chosen_profile}. {planned.summary()}.")
     if planned.to_train:
         print(describe_needs(planned))
-    for reason, artifacts in planned.blockers.items():
+    for reason, artifacts in blockers.items():
         print(f"Blocked: {', '.join(artifacts)}. {reason}")
 
 

@@ -15,6 +15,7 @@ from harness.files import digest
 from harness.spec import Recipe
 
 SAM = "sam-vit-base-1"  # raise the number when the prompts or the canvas change
+NEEDS_SAM = 'Shape masks need SAM: run pip install ".[sam]" in the project\'s folder, or give your own with --masks.'
 
 
 def mask_source(sources: Sources, name: str) -> str:

@@ -16,6 +16,7 @@ from harness.console import counted, say
 from harness.data.augment import normalise
 from harness.data.dataset import Dataset
 from harness.data.images import read_image
+from harness.data.masks import NEEDS_SAM
 from harness.errors import InputError
 from harness.files import replacing
 
@@ -29,7 +30,7 @@ AXIS_POINTS = (0.12, 0.3, 0.5)  # head, chest and hips, as shares of the height
 
 
 def ensure_masks(dataset: Dataset, files: dict[int, Path], device: str) -> None:
-    """Makes those that are missing. Canvases are always filled alike, so an interrupted job ends as a whole one does."""
+    """Makes those that are missing. Canvases are always filled alike, so a resumed job ends as a whole one does."""
     shots = list(files)
     canvases = [shots[start : start + len(CELLS)] for start in range(0, len(shots), len(CELLS))]
     pending = [canvas for canvas in canvases if not all(files[index].exists() for index in canvas)]
@@ -48,9 +49,7 @@ def load_sam(device: str) -> Any:
     try:
         from transformers import SamModel, logging
     except ImportError as error:
-        raise InputError(
-            'Shape masks need SAM: run pip install ".[sam]" in the project\'s folder, or give your own with --masks.'
-        ) from error
+        raise InputError(NEEDS_SAM) from error
     logging.disable_progress_bar()
     try:
         return SamModel.from_pretrained(MODEL).to(device).eval()

@@ -1,6 +1,7 @@
 """Feature files: `.npz` archives with `paths` and `features`, ours or anyone's."""
 
 import zipfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -81,14 +82,16 @@ def _rows_by_shot(file: Path, paths: np.ndarray, dataset: Dataset, trial: int) -
     exact = {dataset.shots[index].path: index for index in dataset.split(trial).test}
     others = {shot.path for shot in dataset.shots} - exact.keys()
     folded = {path.casefold(): index for path, index in exact.items()}
-    rows: dict[int, int] = {}
+    matches: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by shot: the folders skipped, and the row
     for row, path in enumerate(paths.tolist()):
         parts = path.strip().replace("\\", "/").split("/")
-        for ending in ("/".join(parts[start:]) for start in range(len(parts))):
-            if ending in others:
+        for skipped in range(len(parts)):
+            if (ending := "/".join(parts[skipped:])) in others:
                 break
             if (shot := exact.get(ending, folded.get(ending.casefold()))) is not None:
-                if rows.setdefault(shot, row) != row:
-                    raise InputError(f"{file} has two features for {dataset.shots[shot].path}. Keep one.")
+                matches[shot].append((skipped, row))
                 break
-    return rows
+    for shot, found in matches.items():
+        if len(found) > 1 and [skipped for skipped, _ in found].count(0) != 1:
+            raise InputError(f"{file} has two features for {dataset.shots[shot].path}. Keep one.")
+    return {shot: min(found)[1] for shot, found in matches.items()}

@@ -105,7 +105,7 @@ def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
                 for stripe in range(1, stripes):
                     block[column].axhline(stripe * SHOWN_SIZE[0] / stripes, color="white", linewidth=0.8)
                 if line == 0:
-                    block[column].set_title(textwrap.fill(row.label, 12), fontsize=7.5)
+                    block[column].set_title(textwrap.fill(row.label, 11), fontsize=7.5)
         inside[row.label] = 100 * float(np.mean(shares)) if shares else 0.0
     return Drawing(
         figure,

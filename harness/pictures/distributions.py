@@ -26,7 +26,9 @@ def tsne(scene: Scene) -> Drawing:
         flat = flatten(vectors, scene.seed)
         for modality, marker in MARKERS.items():
             own = modalities == modality
-            cell.scatter(*flat[own].T, c=labels[own], cmap="tab10", vmin=0, vmax=9, marker=marker, s=26, alpha=0.8)
+            cell.scatter(
+                flat[own, 0], flat[own, 1], c=labels[own], cmap="tab10", vmin=0, vmax=9, marker=marker, s=26, alpha=0.8
+            )
         cell.set(xticks=[], yticks=[])
     marker_legend(figure, MARKERS)
     return Drawing(

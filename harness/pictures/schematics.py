@@ -17,7 +17,7 @@ from harness.methods.network import Batch
 from harness.pictures.scene import Drawing, Scene
 
 COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
-BOX_WIDTH, ROW_HEIGHT = 2.5, 0.82  # inches
+BOX_WIDTH, ROW_HEIGHT = 2.5, 0.95  # inches
 
 
 @dataclass
@@ -30,13 +30,14 @@ class Box:
 
 
 def trace(network: nn.Module, batch: Batch, boxes: dict[str, Box]) -> None:
-    """Fills in each module's box. Its sources are found by walking autograd's graph back from its inputs."""
+    """Fills in each module's box. Its sources are found by walking autograd's graph back from its output."""
     made_by: dict[Any, str] = {}
 
     def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         box, seen = boxes[name], set()
-        box.shape, box.parameters = tuple(output.shape), parameter_count(module)
-        pending = [tensor.grad_fn for tensor in inputs]
+        inner = [network.get_submodule(other) for other in boxes if other.startswith(f"{name}.")]
+        box.shape, box.parameters = tuple(output.shape), parameter_count(module) - sum(map(parameter_count, inner))
+        pending = [output.grad_fn]
         while pending:
             if (node := pending.pop()) is None or node in seen:
                 continue
@@ -77,18 +78,23 @@ def _draw(boxes: dict[str, Box]) -> Figure:
     frames = {}
     for name, box in boxes.items():
         count = f"{box.parameters / 1e6:.2f}M" if box.parameters >= 1e5 else f"{box.parameters:,}"
-        text = f"{box.title}\n{' × '.join(map(str, box.shape))},  {count}"
+        text = f"{box.title}\n{' × '.join(map(str, box.shape))}\n{count} parameters"
         style = {"boxstyle": "round,pad=0.4", "facecolor": COLOURS[box.colour], "edgecolor": "0.35"}
         frames[name] = cell.text(
             *places[name], text, ha="center", va="center", fontsize=8.5, bbox=style
         ).get_bbox_patch()
+    figure.draw_without_rendering()  # gives the frames their size, so that arrows end at their edges
     for name, box in boxes.items():
         for source in sorted(box.sources):
             (x, y), (to_x, to_y) = places[source], places[name]
             skips = to_y - y > 1
             side = -1 if x + to_x > 0 else 1
-            bend = side * min(1.0, 0.4 + 1.2 / (to_y - y)) if skips else 0
-            arrow = {"arrowstyle": "-|>", "color": "0.55" if skips else "0.2", "connectionstyle": f"arc3,rad={bend}"}
+            bend = side * (0.35 if to_x else 0.25 + 1.5 / (to_y - y)) if skips else 0
+            arrow: dict[str, Any] = {
+                "arrowstyle": "-|>",
+                "color": "0.55" if skips else "0.2",
+                "connectionstyle": f"arc3,rad={bend}",
+            }
             arrow |= {"patchA": frames[source], "patchB": frames[name], "linestyle": "--" if skips else "-"}
             cell.annotate("", (to_x, to_y), (x, y), arrowprops=arrow, zorder=1)
     return figure
@@ -106,8 +112,8 @@ def _diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequenc
     counts = {name or "whole model": parameter_count(network.get_submodule(name)) / 1e6 for name in ("", *counted)}
     return Drawing(
         _draw(boxes),
-        f"{caption} Each box gives its output's shape, for a training batch of {size} images of {recipe.image_height} × "
-        f"{recipe.image_width}, and its parameters. Traced from the full-size model under every profile.",
+        f"{caption} Each box gives its output's shape, for a training batch of {size} images of "
+        f"{recipe.image_height} × {recipe.image_width}. Traced from the full-size model under every profile.",
         {"Parameters, M": counts},
     )
 
@@ -144,7 +150,7 @@ def hiw(scene: Scene) -> Drawing:
 
 def tpfi(scene: Scene) -> Drawing:
     boxes = _stems() | {
-        "interactions.0": Box("Low-order feature"),
+        "interactions.0": Box("After stage 1: low-order feature"),
         "backbone.stages.1": Box("Stage 2: high-order feature"),
     }
     for terms, title in {"channels": "Channel term", "positions": "Position term"}.items():
@@ -158,7 +164,7 @@ def tpfi(scene: Scene) -> Drawing:
 
 
 def wtdfm(scene: Scene) -> Drawing:
-    boxes = _stems() | {"interactions.2": Box("Stages 1 to 3 with TPFI", "own")}
+    boxes = _stems() | {"interactions.2": Box("TPFI after stage 3", "own")}
     for branch in range(2):
         for n, kernel in enumerate(getattr(scene.picture.rows[0].method, "kernels", ())):
             boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"Wavelet convolution {kernel} × {kernel}", "own")

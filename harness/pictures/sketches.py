@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 from torch.nn.functional import normalize
 
 from harness.data.dataset import MODALITIES
+from harness.methods.network import Network
 from harness.methods.ssrl.losses import inter_class_separation, intra_class_aggregation
 from harness.pictures.scene import MARKERS, Drawing, Scene, marker_legend, panels
 
@@ -22,20 +23,15 @@ PROJECTED = "Five seeded test people, a colour each, on the first two principal 
 def _embeddings(scene: Scene) -> dict[str, torch.Tensor]:
     """Before and after training: (modalities, people, images, D) unit features."""
     row, people = scene.picture.rows[0], scene.test_people(PEOPLE, IMAGES).values()
-    found = {}
-    for when, network in {
-        "Before training": scene.untrained_network(row),
-        "After training": scene.network(row),
-    }.items():
-        with torch.no_grad():
-            found[when] = torch.stack([
-                torch.stack([
-                    normalize(network.embed(scene.inputs(row, np.resize(own[m], IMAGES).tolist()), m == "infrared")).cpu()
-                    for own in people
-                ])
-                for m in MODALITIES
-            ])  # fmt: skip
-    return found
+
+    @torch.no_grad()
+    def embedded(network: Network, modality: str) -> torch.Tensor:
+        shots = [index for own in people for index in np.resize(own[modality], IMAGES).tolist()]
+        features = network.embed(scene.inputs(row, shots), modality == "infrared")
+        return normalize(features).cpu().unflatten(0, (-1, IMAGES))
+
+    networks = {"Before training": scene.untrained_network(row), "After training": scene.network(row)}
+    return {when: torch.stack([embedded(network, m) for m in MODALITIES]) for when, network in networks.items()}
 
 
 def _by_branch(scene: Scene) -> dict[str, torch.Tensor]:
@@ -56,7 +52,8 @@ def _scatter(
         flat = PCA(2, svd_solver="full").fit_transform(vectors.flatten(0, 2).flatten(1).numpy())
         points = flat.reshape(*vectors.shape[:3], 2)
         for (kind, marker), person in product(enumerate(markers.values()), range(points.shape[1])):
-            cell.scatter(*points[kind, person].T, color=f"C{person}", marker=marker, s=22, alpha=0.6, linewidths=0)
+            x, y = points[kind, person].T
+            cell.scatter(x, y, color=f"C{person}", marker=marker, s=22, alpha=0.6, linewidths=0)
         annotate(cell, points)
         cell.set(xticks=[], yticks=[])
     marker_legend(figure, markers)
@@ -81,8 +78,9 @@ def separation(scene: Scene) -> Drawing:
         centres = points.mean(axis=(0, 2))
         for pair in combinations(centres, 2):
             cell.plot(*np.transpose(pair), color="0.5", linewidth=0.8, linestyle=":")
+        x, y = centres.T
         cell.scatter(
-            *centres.T, color=[f"C{n}" for n in range(len(centres))], marker="*", s=220, edgecolors="black", zorder=3
+            x, y, color=[f"C{n}" for n in range(len(centres))], marker="*", s=220, edgecolors="black", zorder=3
         )
 
     features = _by_branch(scene)

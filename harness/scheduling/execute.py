@@ -1,10 +1,9 @@
 """Carries out a plan: checks what can fail early, trains here or on Slurm, and draws the pictures."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from harness.console import disk_size, say
+from harness.console import say
 from harness.errors import InputError
 from harness.evaluation.protocols import PROTOCOLS
 from harness.evaluation.results import score_new_protocols
@@ -26,16 +25,15 @@ def prepared_lanes(plan: Plan, context: Context, device: str, *, on_slurm: bool)
     try:
         _score_new_protocols(plan, context)
         if specs or plan.pictures:
-            _check_disk(plan, context)
+            if shortage := plan.disk_shortage(context.workspace):
+                raise InputError(shortage)
             first = lanes[0].worker = Worker(context)
             first.start(tasks.prepare, "auto" if on_slurm else device, specs, plan.pictures)
             devices = first.result()
             if devices == ["cpu"] and not on_slurm:
                 devices *= cpu_lanes(specs)
                 if any(spec.recipe.pretrained for spec in specs):
-                    say(
-                        "There is no GPU in use: a full-size model takes seconds a step on a CPU. --profile demo is quick."
-                    )
+                    say("No GPU is in use, so each step will take seconds. --profile demo suits a CPU.")
             lanes = [Lane(devices[0], first), *map(Lane, devices[1:])]
         yield lanes
     finally:
@@ -60,14 +58,6 @@ def execute(
             runs = []
         Queue(context, lanes, progress, on_result).work(runs, plan.pictures, deadline)
     return progress.failures
-
-
-def _check_disk(plan: Plan, context: Context) -> None:
-    if (free := shutil.disk_usage(context.workspace.root).free) < plan.disk_bytes:
-        raise InputError(
-            f"These runs need up to {disk_size(plan.disk_bytes)}, and {context.workspace.root} has {disk_size(free)} "
-            "free. Free some space (`clean` helps), choose another --workspace, or run fewer targets."
-        )
 
 
 def _score_new_protocols(plan: Plan, context: Context) -> None:

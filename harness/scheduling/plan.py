@@ -1,11 +1,13 @@
 """The distinct runs that some jobs need: in what order, in what state, and at what cost."""
 
+import shutil
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import mean
 
 from harness.artifacts import Picture
-from harness.console import plural
+from harness.console import disk_size, plural
 from harness.data.sources import Sources
 from harness.scheduling.devices import local_device_names
 from harness.scheduling.resolve import Job
@@ -81,6 +83,15 @@ class Plan:
                 found[str(error)].append(job.artifact.id)
         return found
 
+    def disk_shortage(self, workspace: Workspace) -> str | None:
+        nearest = next(folder for folder in (workspace.root, *workspace.root.parents) if folder.exists())
+        if (free := shutil.disk_usage(nearest).free) >= self.disk_bytes:
+            return None
+        return (
+            f"These runs need up to {disk_size(self.disk_bytes)}, and {workspace.root} has {disk_size(free)} free. "
+            "Free some space (`clean` helps), choose another --workspace, or run fewer targets."
+        )
+
     def summary(self) -> str:
         words = {"pending": "new", "interrupted": "to resume", "failed": "to retry", "running": "running elsewhere"}
         states = Counter(words.get(planned.state, planned.state) for planned in self.runs)
@@ -153,7 +164,8 @@ def _estimate_seconds(to_train: list[PlannedRun], stored: list[Run], sources: So
     """From runs on the same kind of device: of the same model where there are any, else of the same method."""
 
     def kinds(spec: Json) -> tuple[str, str]:
-        family = f"{spec['method']['name']} {spec['dataset']} {spec['precision']} {[spec['recipe'][f] for f in TIMING_FIELDS]}"
+        sizes = [spec["recipe"][name] for name in TIMING_FIELDS]
+        family = f"{spec['method']['name']} {spec['dataset']} {spec['precision']} {sizes}"
         return f"{family} {spec['method']['fields']}", family
 
     timings = defaultdict(list)
@@ -174,7 +186,8 @@ def _estimate_seconds(to_train: list[PlannedRun], stored: list[Run], sources: So
 
 
 def _disk_bytes(specs: list[RunSpec], sources: Sources, lanes: int) -> float:
-    weights, features, caches = [0.0], 0.0, {}
+    weights, features = [0.0], 0.0
+    caches: dict[Path, int] = {}
     for spec in specs:
         scale = spec.recipe.backbone_width / 64
         weights.append(FULL_SIZE_WEIGHT_BYTES * scale**2)

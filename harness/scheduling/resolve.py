@@ -1,5 +1,6 @@
 """Turns a declaration and the user's choices into the exact runs behind each of its rows."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -94,7 +95,9 @@ class Resolver:
             artifact, setting = _moved(declared, choices.dataset), self._on_other_data(setting)
         artifact, setting = self._overridden(artifact, setting, overrides)
 
-        job = Job(artifact, setting, wanted_rows=[row.label for row in artifact.rows if self._is_wanted(row)])
+        # An altered table has been cut down to the wanted rows already, and may have relabelled them.
+        wanted = [row.label for row in artifact.rows if setting.changes or self._is_wanted(row)]
+        job = Job(artifact, setting, wanted_rows=wanted)
         for dataset in [choices.dataset] if choices.dataset else artifact.datasets:
             unbound = {row.label: self._specs(artifact, row, dataset) for row in artifact.rows if row.method}
             job.specs[dataset] = {}
@@ -114,7 +117,7 @@ class Resolver:
         manifest = self.sources.manifest
         if manifest is None:
             return replace(setting, dataset=DATASET_TITLES[self.choices.dataset])
-        shown = f"{manifest.parent.name}/{manifest.name}"
+        shown = os.fsencode(f"{manifest.parent.name}/{manifest.name}").decode(errors="replace")
         return replace(setting, generated=False, dataset=shown, manifest=digest(str(manifest)))
 
     def _overridden(self, artifact: Declared, setting: Setting, overrides: list[Override]) -> tuple[Declared, Setting]:
@@ -130,7 +133,7 @@ class Resolver:
         for override in overrides:
             if len({getattr(row.method, override.name) for row in rows if hasattr(row.method, override.name)}) > 1:
                 raise InputError(
-                    f"The rows of {artifact.id} differ in {override.name}, so setting it would make their labels false. "
+                    f"The rows of {artifact.id} differ in {override.name}, so setting it would falsify their labels. "
                     "Pick one row with --row."
                 )
         combinations = list(product(*([(o.name, value) for value in o.values] for o in overrides)))

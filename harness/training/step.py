@@ -54,7 +54,8 @@ class Step:
 
     def losses(self) -> Tensor:
         """The weighted total, then each term, in the order of `names`. Gradients accumulate if they are enabled."""
-        totals, found = [], {}
+        totals: list[Tensor] = []
+        found: Terms = {}
         for one_pass in self.passes:
             with computing_in(self.dtype, self.device):
                 terms = one_pass(self.batch)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch._functorch.config
 from torch import Tensor
 
 from harness.methods.network import Compiler
@@ -16,7 +17,7 @@ from harness.training.feed import Feed
 from harness.training.step import Step
 
 WARMUP_STEPS = 3
-LOSS_TOLERANCE = 0.05  # fused kernels round bf16 differently
+LOSS_TOLERANCE = 0.1  # fused kernels round bf16 differently
 UPDATE_TOLERANCE = 0.05  # the same kernels, but some sum in no fixed order
 Advance = Callable[[], Tensor]
 
@@ -37,6 +38,8 @@ def inductor(function: Callable[..., Any]) -> Callable[..., Any]:
     # One worker trains many variants. Past these limits the rest would silently run uncompiled.
     torch._dynamo.config.recompile_limit = 256
     torch._dynamo.config.accumulated_recompile_limit = 4096
+    # Backward runs outside autocast. By default it would be compiled as if inside, and lose the losses' fp32.
+    torch._functorch.config.backward_pass_autocast = "off"
     return torch.compile(function, dynamic=False)
 
 

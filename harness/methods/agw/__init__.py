@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class AGW(Method):
     name = "agw"
     assumptions = (
-        "AGW follows its released code, whose non-local blocks have one inner channel. Its test feature is the one "
-        "after the neck.",
+        "AGW follows its released code, whose non-local blocks have one inner channel, and whose triplet loss "
+        "ignores distant negatives. Its test feature is the one after the neck.",
     )
 
     pooling_power: float = 3.0

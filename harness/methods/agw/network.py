@@ -17,7 +17,9 @@ def weighted_regularised_triplet(features: Tensor, labels: Tensor) -> Tensor:
     between = distances(features)
     same = labels[:, None] == labels[None, :]
     positive = (between * between.masked_fill(~same, -torch.inf).softmax(dim=1)).sum(dim=1)
-    negative = (between * (-between).masked_fill(same, -torch.inf).softmax(dim=1)).sum(dim=1)
+    # The released code adds 1e-6 to this softmax's sum unshifted, so negatives fade out beyond a distance of about 15.
+    nearness = (-between).exp() * ~same
+    negative = (between * nearness).sum(dim=1) / (nearness.sum(dim=1) + 1e-6)
     return softplus(positive - negative).mean()
 
 

@@ -69,7 +69,7 @@ class Skeleton(Network):
         return terms
 
     def flip_averaged(self, images: Tensor, infrared: bool) -> Tensor:
-        """(N, 2 * views, width): each view before and after the neck, at unit length, averaged with the flipped image's."""
+        """(N, 2 * views, width): each view before and after the neck, at unit length, averaged with its flip's."""
 
         def unit_features(seen: Tensor) -> Tensor:
             pooled = self.pooled(seen, infrared)

@@ -1,6 +1,5 @@
 """SSRL's network (its Figure 2): a ResNet for each modality, a third for both, and heads for each stripe."""
 
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, cross_entropy, leaky_relu, normalize
