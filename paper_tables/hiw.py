@@ -39,13 +39,17 @@ TABLE_1 = Table(
     notes=(ONLY_PROSE,),
 )
 
-_SINGLE_SHOT = columns("sysu", "all indoor", METRICS)
-_FULL_GALLERY = tuple(replace(c, protocol=f"{c.protocol}-full", published_as=c.protocol) for c in _SINGLE_SHOT)
+
+def _under_both_galleries(search: str) -> tuple[Column, ...]:
+    single_shot = columns("sysu", search, METRICS)
+    return single_shot + tuple(replace(c, protocol=f"{search}-full", published_as=search) for c in single_shot)
+
+
 TABLE_2 = Table(
     id="hiw/table2",
     title="Comparison on SYSU-MM01",
     rows=(*_ROWS[:-1], Row("(second best)"), _ROWS[-1]),
-    columns=_SINGLE_SHOT + _FULL_GALLERY,
+    columns=_under_both_galleries("all") + _under_both_galleries("indoor"),
     compares_methods=True,
     claims=(
         is_best("HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", _ROWS, Column("sysu", "all", "rank1")),

@@ -136,7 +136,7 @@ class Cell:
             table.guess,
             "the published number is derived" if self.published.provenance == "derived" else "",
             "the published number is from another source" if self.published.artifact == LITERATURE else "",
-            "a second reading of the published column" if self.column.published_as else "",
+            "this column is a second reading of the published one" if self.column.published_as else "",
         ]
         return list(filter(None, found))
 

@@ -60,50 +60,57 @@ class Judgement:
 
 def judge(request: Request, claim: Claim, cells: Mapping[str, Cell]) -> Judgement:
     """`cells` holds the claim's column, by row."""
-    table, is_reproduction = request.artifact, request.setting.is_reproduction
+    table = request.artifact
     assert isinstance(table, Table)
     winner, others = cells[claim.winner], [cells[label] for label in claim.over]
-    judged = Judgement(request, claim, "not run" if is_reproduction else None)
-    printed = [cell.published for cell in others if cell.published]
+    judged = Judgement(request, claim)
+    printed = [cell.published.value for cell in others if cell.published]
     if winner.published and printed and (table.compares_methods or len(printed) == len(others)):
-        judged.published_effect = winner.published.value - max(number.value for number in printed)
+        judged.published_effect = winner.published.value - max(printed)
 
-    rivals = {cell.row.label: Sample(cell.values) for cell in others if cell.state == "finished"}
-    if table.compares_methods and is_reproduction:
-        quoted = {
-            c.row.label: Sample([c.published.value], exact=True) for c in others if c.published and not c.is_whole
-        }
-        rivals |= quoted
-    if winner.state != "finished" or not rivals:
-        if lost := [cell.row.label for cell in (winner, *others) if cell.lost]:
-            judged.verdict = "inconclusive" if is_reproduction else None
-            judged.caveats.append(f"a run of {some(lost)} failed or collapsed")
-        elif winner.state == "partial":
-            judged.caveats.append(f"so far: {winner.evidence}")
-        return judged
+    # Another paper's method stands on its quoted number until we have rerun it in full.
+    may_quote = table.compares_methods and request.setting.is_reproduction
+    quoted = {c.row.label: c.published.value for c in others if may_quote and c.published and not c.is_whole}
+    rerun = [cell for cell in others if cell.row.label not in quoted]
+    rivals = {cell.row.label: Sample(cell.values) for cell in rerun if cell.state == "finished"}
+    absent = [cell.row.label for cell in rerun if cell.row.label not in rivals]
+    lost = [cell.row.label for cell in (winner, *rerun) if cell.lost]
+    if quoted:  # exact numbers have no spread, so only the best of them can matter
+        best = max(quoted, key=quoted.__getitem__)
+        rivals[best] = Sample([quoted[best]], exact=True)
 
-    ours = Sample(winner.values)
-    judged.against = max(rivals, key=lambda label: fmean(rivals[label].values))
-    judged.effect = difference(ours, rivals[judged.against])
-    if not is_reproduction:
-        return judged
-
-    judged.verdict = claim_verdict(ours, list(rivals.values()))
-    absent = [cell.row.label for cell in others if cell.row.label not in rivals]
-    lost = [c.row.label for c in (winner, *others) if c.lost and not rivals.get(c.row.label, ours).exact]
-    if lost or (absent and not table.compares_methods and judged.verdict == "holds"):
-        judged.verdict = "inconclusive"
-    elif judged.verdict == "inconclusive":
-        judged.more_seeds = _more_seeds(ours, list(rivals.values()))
-    caveats = [
-        table.guess,
-        f"a run of {some(lost)} failed or collapsed" if lost else "",
-        f"no number for {some(absent)}" if absent else "",
-        "rivals' quoted numbers are taken as exact" if any(rival.exact for rival in rivals.values()) else "",
-        "the published effect is derived" if winner.published and winner.published.provenance == "derived" else "",
-    ]
-    judged.caveats = list(filter(None, caveats))
+    if winner.state == "finished" and rivals:
+        _weigh(judged, Sample(winner.values), rivals)
+        is_derived = (
+            judged.published_effect is not None and winner.published and winner.published.provenance == "derived"
+        )
+        caveats = [
+            table.guess,
+            f"no number for {some(absent)}" if absent else "",
+            "rivals' quoted numbers are taken as exact" if quoted else "",
+            "the published effect is derived" if is_derived else "",
+        ]
+        judged.caveats += filter(None, caveats)
+        if absent and not table.compares_methods and judged.verdict == "holds":
+            judged.verdict = "inconclusive"
+    elif winner.state == "partial":
+        judged.caveats.append(f"so far: {winner.evidence}")
+    if lost:
+        judged.verdict, judged.more_seeds = "inconclusive", ""
+        judged.caveats.insert(0, f"a run of {some(lost)} failed or collapsed")
+    if not request.setting.is_reproduction:
+        judged.verdict, judged.more_seeds, judged.caveats = None, "", []
     return judged
+
+
+def _weigh(judged: Judgement, winner: Sample, rivals: dict[str, Sample]) -> None:
+    judged.against = max(rivals, key=lambda label: fmean(rivals[label].values))
+    judged.effect = difference(winner, rivals[judged.against])
+    judged.verdict = claim_verdict(winner, list(rivals.values()))
+    if judged.verdict == "inconclusive":
+        judged.more_seeds = _more_seeds(winner, list(rivals.values()))
+        if (judged.effect.high or 0) < 0:
+            judged.caveats.append(f"not clear once the interval is widened for {len(rivals)} rivals")
 
 
 def _more_seeds(winner: Sample, rivals: list[Sample]) -> str:

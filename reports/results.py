@@ -16,6 +16,7 @@ from reports.claims import Judgement, judge
 from reports.stored import StoredRun
 
 PAPER_TITLES = {"ssrl": "SSRL", "hiw": "HIW-Net", "deen": "DEEN"}
+WIDEST_TABLE = 8  # columns
 
 
 @dataclass
@@ -87,6 +88,20 @@ class Page:
         for heading, positions in named:
             found[heading + " " * (heading in found) * len(found)] = list(positions)
         return found
+
+    @property
+    def blocks(self) -> list[dict[str, list[int]]]:
+        """The headings, cut into tables that each fit a page."""
+        blocks: list[dict[str, list[int]]] = []
+        for heading, positions in self.headings.items():
+            if not blocks or sum(map(len, blocks[-1].values())) + len(positions) > WIDEST_TABLE:
+                blocks.append({})
+            blocks[-1][heading] = positions
+        return blocks
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return list(dict.fromkeys(caveat for cell in self.cells for caveat in cell.caveats))
 
     def heading(self, column: Column) -> str:
         setting = self.request.setting

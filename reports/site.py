@@ -54,9 +54,15 @@ def _templates() -> Environment:
         "PROVENANCES": PROVENANCES,
         "INCONSISTENCIES": INCONSISTENCIES,
     }
+    environment.filters["letter"] = _letter
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
     environment.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return environment
+
+
+def _letter(number: int) -> str:
+    """a, b, ... z, aa: a raised digit after a score would read as one more decimal."""
+    return _letter((number - 1) // 26) + chr(ord("a") + (number - 1) % 26) if number else ""
 
 
 def tallies(section: Section) -> dict[str, dict[str, dict[str, int]]]:

@@ -128,12 +128,12 @@ def test_every_parameter_gets_a_gradient_and_a_new_model_is_at_chance(method):
 
 
 def total_loss(method):
-    recipe = small_recipe(method, people_per_batch=3)
+    recipe = small_recipe(method, people_per_batch=4)
     network, batch = awaken(small_network(method)), random_batch(recipe)
     if isinstance(method, DEEN):  # with no modality gap, the hardest positive can be of either modality
         network.backbone.stems.infrared.load_state_dict(network.backbone.stems.visible.state_dict())
     for drawn in (batch.pixels, batch.choices):  # two people look alike, or ISL would be zero
-        by_person = drawn.unflatten(0, (2, 3, -1))
+        by_person = drawn.unflatten(0, (2, 4, -1))
         by_person[:, 1] = by_person[:, 0]
     step = Step(network, recipe, method.loss_weights(), batch, torch.float32)
     with torch.no_grad():

@@ -204,3 +204,10 @@ def test_an_export_never_overwrites_other_files(cli, tmp_path):
 )
 def test_local_paths_are_removed_and_links_are_not(text, shared):
     assert without_paths(text) == shared
+
+
+def test_a_method_is_judged_against_its_rivals_best_quoted_number(workspace):
+    filled(workspace, "ssrl/table1", dataset="sysu")
+    judged = claims(workspace)["SSRL beats its rivals on SYSU-MM01"]
+    assert (judged["against"], judged["published_effect"]) == ("DEEN", pytest.approx(72.68 - 74.70))
+    assert "rivals' quoted numbers are taken as exact" in judged["caveats"]

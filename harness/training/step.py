@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.methods.network import Batch, Head, Network
+from harness.methods.network import Batch, Head, Network, Terms
 from harness.spec import Precision, Recipe
 
 
