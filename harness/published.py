@@ -49,7 +49,7 @@ def read_published(path: Path, artifacts: Collection[str]) -> list[Published]:
     for line in read_sheet(path, ("row", "metric"), {"method": "row", "table": "artifact"}):
         if "value" not in line.cells:
             raise InputError(f"{path} has no column value.")
-        if line.cells["value"] in ("", "-", "–", "—"):
+        if line.cells["value"].lower() in ("", "n/a", "-", "–", "—"):
             continue
         try:
             number = _parse(line, path, artifacts)
@@ -74,7 +74,9 @@ def _parse(line: Line, path: Path, artifacts: Collection[str]) -> Published:
     if metric in METRIC_TITLES and (artifact or protocol):
         protocol_named(dataset, protocol)
     printed = cells["value"].removesuffix("%").strip().replace(",", ".")
-    if not re.fullmatch(r"\d+(\.\d+)?", printed) or (metric in METRIC_TITLES and float(printed) > 100):
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", printed) or (
+        metric in METRIC_TITLES and float(printed) > 100
+    ):
         raise InputError(f"the value {cells['value']!r} is not a number such as 72.68.")
     provenance = cells.get("provenance", "").lower() or "table"
     source = cells.get("source") or path.name

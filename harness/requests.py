@@ -76,6 +76,14 @@ class Request:
     assumptions: tuple[str, ...] = ()
     blocked: dict[str, str] = field(default_factory=dict)  # by dataset: why it could not run
 
+    @property
+    def notice(self) -> str:
+        if self.setting.notice and not self.artifact.datasets:
+            return (
+                "Taken from the full-size models. Only --profile paper, which needs no data for this, gives a verdict."
+            )
+        return self.setting.notice
+
     def all_groups(self) -> set[str]:
         return {group for rows in self.groups.values() for trials in rows.values() for group in trials}
 

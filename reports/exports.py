@@ -94,7 +94,7 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
         header = ["Row", "", *(page.lines[0].cells[position].column.title for position in positions)]
         guess = getattr(page.artifact, "guess", "")
         notes = [
-            page.request.setting.notice,
+            page.request.notice,
             guess and f"Note: {guess}.",
             page.record["caption"] if page.record else "",
         ]

@@ -63,7 +63,7 @@ def print_pages(pages: list["Page"]) -> None:
                 effect = f" ({judged.effect_text}, {judged.interval_text})" if judged.effect else ""
                 print(f"{judged.claim.text}: {judged.verdict}{effect}")
         if not page.lines:
-            print(f"\n{page.title}: {page.progress}. {page.request.setting.notice}".rstrip())
+            print(f"\n{page.title}: {page.progress}. {page.request.notice}".rstrip())
             for measure, values in page.record["numbers"].items() if page.record else []:
                 print(f"  {measure}: " + ", ".join(f"{label} {value:.4g}" for label, value in values.items()))
     print()

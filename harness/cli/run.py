@@ -115,7 +115,7 @@ def _only_once(options: Options, plan: Plan) -> Iterator[None]:
 
 def _announce(options: Options, plan: Plan) -> None:
     say(f"Profile {options.chosen_profile}. {plan.summary()}.")
-    for notice in dict.fromkeys(job.setting.notice for job in plan.jobs if job.setting.notice):
+    for notice in dict.fromkeys(job.setting.notice for job in plan.jobs if job.setting.notice and job.specs):
         say(notice)
     if plan.to_train and plan.seconds:
         say(describe_needs(plan))

@@ -14,7 +14,7 @@ IS_INFRARED = dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False)
     ("infrared", "ir", "nir", "thermal"), True
 )
 IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
-COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity", "cam": "camera"}
+COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity"}
 
 
 def read_manifest(file: Path) -> Dataset:
@@ -51,10 +51,8 @@ def read_manifest(file: Path) -> Dataset:
 
 
 def _shot(line: Line, tree: Tree) -> Shot:
-    cells = line.cells
-    return Shot(
-        _tidy(cells["path"], tree), cells["identity"], cells.get("camera", ""), _word(line, "modality", IS_INFRARED)
-    )
+    """The camera is left out: no protocol for a manifest uses it, so editing it must not give new runs."""
+    return Shot(_tidy(line.cells["path"], tree), line.cells["identity"], "", _word(line, "modality", IS_INFRARED))
 
 
 def _word(line: Line, column: str, meanings: dict[str, bool]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
 from harness.data.augment import CHOICES
@@ -17,7 +18,8 @@ from harness.methods.network import Batch
 from harness.pictures.scene import Drawing, Scene
 
 COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
-BOX_WIDTH, ROW_HEIGHT = 2.5, 0.95  # inches
+COLUMN_INCHES, ROW_INCHES = 2.5, 1.0
+HALF_BOX, LANE = (0.45, 0.28), 0.06  # in columns and rows
 
 
 @dataclass
@@ -67,36 +69,37 @@ def _layers(boxes: dict[str, Box]) -> list[list[str]]:
 
 
 def _draw(boxes: dict[str, Box]) -> Figure:
+    """Rows run downwards, one unit apart. An arrow that skips rows goes round them, in its source's own lane."""
     layers = _layers(boxes)
-    width = max(3, *map(len, layers))
-    figure = Figure(figsize=(BOX_WIDTH * width, ROW_HEIGHT * len(layers) + 0.1))
-    cell = figure.add_axes((0, 0, 1, 1), xlim=(-width / 2, width / 2), ylim=(len(layers) - 0.5, -0.5))
+    places = {name: (n - (len(row) - 1) / 2, level) for level, row in enumerate(layers) for n, name in enumerate(row)}
+    edges = [(source, name) for name, box in boxes.items() for source in sorted(box.sources)]
+    skips = [(source, name) for source, name in edges if places[name][1] - places[source][1] > 1]
+    lanes = list(dict.fromkeys(source for source, _ in skips))
+    edge = max(map(len, layers)) / 2
+    half_width = edge + LANE * (len(lanes) + 1)
+    figure = Figure(figsize=(2 * half_width * COLUMN_INCHES, len(layers) * ROW_INCHES))
+    cell = figure.add_axes((0, 0, 1, 1), xlim=(-half_width, half_width), ylim=(len(layers) - 0.5, -0.5))
     cell.axis("off")
-    places = {
-        name: (n - (len(layer) - 1) / 2, level) for level, layer in enumerate(layers) for n, name in enumerate(layer)
-    }
-    frames = {}
+
     for name, box in boxes.items():
+        x, y = places[name]
         count = f"{box.parameters / 1e6:.2f}M" if box.parameters >= 1e5 else f"{box.parameters:,}"
-        text = f"{box.title}\n{' × '.join(map(str, box.shape))}\n{count} parameters"
-        style = {"boxstyle": "round,pad=0.4", "facecolor": COLOURS[box.colour], "edgecolor": "0.35"}
-        frames[name] = cell.text(
-            *places[name], text, ha="center", va="center", fontsize=8.5, bbox=style
-        ).get_bbox_patch()
-    figure.draw_without_rendering()  # gives the frames their size, so that arrows end at their edges
-    for name, box in boxes.items():
-        for source in sorted(box.sources):
-            (x, y), (to_x, to_y) = places[source], places[name]
-            skips = to_y - y > 1
-            side = -1 if x + to_x > 0 else 1
-            bend = side * (0.35 if to_x else 0.25 + 1.5 / (to_y - y)) if skips else 0
-            arrow: dict[str, Any] = {
-                "arrowstyle": "-|>",
-                "color": "0.55" if skips else "0.2",
-                "connectionstyle": f"arc3,rad={bend}",
-            }
-            arrow |= {"patchA": frames[source], "patchB": frames[name], "linestyle": "--" if skips else "-"}
-            cell.annotate("", (to_x, to_y), (x, y), arrowprops=arrow, zorder=1)
+        lines = [box.title, " × ".join(map(str, box.shape)), *([f"{count} parameters"] if box.parameters else [])]
+        corner, colour = (x - HALF_BOX[0], y - HALF_BOX[1]), COLOURS[box.colour]
+        cell.add_patch(
+            Rectangle(corner, 2 * HALF_BOX[0], 2 * HALF_BOX[1], facecolor=colour, edgecolor="0.35", zorder=2)
+        )
+        cell.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8.5)
+    for source, name in edges:
+        (x, y), (to_x, to_y) = places[source], places[name]
+        start, end, colour = (x, y + HALF_BOX[1]), (to_x + 0.1 * (x - to_x), to_y - HALF_BOX[1]), "0.2"
+        if (source, name) in skips:
+            lane = lanes.index(source)
+            side, colour = (1 if x > 0 or (x == 0 and lane % 2) else -1), f"C{lane}"
+            around, end = side * (edge + LANE * lane), (to_x + side * (0.22 + 0.05 * lane), end[1])
+            start = end[0], end[1] - 0.12 - 0.045 * lane
+            cell.plot([x, around, around, start[0]], [y, y, start[1], start[1]], color=colour, linewidth=1, zorder=1)
+        cell.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0})
     return figure
 
 
