@@ -30,14 +30,14 @@ def scored(name, protocol, shots, angles):
 
 def test_ranks_by_hand():
     # In order of similarity the people are 0, 0, 2, 1, 2: the matches of 2 come third and fifth.
-    similarity, people = np.array([[0.9, 0.8, 0.6, 0.7, 0.5]]), np.array([0, 0, 1, 2, 2])
+    similarity, people = np.array([[0.9, 0.8, 0.6, 0.7, 0.5]]).T, np.array([0, 0, 1, 2, 2])
     by_image = rank(similarity.copy(), np.array([2]), people, by_person=False)
     assert [value.item() for value in by_image] == pytest.approx([3, (1 / 3 + 2 / 5) / 2, 2 / 5])
     assert rank(similarity.copy(), np.array([2]), people, by_person=True).first_match == 2
 
 
 def test_a_tie_counts_against_the_model():
-    assert rank(np.ones((1, 4)), np.array([0]), np.arange(4), by_person=False).first_match == 4
+    assert rank(np.ones((4, 1)), np.array([0]), np.arange(4), by_person=False).first_match == 4
 
 
 @pytest.mark.parametrize(("camera", "rank1"), [("3", 100), ("6", 0)])
@@ -51,13 +51,13 @@ def test_llcm_ignores_the_same_person_in_the_same_camera():
     assert scored("llcm", "i2v", shots, [0, 0.1, 0.2, 0.3])["map"] == 50
 
 
-@given(st.integers(0, 10**6), st.integers(2, 8), st.integers(2, 120), st.booleans())
+@given(st.integers(0, 10**6), st.integers(2, 60), st.integers(2, 600), st.booleans())
 def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, people, size, by_person):
     random = np.random.default_rng(seed)
     gallery, queries = np.sort(random.integers(people, size=size)), random.integers(people + 1, size=9)
     similarity, ignored = random.random((9, size)), random.random((9, size)) < 0.2
     queries[0], ignored[0] = gallery[0], False
-    ranked = rank(np.where(ignored, -np.inf, similarity), queries, gallery, by_person=by_person)
+    ranked = rank(np.where(ignored, -np.inf, similarity).T.copy(), queries, gallery, by_person=by_person)
     expected = score_by_loop(similarity, ignored, queries, gallery, by_person=by_person)
     assert summarise([ranked])[[0, 9, -2, -1]] == pytest.approx(expected)
     assert ranked.average_precision[0] == pytest.approx(average_precision_score(gallery == queries[0], similarity[0]))

@@ -62,10 +62,8 @@ def _score_by_loop(scorer: Scorer, features: Features) -> None:
     queries, galleries = scorer.searches[0]
     vectors = features.unit(queries)
     for gallery in galleries:
-        ignored = scorer.ignored(queries, gallery)
-        assert ignored is not None
-        people = scorer.people[queries], scorer.people[gallery]
-        score_by_loop(vectors @ features.unit(gallery).T, ignored, *people, by_person=True)
+        similarity = scorer.similarity(gallery, features.unit(gallery), queries, vectors).T.copy()
+        score_by_loop(similarity, np.isinf(similarity), scorer.people[queries], scorer.people[gallery], by_person=True)
 
 
 def measure_data(folder: Path, scale: int) -> Iterator[Measure]:

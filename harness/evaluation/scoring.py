@@ -46,7 +46,7 @@ class Scorer:
     def __init__(self, dataset: Dataset, trial: int, protocol: Protocol) -> None:
         self.dataset, self.protocol = dataset, protocol
         self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
-        self.camera_names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
+        self.cameras = np.array([shot.camera for shot in dataset.shots])
         self.searches = [
             Search(queries, [gallery[np.argsort(self.people[gallery], kind="stable")] for gallery in galleries])
             for queries, galleries in searches(dataset, trial, protocol)
@@ -75,30 +75,34 @@ class Scorer:
         """The scores of random features."""
         return self(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32))))
 
-    def ignored(self, queries: np.ndarray, gallery: np.ndarray) -> np.ndarray | None:
-        """(Q, G): the gallery images that do not count for each query."""
+    def similarity(
+        self, gallery: np.ndarray, gallery_vectors: np.ndarray, queries: np.ndarray, vectors: np.ndarray
+    ) -> np.ndarray:
+        """(G, Q) cosines, with -inf for the gallery images that do not count for a query."""
+        similarity = gallery_vectors @ vectors.T
         if self.protocol.ignores == "camera 2 from camera 3":
-            names = self.camera_names
-            return (names == "3")[self.cameras[queries], None] & (names == "2")[self.cameras[gallery]]
-        if self.protocol.ignores == "same person and camera":
-            pairs = (self.people * len(self.camera_names) + self.cameras).astype(np.int32)
-            return pairs[queries, None] == pairs[gallery]
-        return None
+            from_3 = np.where(self.cameras[queries] == "3", -np.inf, 0).astype(np.float32)
+            similarity[self.cameras[gallery] == "2"] += from_3
+        elif self.protocol.ignores == "same person and camera":
+            near = np.flatnonzero(np.isin(self.people[gallery], self.people[queries]))
+            rows, columns = np.nonzero(self.people[gallery[near], None] == self.people[queries])
+            same_camera = self.cameras[gallery[near[rows]]] == self.cameras[queries[columns]]
+            similarity[near[rows[same_camera]], columns[same_camera]] = -np.inf
+        return similarity
 
     def _score(self, search: Search, features: Features) -> Iterator[np.ndarray]:
         drawn = np.unique(np.concatenate(search.galleries))
         drawn_vectors = features.unit(drawn)
-        ranked: list[list[Ranked]] = [[] for _ in search.galleries]
+        draws = [(np.searchsorted(drawn, gallery), self.people[gallery]) for gallery in search.galleries]
+        ranked: list[list[Ranked]] = [[] for _ in draws]
         block = max(1, BLOCK_ELEMENTS // len(drawn))
         for start in range(0, len(search.queries), block):
             queries = search.queries[start : start + block]
-            similarity = features.unit(queries) @ drawn_vectors.T
-            if (ignored := self.ignored(queries, drawn)) is not None:
-                np.putmask(similarity, ignored, -np.inf)
-            for blocks, gallery in zip(ranked, search.galleries, strict=True):
-                block_of_draw = similarity.take(np.searchsorted(drawn, gallery), axis=1)
-                people = self.people[queries], self.people[gallery]
-                blocks.append(rank(block_of_draw, *people, by_person=self.protocol.ranks_people))
+            similarity = self.similarity(drawn, drawn_vectors, queries, features.unit(queries))
+            for blocks, (rows, people) in zip(ranked, draws, strict=True):
+                blocks.append(
+                    rank(similarity[rows], self.people[queries], people, by_person=self.protocol.ranks_people)
+                )
         return map(summarise, ranked)
 
 

@@ -91,17 +91,16 @@ def retrieval(scene: Scene) -> Drawing:
     scorer = Scorer(dataset, scene.trial, protocol_named(dataset.name, main_protocols(dataset.name)[0]))
     all_queries, (gallery, *_) = scorer.searches[0]
     queries = scene.random().permutation(all_queries)[:QUERIES]
-    ignored = scorer.ignored(queries, gallery)
     figure, axes = image_grid(len(queries), len(rows) * (RANKS + 1), margin=0.3)
     right, overall = {}, {}
     for row, block in zip(rows, np.split(axes, len(rows), axis=1), strict=True):
         features = scene.features(row)
-        similarity = features.unit(queries) @ features.unit(gallery).T
+        similarity = scorer.similarity(gallery, features.unit(gallery), queries, features.unit(queries)).T
         block[0, 0].set_title(textwrap.fill(row.label, 9), fontweight="bold", fontsize=10)
         hits = []
         for line, query in enumerate(queries):
             order = np.argsort(-similarity[line], kind="stable")
-            found = gallery[order if ignored is None else order[~ignored[line, order]]][:RANKS]
+            found = gallery[order[np.isfinite(similarity[line, order])]][:RANKS]
             block[line, 0].set_xlabel("query", fontsize=9)
             for rank, (cell, image) in enumerate(zip(block[line], scene.images([query, *found]), strict=False)):
                 cell.imshow(image)
