@@ -26,7 +26,7 @@ def load_plugins(files: Sequence[Path]) -> list[Table]:
             if isinstance(value, Table):
                 tables[id(value)] = value
             elif _is_unrevised_method(value, module):
-                value.revision = _code_digest(Path(str(module.__file__)))
+                value.revision = digest([value.revision, _code_digest(Path(str(module.__file__)))])  # and its parent's
     return list(tables.values())
 
 

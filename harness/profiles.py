@@ -24,8 +24,8 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
             epochs=10,
             steps_per_epoch=25,
             # From scratch, the triplet loss shrinks every feature to nothing unless the classifier learns first.
-            learning_rate=0.5,
-            backbone_rate_factor=0.025,
+            learning_rate=0.25,
+            backbone_rate_factor=0.045,
             warmup_epochs=4,
             decay_epochs=(9,),
             pretrained=False,

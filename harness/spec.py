@@ -4,6 +4,7 @@ Hashes leave out fields that hold their default, so adding a field orphans no ru
 stored format: to change one, raise the method's revision.
 """
 
+import re
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from importlib import import_module
@@ -100,6 +101,10 @@ class Method:
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
+            require(
+                bool(re.fullmatch(r"[a-z0-9][a-z0-9_-]*", cls.name)),
+                f"The method name {cls.name!r} names folders: use a-z, digits, - and _.",
+            )
             taken = Method.known.get(cls.name, cls).__module__ != cls.__module__
             require(not taken, f"The method name {cls.name!r} is taken. Give {cls.__name__} another.")
             Method.known[cls.name] = cls

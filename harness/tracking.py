@@ -14,7 +14,7 @@ from harness.console import say
 from harness.files import digest, discard_partial, replacing
 from harness.overrides import as_typed
 from harness.requests import current_requests
-from harness.store import Json, Run, Workspace
+from harness.store import SETTLED, Json, Run, Workspace
 
 EXPERIMENT = "vireid-harness"
 STATUSES = {
@@ -52,6 +52,7 @@ class Mirror:
         self.remote = os.environ.get("MLFLOW_TRACKING_URI", "")
         self.database = workspace.root / "mlflow.db"
         self._warned = False
+        self._settled: set[str] = set()  # so that a night does not go over its finished runs again and again
         for name, value in CLIENT_DEFAULTS.items():
             os.environ.setdefault(name, value)
 
@@ -74,13 +75,15 @@ class Mirror:
     def sync(self) -> None:
         with self.workspace.lock("mlflow", timeout=120):
             client, experiment = self._connect()
-            mirrored = {found.data.tags.get("harness.run"): found for found in _all_runs(client, experiment)}
             tags = self._tags_by_group()
-            for run in self.workspace.runs():
-                status = run.status()
-                if status["state"] != "pending":
-                    own = tags.get(run.record["group"], {})
-                    self._sync_run(client, experiment, run, status, own, mirrored.get(run.id))
+            runs = [(run, run.status()) for run in self.workspace.runs() if run.id not in self._settled]
+            runs = [(run, status) for run, status in runs if status["state"] != "pending"]
+            mirrored = _find_runs(client, experiment, [run.id for run, _ in runs])
+            for run, status in runs:
+                own = tags.get(run.record["group"], {})
+                self._sync_run(client, experiment, run, status, own, mirrored.get(run.id))
+                if status["state"] in SETTLED:
+                    self._settled.add(run.id)
 
     def _connect(self) -> tuple[Any, str]:
         from mlflow import MlflowClient
@@ -177,15 +180,17 @@ class Mirror:
         client.set_tag(mirror_id, "harness.mirrored", version)
 
 
-def _all_runs(client: Any, experiment: str) -> Iterator[Any]:
+def _find_runs(client: Any, experiment: str, run_ids: list[str]) -> dict[str, Any]:
+    """By our id. A few are asked for one by one, and many by listing all."""
     from mlflow.entities import ViewType
 
-    token = None
-    while True:
-        page = client.search_runs([experiment], run_view_type=ViewType.ALL, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
+    found = {}
+    for query in [f"tags.`harness.run` = '{run_id}'" for run_id in run_ids] if len(run_ids) <= 16 else [""]:
+        page = None
+        while page is None or page.token:
+            page = client.search_runs([experiment], query, ViewType.ALL, page_token=page.token if page else None)
+            found |= {run.data.tags.get("harness.run"): run for run in page}
+    return found
 
 
 def valid_name(name: str) -> str:

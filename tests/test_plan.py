@@ -211,5 +211,5 @@ def test_quick_commands_import_no_heavy_library(words, tmp_path):
         "torch",
         "mlflow",
         "matplotlib",
-        "scipy",
+        "numpy",
     }

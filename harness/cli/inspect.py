@@ -31,7 +31,7 @@ def plan_for(options: Options, targets: list[str]) -> Plan:
 
 def describe_needs(plan: Plan) -> str:
     if plan.seconds is None:
-        time = "The time is unknown until each method has run on this device; --profile quick measures it."
+        time = "The time is unknown until each method has run at this size on this device."
     else:
         time = f"About {duration(plan.seconds)} on {plural(plan.lanes, 'worker')}."
     return f"Up to {disk_size(plan.disk_bytes)} of disk. {time}"

@@ -3,16 +3,18 @@
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from harness.data.cache import cached_stack, content_digest
 from harness.data.dataset import Dataset
+from harness.data.fingerprint import content_digest
 from harness.data.folders import Tree, is_image
 from harness.data.sources import GENERATED, Sources
 from harness.errors import InputError, some
 from harness.files import digest
 from harness.spec import Recipe
+
+if TYPE_CHECKING:
+    import numpy as np
 
 SAM = "sam-vit-base-1"  # raise the number when the prompts or the canvas change
 NEEDS_SAM = 'Shape masks need SAM: run pip install ".[sam]" in the project\'s folder, or give your own with --masks.'
@@ -80,8 +82,11 @@ def sam_folder(sources: Sources, dataset: Dataset) -> Path:
     return sources.cache / "masks" / f"{dataset.name}-{sources.fingerprint(dataset.name)}-{SAM}"
 
 
-def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "cpu") -> np.ndarray:
+def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "cpu") -> "np.ndarray":
     """(shots, H, W, 1) uint8, in step with the image cache. Images that no trial trains on get a blank."""
+    import numpy as np
+
+    from harness.data.cache import cached_stack
     from harness.data.images import read_mask
 
     dataset, size = sources.dataset(name), (recipe.image_height, recipe.image_width)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.data.cache import cached_stack, content_digest
 from harness.data.dataset import Dataset
+from harness.data.fingerprint import content_digest
 from harness.data.layouts import LAYOUTS, read_layout, read_released
 from harness.data.manifest import read_manifest
 from harness.errors import InputError, MissingData
@@ -85,6 +85,7 @@ class Sources:
 
     def images(self, name: str, recipe: Recipe) -> "np.ndarray":
         """(shots, H, W, 3) uint8: every image, decoded and resized once."""
+        from harness.data.cache import cached_stack
         from harness.data.images import read_image
 
         dataset, size = self.dataset(name), (recipe.image_height, recipe.image_width)

@@ -18,6 +18,10 @@ from harness.store import SETTLED
 Task = PlannedRun | Job
 
 
+def _is_cost_table(task: Task) -> bool:
+    return isinstance(task, Job) and isinstance(task.artifact, Table)
+
+
 @dataclass
 class Lane:
     device: str
@@ -55,8 +59,8 @@ class Queue:
     def _is_ready(self, task: Task) -> bool:
         if isinstance(task, PlannedRun):
             return not task.run.is_locked()
-        if isinstance(task.artifact, Table):  # a cost table times the device, so it waits to have it alone
-            return not self._active() and len(self.waiting) == 1
+        if _is_cost_table(task):  # it times the device, so it waits to have it alone
+            return not self._active() and all(map(_is_cost_table, self.waiting))
         unfinished = {other.spec.id for other in (*self.waiting, *self._active()) if isinstance(other, PlannedRun)}
         return not any(spec.id in unfinished for spec in task.first_specs().values())
 
