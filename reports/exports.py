@@ -112,7 +112,7 @@ def as_latex(grid: Grid) -> str:
 
     return "\n".join([
         r"\begin{table}[htbp]\centering\small",
-        rf"\caption{{{latex_text(f'{grid.title}. {grid.note}'.strip())}}}",
+        rf"\caption{{{latex_text(f'{grid.title}. {grid.note}'.strip())}}}\smallskip",
         rf"\begin{{tabular}}{{ll{'r' * (len(grid.header) - 2)}}}",
         r"\toprule", line(grid.header), r"\midrule", *map(line, grid.lines), r"\bottomrule",
         r"\end{tabular}", r"\end{table}", "",
