@@ -13,4 +13,4 @@ class Measure(NamedTuple):
 
     @property
     def speed_up(self) -> float | None:
-        return self.baseline / self.ours if self.baseline and self.unit in ("s", "ms") else None
+        return self.baseline / self.ours if self.baseline and self.unit in ("h", "s", "ms") else None
