@@ -184,7 +184,7 @@ def _find_runs(client: Any, experiment: str, run_ids: list[str]) -> dict[str, An
     """By our id. A few are asked for one by one, and many by listing all."""
     from mlflow.entities import ViewType
 
-    found = {}
+    found: dict[str, Any] = {}
     for query in [f"tags.`harness.run` = '{run_id}'" for run_id in run_ids] if len(run_ids) <= 16 else [""]:
         page = None
         while page is None or page.token:

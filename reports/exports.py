@@ -86,7 +86,7 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
                 continue
             evidence = f" ({cells[0].evidence})" if cells[0].evidence else ""
             lines.append([line.row.label, f"ours{evidence}", *(cell.text for cell in cells)])
-            if any(cell.published for cell in cells) or not page.request.setting.dataset:
+            if page.sources:
                 derived = any(cell.published and cell.published.provenance == "derived" for cell in cells)
                 lines.append(["", "published" + " (derived)" * derived, *(cell.published_text for cell in cells)])
             if any(cell.gap_text for cell in cells):

@@ -43,7 +43,7 @@ def rank(similarity: np.ndarray, query_people: np.ndarray, gallery_people: np.nd
 def _count(flags: np.ndarray) -> np.ndarray:
     """Down each column. Bytes add up far faster than integers, and hold the sum of 255 flags."""
     bands = (flags[start : start + 255].view(np.uint8) for start in range(0, len(flags), 255))
-    return np.sum([band.sum(axis=0, dtype=np.uint8) for band in bands], axis=0, dtype=np.intp)
+    return np.stack([band.sum(axis=0, dtype=np.uint8) for band in bands]).sum(axis=0, dtype=np.intp)
 
 
 def _count_people(flags: np.ndarray, people: np.ndarray) -> np.ndarray:

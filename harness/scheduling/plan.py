@@ -4,7 +4,6 @@ import shutil
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import mean
 
 from harness.artifacts import Picture
 from harness.console import disk_size, plural
@@ -161,7 +160,7 @@ def _explain_reruns(to_train: list[PlannedRun], stored: list[Run]) -> None:
 
 
 def _estimate_seconds(to_train: list[PlannedRun], stored: list[Run], sources: Sources, devices: set[str]) -> None:
-    """From runs on the same kind of device: of the same model where there are any, else of the same method."""
+    """From the slowest run on this kind of device: of the same model where there are any, else of the same method."""
 
     def kinds(spec: Json) -> tuple[str, str]:
         sizes = [spec["recipe"][name] for name in TIMING_FIELDS]
@@ -174,10 +173,10 @@ def _estimate_seconds(to_train: list[PlannedRun], stored: list[Run], sources: So
         if said.get("device") in devices and said.get("seconds_per_step"):
             for kind in kinds(run.record["spec"]):
                 timings[kind].append((said["seconds_per_step"], said.get("other_seconds", 0)))
-    averages = {kind: [mean(values) for values in zip(*found, strict=True)] for kind, found in timings.items()}
+    slowest = {kind: [max(values) for values in zip(*found, strict=True)] for kind, found in timings.items()}
     for planned in to_train:
         spec = planned.spec
-        if timing := next(filter(None, map(averages.get, kinds(spec.to_json()))), None):
+        if timing := next(filter(None, map(slowest.get, kinds(spec.to_json()))), None):
             steps = spec.recipe.steps_per_epoch
             if not steps:
                 dataset = sources.dataset(spec.dataset)
