@@ -16,10 +16,16 @@ REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints")
 
 
 def superseded_runs(workspace: Workspace) -> list[Run]:
-    """Those that no report shows any more, because their data, masks or code were replaced."""
+    """Those that no table shows any more, and whose replacement on newer data, masks or code has finished."""
+
+    def role(run: Run) -> tuple[str, int, str]:
+        spec = run.record["spec"]
+        return run.record["slot"], spec["seed"], spec["masks"].partition("-")[0]  # SAM's never replace a user's
+
     shown = {group for request in current_requests(workspace) for group in request.all_groups()}
-    once_shown = {group for request in all_requests(workspace) for group in request.all_groups()}
-    return [run for run in workspace.runs() if run.record["group"] in once_shown - shown]
+    runs = workspace.runs()
+    replaced = {role(run) for run in runs if run.record["group"] in shown and run.status()["state"] == "finished"}
+    return [run for run in runs if run.record["group"] not in shown and role(run) in replaced]
 
 
 def removable(workspace: Workspace) -> dict[Path, str]:

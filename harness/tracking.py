@@ -13,7 +13,7 @@ from harness.artifacts import METRIC_TITLES
 from harness.console import say
 from harness.files import digest, discard_partial, replacing
 from harness.overrides import as_typed
-from harness.requests import current_requests
+from harness.requests import Request, current_requests
 from harness.store import SETTLED, Json, Run, Workspace
 
 EXPERIMENT = "vireid-harness"
@@ -51,6 +51,7 @@ class Mirror:
         self.workspace = workspace
         self.remote = os.environ.get("MLFLOW_TRACKING_URI", "")
         self.database = workspace.root / "mlflow.db"
+        self.artifacts = (workspace.root / "mlflow-artifacts").resolve().as_uri()
         self._warned = False
         self._settled: set[str] = set()  # so that a night does not go over its finished runs again and again
         for name, value in CLIENT_DEFAULTS.items():
@@ -88,11 +89,7 @@ class Mirror:
     def _connect(self) -> tuple[Any, str]:
         from mlflow import MlflowClient
 
-        artifacts = (
-            None
-            if self.remote.startswith(("http", "databricks"))
-            else (self.workspace.root / "mlflow-artifacts").resolve().as_uri()
-        )
+        artifacts = None if self.remote.startswith(("http", "databricks")) else self.artifacts
         if not self.remote and not self.database.exists():
             self._create_database()
         client = MlflowClient(self.uri)
@@ -102,7 +99,7 @@ class Mirror:
                 EXPERIMENT, artifacts, {"mlflow.experimentKind": "custom_model_development"}
             )
         if not self.remote and experiment.artifact_location != artifacts:
-            self._follow_move(experiment.artifact_location, str(artifacts))
+            self._follow_move(experiment.artifact_location, self.artifacts)
         return client, experiment.experiment_id
 
     def _create_database(self) -> None:
@@ -111,8 +108,7 @@ class Mirror:
 
         discard_partial(self.workspace.root)
         with replacing(self.database) as temporary:
-            artifacts = (self.workspace.root / "mlflow-artifacts").resolve().as_uri()
-            SqlAlchemyStore(sqlite_uri(temporary), artifacts).engine.dispose()
+            SqlAlchemyStore(sqlite_uri(temporary), self.artifacts).engine.dispose()
 
     def _follow_move(self, old: str, new: str) -> None:
         """MLflow stores artifact paths absolute, and has no call that changes them."""
@@ -121,7 +117,7 @@ class Mirror:
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, new))
 
     def _tags_by_group(self) -> dict[str, dict[str, str]]:
-        requests: dict[str, list] = {}
+        requests: dict[str, list[Request]] = {}
         for request in current_requests(self.workspace):
             for group in request.all_groups():
                 requests.setdefault(group, []).append(request)

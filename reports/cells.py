@@ -178,7 +178,7 @@ class Cell:
 def published_for(request: Request, row: Row, column: Column, numbers: Mapping[Key, Published]) -> Published | None:
     table = request.artifact
     assert isinstance(table, Table)
-    if request.setting.dataset or row.changes:
+    if request.setting.dataset:
         return None
     protocol, metric = column.protocol, column.metric
     if column.published_as and table.counts_cost:

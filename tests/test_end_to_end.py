@@ -7,6 +7,8 @@ import pytest
 
 from harness.catalog import Catalog
 from harness.errors import InputError
+from harness.housekeeping import superseded_runs
+from harness.methods.ssrl import SSRL
 from harness.store import Workspace
 from tests.filled import filled, report_of
 from tests.helpers import PROJECT, SHORT, states
@@ -106,6 +108,16 @@ def test_workspaces_from_two_machines_merge(cli, workspace, tmp_path):
     assert "8 copied, 5 already here" in cli("merge", other.root).out
     assert states(workspace) == ["finished"] * 13
     assert report_of(workspace).to_json() == report_of(both).to_json()
+
+
+def test_clean_spares_an_outdated_run_until_its_replacement_has_finished(workspace, monkeypatch):
+    filled(workspace, "ssrl/table4", seeds=2)
+    monkeypatch.setattr(SSRL, "revision", 2)
+    filled(workspace, "ssrl/table4", seeds=0)
+    assert superseded_runs(workspace) == []
+    filled(workspace, "ssrl/table4", seeds=1)
+    old = [run.record["spec"] for run in superseded_runs(workspace)]
+    assert [(spec["method"]["revision"], spec["seed"]) for spec in old] == [(1, 0)] * 3
 
 
 def test_the_shell_completes_targets(cli, monkeypatch):

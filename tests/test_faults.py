@@ -29,7 +29,7 @@ def epochs_done(workspace):
 
 def test_k15_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace, tmp_path):
     sweep = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
-    sweep += ("--set", "hct_weight=1,2", "--set", "epochs=60", "--set", "steps_per_epoch=2")
+    sweep += ("--set", "hct_weight=1,2", "--set", "epochs=150", "--set", "steps_per_epoch=2")
     unbroken = Workspace(tmp_path / "unbroken")
     finish(start(unbroken, *sweep))
 
@@ -53,7 +53,7 @@ def test_k15_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, works
     client, mirrored = mlflow_runs(Mirror(workspace).uri)
     assert [run.info.status for run in mirrored] == ["FINISHED"] * 2
     for run in mirrored:
-        assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/total")) == list(range(1, 61))
+        assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/total")) == list(range(1, 151))
 
 
 def test_k17_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cli, monkeypatch):

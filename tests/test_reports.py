@@ -119,6 +119,7 @@ def test_k8_other_settings_are_shown_apart_with_no_verdict(workspace, choices):
         if (c["artifact"], c["row"], c["metric"]) == ("ssrl/table3", "Base", "rank1")
     ]
     assert both == [(2, False), (3, True)]
+    assert [c["published"] for c in cells].count(58.69) == 4  # Tables 3, 4 and 5, and again beside the other setting
 
 
 def test_check_fails_on_a_number_or_claim_that_does(workspace, cli):

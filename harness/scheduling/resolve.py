@@ -82,11 +82,8 @@ class Resolver:
         choices = self.choices
         setting = Setting(profile=choices.profile, generated=choices.profile == "demo" and self.sources.generated)
         if not declared.datasets:
-            return Job(
-                declared,
-                setting,
-                picture=self._picture_key(declared, [r.method.revision for r in declared.rows if r.method]),
-            )
+            revisions = [row.method.revision for row in declared.rows if row.method]
+            return Job(declared, setting, picture=self._picture_key(declared, revisions))
         setting = replace(
             setting, precision=choices.precision, weights=self.weights if choices.profile != "demo" else IMAGENET
         )
@@ -187,7 +184,8 @@ class Resolver:
 
     def _bind_picture(self, job: Job, picture: Picture) -> None:
         try:
-            inputs = [self._input(picture.dataset, masks=masks) for masks in {False, picture.needs_masks}]
+            inputs = [self._input(picture.dataset, masks=False)]
+            inputs += [self._input(picture.dataset, masks=True)] if picture.needs_masks else []
         except InputError as error:
             job.blocked[picture.dataset] = error
             return
