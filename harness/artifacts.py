@@ -155,6 +155,14 @@ class Picture(Artifact):
         return (self.dataset,) if self.dataset else ()
 
 
+Declared = Table | Picture
+
+
+def label_key(label: str) -> str:
+    """Rows' labels match whatever their letter case and spacing."""
+    return "".join(label.casefold().split())
+
+
 def quoted(labels: str) -> tuple[Row, ...]:
     """Rows that are not rerun, from labels separated by spaces."""
     return tuple(Row(label) for label in labels.split())

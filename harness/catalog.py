@@ -7,12 +7,10 @@ from pathlib import Path
 
 import ablations
 import paper_tables
-from harness.artifacts import Picture, Table
+from harness.artifacts import Declared
 from harness.errors import InputError, unknown
 from harness.plugins import load_plugins
 from harness.published import Published, read_published
-
-Declared = Table | Picture
 
 
 def _paper_order(artifact: Declared) -> tuple[bool, bool, int]:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from harness.spec import Recipe
 
-PROFILES = ("paper", "quick", "demo")
 DEMO_TRIALS = 2
 
 

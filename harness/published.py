@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.artifacts import COST_TITLES, METRIC_TITLES
+from harness.artifacts import COST_TITLES, METRIC_TITLES, label_key
 from harness.errors import InputError, unknown
 from harness.evaluation.protocols import protocol_named
 from harness.sheets import Line, read_sheet
@@ -36,7 +36,7 @@ class Published:
 
 
 def key_of(artifact: str, row: str, dataset: str, protocol: str, metric: str) -> Key:
-    return artifact, "".join(row.casefold().split()), dataset, protocol, metric
+    return artifact, label_key(row), dataset, protocol, metric
 
 
 def by_key(numbers: Iterable[Published]) -> dict[Key, Published]:

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from harness.artifacts import Column, Picture, Row, Table
-from harness.published import LITERATURE, Key, Published, by_key, key_of
+from harness.artifacts import Column, Picture, Row, Table, label_key
+from harness.published import LITERATURE, Key, Published, by_key
 from harness.requests import Request, Setting, current_requests, supplied_published
 from harness.store import FORMAT, Json, Workspace
 from reports.cells import Cell, fill_from_count, fill_from_runs, published_for
@@ -286,6 +286,6 @@ def _page(
 
 def _added_rows(table: Table, supplied: list[Published]) -> list[Row]:
     """Rows that only a user's file of published numbers has."""
-    known = {key_of(table.id, label, "", "", "") for row in table.rows for label in (row.label, row.published_as)}
-    added = {key_of(table.id, n.row, "", "", ""): Row(n.row) for n in supplied if n.artifact == table.id}
+    known = {label_key(label) for row in table.rows for label in (row.label, row.published_as)}
+    added = {label_key(n.row): Row(n.row) for n in supplied if n.artifact == table.id}
     return [row for key, row in added.items() if key not in known]

@@ -5,7 +5,6 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from harness.artifacts import Table
 from harness.bench import Measure
 from harness.bench.baseline import score_by_loop
 from harness.bench.stand_ins import features_like, fill, index_like, write_images
@@ -115,8 +115,8 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
         yield Measure("commands", " ".join(words[:2]).removesuffix(" --workspace"), "s", _command(words))
 
     workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
-    tables = [artifact for artifact in Catalog().listed if hasattr(artifact, "columns")]
-    jobs = Resolver(replace(Choices(), profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
+    tables = [artifact for artifact in Catalog().listed if isinstance(artifact, Table)]
+    jobs = Resolver(Choices(profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
     seeds = -(-RUNS * scale // len({group for job in jobs for group in job.request().all_groups()}))
     fill(workspace, jobs, seeds, lambda *_: random.uniform(60, 70))
     full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"

@@ -15,6 +15,7 @@ import typer
 from filelock import Timeout
 from typer import Option
 
+from harness.artifacts import Table
 from harness.cli.inspect import describe_needs, plan_for
 from harness.cli.options import PLANNING, Options, Targets, command
 from harness.cli.report import print_pages, read_supplied, render
@@ -179,7 +180,7 @@ def _command_for(options: Options, planned: PlannedRun) -> str:
     label = next((own.label for own in declared.rows if own.label == row.label), None)
     label = label or next(own.label for own in declared.rows if own.method == row.method)
     values = {
-        "row": label if hasattr(declared, "columns") else None,
+        "row": label if isinstance(declared, Table) else None,
         "profile": options.chosen_profile,
         "data-root": None if sources.generated else sources.data_root,
         "dataset": sources.manifest or options.dataset_name,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from harness.artifacts import Changes, Column, Picture, Row, Table, columns
+from harness.artifacts import Changes, Column, Declared, Picture, Row, Table, columns, label_key
 from harness.data.masks import mask_source
 from harness.data.sources import Sources
 from harness.errors import InputError, MissingData, unknown
@@ -19,7 +19,6 @@ from harness.requests import Request, Setting
 from harness.spec import IMAGENET, Precision, Recipe, RunSpec, require
 
 DRAWING_REVISION = 1  # raise it when a picture would now be drawn differently
-Declared = Table | Picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +68,7 @@ class Resolver:
         return [self._job(artifact, overrides) for artifact in artifacts]
 
     def _is_wanted(self, row: Row) -> bool:
-        return row.method is not None and _squeezed(self.choices.row) in ("", _squeezed(row.label))
+        return row.method is not None and label_key(self.choices.row) in ("", label_key(row.label))
 
     def _with_the_row(self, artifacts: Sequence[Declared]) -> list[Declared]:
         tables = [artifact for artifact in artifacts if isinstance(artifact, Table)]
@@ -198,10 +197,6 @@ class Resolver:
 
 def missing_only(jobs: Sequence[Job]) -> bool:
     return all(isinstance(error, MissingData) for job in jobs for error in job.blocked.values())
-
-
-def _squeezed(label: str) -> str:
-    return "".join(label.casefold().split())
 
 
 def _moved(artifact: Declared, dataset: str) -> Declared:
