@@ -2,10 +2,10 @@
 
 from ablations.hiw import ablation
 from ablations.ssrl import COLUMNS
-from harness.artifacts import Row, Table
 from harness.methods.agw import AGW
 from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
+from harness.spec.artifacts import Row, Table
 from paper_tables.hiw import BASE
 
 MAY_COLLAPSE = "Some readings give a model that learns nothing. Such a run is stopped, and shown as collapsed."

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from harness.artifacts import Claim, Column, Picture, Row, Table, columns, is_best
 from harness.methods.hiw import HIW
+from harness.spec.artifacts import Claim, Column, Picture, Row, Table, columns, is_best
 from paper_tables.hiw import BASE, FULL
 
 RANK_1 = Column("regdb", "i2v", "rank1")

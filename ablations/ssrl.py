@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from harness.artifacts import Claim, Column, Row, Table, columns, is_best
 from harness.methods.ssrl import SSRL
+from harness.spec.artifacts import Claim, Column, Row, Table, columns, is_best
 from paper_tables.ssrl import BASE, DUAL_BRANCH, FULL
 
 COLUMNS = columns("sysu", "all", "rank1 rank10 map")

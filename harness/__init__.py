@@ -3,15 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from harness.artifacts import Claim, Column, Row, Table, columns
-from harness.errors import InputError
-from harness.spec import Method, Recipe
+from harness.base.errors import InputError
+from harness.spec.artifacts import Claim, Column, Row, Table, columns
+from harness.spec.method import Method
+from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
+    from harness.evaluation.trained import load_model
     from harness.methods.blocks import Neck, TwoStreamResNet
     from harness.methods.losses import batch_hard_triplet, centres
     from harness.methods.network import Batch, Network, Setup
-    from harness.trained import load_model
 
 __all__ = [
     "Batch", "Claim", "Column", "InputError", "Method", "Neck", "Network", "Recipe", "Row", "Setup", "Table",
@@ -19,7 +20,7 @@ __all__ = [
 ]  # fmt: skip
 
 # These import torch, which `list`, `plan` and `status` must not wait for.
-_ON_FIRST_USE = ("methods.network", "methods.blocks", "methods.losses", "trained")
+_ON_FIRST_USE = ("methods.network", "methods.blocks", "methods.losses", "evaluation.trained")
 
 
 def __getattr__(name: str) -> Any:

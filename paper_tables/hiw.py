@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from harness.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
+from harness.spec.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
 
 FULL = HIW()
 BASE = HIW(interaction="none", wtdfm=False, shape=False)

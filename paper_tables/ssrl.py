@@ -1,10 +1,10 @@
 """SSRL's Tables 1, 2 and 6, and Figures 1 to 7."""
 
-from harness.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
+from harness.spec.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
 
 FULL = SSRL()
 DUAL_BRANCH = SSRL(ial=False, isl=False)

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from harness.cli import main
 from harness.data.sources import Sources
-from harness.store import Workspace
+from harness.workspace.store import Workspace
 from tests.helpers import SHARED, write_manifest
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

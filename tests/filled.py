@@ -3,10 +3,10 @@
 import shutil
 from dataclasses import replace
 
-from harness.artifacts import Row
 from harness.bench.stand_ins import fill
-from harness.catalog import BUILT_IN, built_in_published
-from reports.results import gather
+from harness.planning.catalog import BUILT_IN, built_in_published
+from harness.spec.artifacts import Row
+from reports.pages import gather
 from tests.helpers import jobs_for
 
 AWKWARD = ("<script>alert(1)</script>", "=1+1", "a_b&c%", "[x]|$\\{~^#")

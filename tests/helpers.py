@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.catalog import Catalog
 from harness.data.augment import draw_choices
-from harness.data.masks import mask_source
-from harness.data.pedestrians import invent, photograph
+from harness.data.demo.pedestrians import invent, photograph
+from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
+from harness.execution import tasks
 from harness.methods.network import Batch, Setup
 from harness.methods.ssrl import SSRL
-from harness.profiles import under_profile
-from harness.scheduling import tasks
-from harness.scheduling.resolve import Choices, Resolver
-from harness.spec import RunSpec
+from harness.planning.catalog import Catalog
+from harness.planning.resolve import Choices, Resolver
+from harness.spec.profiles import under_profile
+from harness.spec.run import RunSpec
 
 PROJECT = Path(__file__).parents[1]
 SHARED = PROJECT.parent / "shared"

@@ -16,8 +16,9 @@ from torchvision.transforms import functional as transforms
 from harness.data.augment import ERASE_ASPECT, ERASE_ATTEMPTS, IMAGENET_DEVIATION, IMAGENET_MEAN, to_gray
 from harness.data.sampler import Sampler
 from harness.methods.network import Network
-from harness.scheduling.devices import cpu_count
-from harness.spec import Recipe, RunSpec
+from harness.runtime.devices import cpu_count
+from harness.spec.recipe import Recipe
+from harness.spec.run import RunSpec
 
 LOADER_WORKERS = 4
 

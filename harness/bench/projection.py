@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.bench import Measure
-from harness.catalog import Catalog
 from harness.data.layouts import LAYOUTS
 from harness.data.sources import Sources
-from harness.scheduling.resolve import Choices, Resolver
-from harness.spec import RunSpec, changed_fields
+from harness.planning.catalog import Catalog
+from harness.planning.resolve import Choices, Resolver
+from harness.spec.run import RunSpec, changed_fields
 from harness.training.loop import EVALUATE_EVERY
 
 NOTE = "each variant timed as its full model, cold compile cache, one device; without masks, caches and pictures"

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from harness.artifacts import METRIC_TITLES
-from harness.data.dataset import MODALITIES, Dataset, Shot, Split
+from harness.data.index import MODALITIES, Dataset, Shot, Split
 from harness.data.layouts import LAYOUTS, SYSU_INFRARED_CAMERAS
-from harness.evaluation.protocols import PROTOCOLS, main_protocols
-from harness.requests import save_request
-from harness.scheduling.resolve import Job
-from harness.spec import RunSpec
-from harness.store import Run, Workspace
+from harness.planning.resolve import Job
+from harness.spec.artifacts import METRIC_TITLES
+from harness.spec.protocol import PROTOCOLS, main_protocols
+from harness.spec.run import RunSpec
+from harness.workspace.requests import save_request
+from harness.workspace.store import Run, Workspace
 
 # Cameras that see each test person, which gives galleries of about the real size.
 CAMERAS_PER_PERSON = {"sysu": (3, 2), "llcm": (1.4, 1.8), "regdb": (1, 1)}

@@ -15,20 +15,23 @@ from harness.bench import Measure
 from harness.bench.baseline import plain_step
 from harness.bench.stand_ins import index_like
 from harness.data.augment import normalise
-from harness.data.masks import training_masks
+from harness.data.masks.sources import training_masks
 from harness.data.sampler import Sampler
 from harness.data.sources import Sources
-from harness.evaluation.cost import embedding_speed, seconds_per_call
+from harness.evaluation.cost import embedding_speed
 from harness.evaluation.embedding import embed_shots
-from harness.evaluation.protocols import main_protocols, protocol_named
 from harness.evaluation.scoring import Scorer
 from harness.methods.agw import AGW
+from harness.methods.build import build_network
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
-from harness.profiles import under_profile
-from harness.spec import Method, Precision, RunSpec
-from harness.training.assemble import assemble, build_network
+from harness.runtime.timing import seconds_per_call
+from harness.spec.method import Method
+from harness.spec.profiles import under_profile
+from harness.spec.protocol import main_protocols, protocol_named
+from harness.spec.run import Precision, RunSpec
+from harness.training.assemble import assemble
 from harness.training.tuning import step_for
 
 MODELS: dict[str, tuple[Method, str]] = {

@@ -12,22 +12,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-from harness.artifacts import Table
 from harness.bench import Measure
 from harness.bench.baseline import score_by_loop
 from harness.bench.stand_ins import features_like, fill, index_like, write_images
-from harness.catalog import Catalog
-from harness.data.sam import CELLS, CROP, segment
+from harness.data.masks.sam import CELLS, CROP, segment
 from harness.data.sources import Sources
-from harness.evaluation.cost import full_size, seconds_per_call
-from harness.evaluation.protocols import protocol_named
+from harness.evaluation.cost import full_size
 from harness.evaluation.scoring import Features, Scorer
+from harness.figures.activations import grad_cam, outputs_of
+from harness.figures.distributions import flatten
 from harness.methods.ssrl import SSRL
-from harness.pictures.activations import grad_cam, outputs_of
-from harness.pictures.distributions import flatten
-from harness.scheduling.resolve import Choices, Resolver
-from harness.spec import Recipe
-from harness.store import Workspace
+from harness.planning.catalog import Catalog
+from harness.planning.resolve import Choices, Resolver
+from harness.runtime.timing import seconds_per_call
+from harness.spec.artifacts import Table
+from harness.spec.protocol import protocol_named
+from harness.spec.recipe import Recipe
+from harness.workspace.store import Workspace
 
 IMAGES = 4_000
 RUNS = 1_000

@@ -4,11 +4,11 @@ import signal
 import sys
 from types import FrameType
 
-from harness.cli import bench, data, inspect, report, results, run  # noqa: F401  (each registers its commands)
+from harness.base.console import say
+from harness.base.errors import InputError, RunFailed
+from harness.cli import bench, data, housekeeping, inspect, models, report, run  # noqa: F401  (each registers commands)
 from harness.cli.options import app
-from harness.console import say
-from harness.errors import InputError, RunFailed
-from harness.scheduling.tasks import explain
+from harness.execution.tasks import explain
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

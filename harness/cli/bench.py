@@ -9,12 +9,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from harness.base.console import say
+from harness.base.errors import unknown
 from harness.bench import Measure
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.console import say
-from harness.errors import unknown
-from harness.scheduling.devices import usable_devices
+from harness.runtime.devices import usable_devices
 
 PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands"
 
@@ -35,8 +35,8 @@ def bench(
     import torch
 
     from harness.bench import projection, steps, waits
-    from harness.training.environment import describe_environment
-    from harness.training.step import compute_dtype
+    from harness.runtime.environment import describe_environment
+    from harness.runtime.precision import compute_dtype
 
     device = torch.device(usable_devices(options.device)[0])
     on_gpu = device.type == "cuda"

@@ -7,19 +7,18 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from harness.artifacts import METRIC_TITLES
+from harness.base.console import counted, say
+from harness.base.errors import InputError, MissingData, require, some
 from harness.cli.options import DATA, AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.console import counted, say
-from harness.data.dataset import Dataset
+from harness.data.index import Dataset
 from harness.data.layouts import LAYOUTS
-from harness.data.masks import describe_source, is_supplied, mask_source, sam_folder, training_masks
-from harness.errors import InputError, MissingData, some
-from harness.evaluation.protocols import protocol_named
+from harness.data.masks.sources import describe_source, is_supplied, mask_source, sam_folder, training_masks
 from harness.methods.hiw import HIW
-from harness.profiles import under_profile
-from harness.scheduling.devices import cpu_count, usable_devices
-from harness.spec import require
+from harness.runtime.devices import cpu_count, usable_devices
+from harness.spec.artifacts import METRIC_TITLES
+from harness.spec.profiles import under_profile
+from harness.spec.protocol import protocol_named
 
 CHECKED_AT_ONCE = 256
 
@@ -69,7 +68,7 @@ def _check_images(dataset: Dataset) -> None:
 @command(f"{DATA} masks device")
 def shapes(options: Options, as_json: AsJson = False) -> None:
     """Make HIW-Net's shape masks, or check your own, and write a contact sheet."""
-    from harness.data.mask_review import describe, refuse_blank, review, write_contact_sheet
+    from harness.data.masks.review import describe, refuse_blank, review, write_contact_sheet
 
     sources, results = options.sources, []
     datasets, _ = _datasets(options, ("regdb", "sysu"))

@@ -3,14 +3,14 @@
 from collections import Counter
 from importlib.util import find_spec
 
+from harness.base.console import disk_size, duration, plural
 from harness.cli.options import PLANNING, AsJson, Options, Targets, command
 from harness.cli.output import print_json, print_table
-from harness.console import disk_size, duration, plural
-from harness.data.masks import NEEDS_SAM, SAM, sam_folder
-from harness.requests import artifacts_by_group, current_requests
-from harness.scheduling.plan import Plan, make_plan
-from harness.scheduling.progress import describe_progress, share_done
-from harness.scheduling.resolve import Resolver
+from harness.data.masks.sources import NEEDS_SAM, SAM, sam_folder
+from harness.execution.progress import describe_progress, share_done
+from harness.planning.plan import Plan, make_plan
+from harness.planning.resolve import Resolver
+from harness.workspace.requests import artifacts_by_group, current_requests
 
 
 @command("workspace plugin", "list")

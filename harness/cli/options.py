@@ -11,15 +11,14 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from harness.catalog import Catalog
+from harness.base.errors import InputError, require, unknown
+from harness.base.sheets import read_text
 from harness.data.layouts import LAYOUTS
 from harness.data.sources import Sources
-from harness.errors import InputError, unknown
-from harness.scheduling.devices import gpu_indices
-from harness.scheduling.resolve import Choices
-from harness.sheets import read_text
-from harness.spec import require
-from harness.store import Workspace
+from harness.planning.catalog import Catalog
+from harness.planning.resolve import Choices
+from harness.runtime.devices import gpu_indices
+from harness.workspace.store import Workspace
 
 SETTINGS_FILE = Path("harness.toml")
 MOST_SEEDS = 100

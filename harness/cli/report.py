@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from harness.catalog import BUILT_IN, built_in_published
+from harness.base.console import plural, say
+from harness.base.errors import InputError, require
 from harness.cli.options import Options, command
 from harness.cli.output import print_table
-from harness.console import plural, say
-from harness.errors import InputError
-from harness.published import Published, read_published
-from harness.requests import current_requests, save_published
-from harness.spec import require
-from harness.tracking import Mirror, without_credentials
+from harness.execution.mirror import Mirror, without_credentials
+from harness.planning.catalog import BUILT_IN, built_in_published
+from harness.spec.published import Published, read_published
+from harness.workspace.requests import current_requests, save_published
 
 if TYPE_CHECKING:
-    from reports.results import Page, Report
+    from reports.pages import Page, Report
 
 
 def read_supplied(options: Options) -> dict[Path, list[Published]]:
@@ -36,8 +35,8 @@ def read_supplied(options: Options) -> dict[Path, list[Published]]:
 
 
 def render(options: Options) -> tuple["Report", Path]:
-    from reports.results import gather
-    from reports.site import Site
+    from reports.pages import gather
+    from reports.render.site import Site
 
     workspace = options.store
     workspace.create()
@@ -47,7 +46,7 @@ def render(options: Options) -> tuple["Report", Path]:
 
 
 def print_pages(pages: list["Page"]) -> None:
-    from reports.exports import grids
+    from reports.render.exports import grids
 
     for page in pages:
         if not (page.runs or page.record):
@@ -90,7 +89,7 @@ def report(
     gathered, index = render(options)
     print(f"Report: {index}")
     if export:
-        from reports.exports import export as write_export
+        from reports.render.exports import export as write_export
 
         with options.store.lock("report"):
             written = write_export(

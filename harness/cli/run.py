@@ -15,23 +15,22 @@ import typer
 from filelock import Timeout
 from typer import Option
 
-from harness.artifacts import Table
+from harness.base.console import plural, say
+from harness.base.errors import InputError, require, some
+from harness.base.files import digest
 from harness.cli.inspect import describe_needs, plan_for
 from harness.cli.options import PLANNING, Options, Targets, command
 from harness.cli.report import print_pages, read_supplied, render
-from harness.console import plural, say
-from harness.errors import InputError, some
-from harness.files import digest
-from harness.overrides import as_typed
-from harness.requests import save_published, save_request
-from harness.scheduling.plan import Plan, PlannedRun
-from harness.scheduling.queue import Lane
-from harness.scheduling.resolve import missing_only
-from harness.scheduling.slurm import Allocation, check_available
-from harness.scheduling.tasks import Context
-from harness.spec import require
-from harness.store import SETTLED
-from harness.tracking import Mirror
+from harness.execution.mirror import Mirror
+from harness.execution.queue import Lane
+from harness.execution.slurm import Allocation, check_available
+from harness.execution.tasks import Context
+from harness.planning.plan import Plan, PlannedRun
+from harness.planning.resolve import missing_only
+from harness.spec.artifacts import Table
+from harness.spec.overrides import as_typed
+from harness.workspace.requests import save_published, save_request
+from harness.workspace.store import SETTLED
 
 MIRROR_SECONDS = 20
 REPORT_SECONDS = 60
@@ -52,7 +51,7 @@ def run(
     ] = None,
 ) -> None:
     """Train what is missing, score it, log it, and write the report."""
-    from harness.scheduling.execute import execute, prepared_lanes
+    from harness.execution.execute import execute, prepared_lanes
 
     deadline, supplied, allocation = parse_deadline(until, datetime.now()), read_supplied(options), None
     if slurm:

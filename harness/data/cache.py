@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from harness.console import counted
-from harness.files import discard_partial, replacing
+from harness.base.console import counted
+from harness.base.files import discard_partial, replacing
 
 CHUNK = 256
 

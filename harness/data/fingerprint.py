@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from harness.errors import InputError
-from harness.files import digest, file_digest, read_json, write_json
+from harness.base.errors import InputError
+from harness.base.files import digest, file_digest, read_json, write_json
 
 CHUNK = 256
 

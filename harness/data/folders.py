@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.errors import InputError, some
-from harness.sheets import read_text
+from harness.base.errors import InputError, some
+from harness.base.sheets import read_text
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from harness.errors import InputError
+from harness.base.errors import InputError
 
 LARGEST_PIXELS = 50_000_000
 Size = tuple[int, int]  # height, width

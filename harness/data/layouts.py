@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.data.dataset import Dataset, Shot, Split
+from harness.base.errors import InputError, MissingData, some
 from harness.data.folders import Tree
-from harness.errors import InputError, MissingData, some
-from harness.evaluation.protocols import DATASET_TITLES
+from harness.data.index import Dataset, Shot, Split
+from harness.spec.protocol import DATASET_TITLES
 
 Trials = dict[int, tuple[list[Shot], list[Shot]]]  # training and test shots
 SYSU_INFRARED_CAMERAS = (3, 6)

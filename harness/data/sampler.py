@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from harness.data.dataset import Dataset
-from harness.spec import Recipe
+from harness.data.index import Dataset
+from harness.spec.recipe import Recipe
 
 
 class Sampler:

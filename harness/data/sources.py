@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.data.dataset import Dataset
+from harness.base.errors import InputError, MissingData
+from harness.base.files import digest, file_digest
+from harness.data.datasets.manifest import read_manifest
 from harness.data.fingerprint import content_digest
+from harness.data.index import Dataset
 from harness.data.layouts import LAYOUTS, read_layout, read_released
-from harness.data.manifest import read_manifest
-from harness.errors import InputError, MissingData
-from harness.evaluation.protocols import DATASET_TITLES
-from harness.files import digest, file_digest
-from harness.profiles import trials
-from harness.spec import IMAGENET, Recipe
+from harness.spec.profiles import trials
+from harness.spec.protocol import DATASET_TITLES
+from harness.spec.recipe import Recipe
+from harness.spec.run import IMAGENET
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,7 +49,7 @@ class Sources:
                 raise MissingData("This table is declared on your own data. Name its manifest with --dataset.")
             return read_manifest(self.manifest)
         if self.generated:
-            from harness.data.demo import generate
+            from harness.data.demo.generate import generate
 
             folder = self.cache / "demo" / GENERATED / name
             generate(name, folder)

@@ -1,20 +1,19 @@
 """Parameters and multiply-adds, counted from the built full-size models, and their measured speed."""
 
-import time
-from collections.abc import Callable
-
 import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from harness.artifacts import Table
 from harness.data.layouts import LAYOUTS
 from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
 from harness.methods.network import Network, Setup
-from harness.spec import Method, Recipe
-from harness.store import Json
-from harness.training.environment import device_name
-from harness.training.step import compute_dtype, synchronize
+from harness.runtime.environment import device_name
+from harness.runtime.precision import compute_dtype
+from harness.runtime.timing import seconds_per_call
+from harness.spec.artifacts import Table
+from harness.spec.method import Method
+from harness.spec.recipe import Recipe
+from harness.workspace.store import Json
 
 
 def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
@@ -40,19 +39,6 @@ def count(method: Method, dataset: str) -> dict[str, float]:
         "params_m": total / 1e6,
         "params_one_classifier_m": (total - sum(map(parameter_count, further_classifiers))) / 1e6,
     }
-
-
-def seconds_per_call(call: Callable[[], object], device: torch.device, *, at_least: float = 1.0) -> float:
-    """After one call to warm up."""
-    call()
-    synchronize(device)
-    started, calls, burst = time.perf_counter(), 0, 1
-    while (elapsed := time.perf_counter() - started) < at_least or not calls:
-        for _ in range(burst):
-            call()
-        synchronize(device)
-        calls, burst = calls + burst, min(2 * burst, 32) if device.type == "cuda" else 1
-    return elapsed / calls
 
 
 def embedding_speed(network: Network, recipe: Recipe, device: torch.device) -> float:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from harness.base.errors import RunFailed, some
 from harness.data.augment import normalise
-from harness.data.dataset import Dataset
+from harness.data.index import Dataset
 from harness.data.pixels import Pixels
-from harness.errors import RunFailed, some
 from harness.evaluation.scoring import Features
 from harness.methods.network import Network
-from harness.training.step import computing_in, synchronize
+from harness.runtime.precision import computing_in
+from harness.runtime.timing import synchronize
 
 BATCH_PIXELS = {"cuda": 64 * 384 * 144, "cpu": 4 * 384 * 144}
 

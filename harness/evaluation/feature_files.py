@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.dataset import Dataset
-from harness.errors import InputError, some
+from harness.base.errors import InputError, some
+from harness.base.files import replacing
+from harness.data.index import Dataset
 from harness.evaluation.scoring import Features
-from harness.files import replacing
 
 FORMAT = 1
 LARGEST_BYTES = 8 * 10**9

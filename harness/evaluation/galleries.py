@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.data.dataset import Dataset
-from harness.errors import InputError, MissingData
-from harness.evaluation.protocols import Protocol
+from harness.base.errors import InputError, MissingData
+from harness.data.index import Dataset
+from harness.spec.protocol import Protocol
 
 DRAWS = 10
 OFFICIAL_DRAWS = "exp/rand_perm_cam.mat"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Dataset
-from harness.errors import InputError, MissingData, some
+from harness.base.errors import InputError, MissingData, some
+from harness.data.index import Dataset
 from harness.evaluation.galleries import Search, searches
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, rank, summarise
-from harness.evaluation.protocols import PROTOCOLS, Protocol
+from harness.spec.protocol import PROTOCOLS, Protocol
 
 BLOCK_ELEMENTS = 4_000_000
 CONSTANT_BELOW = 1e-7  # mean squared distance of unit vectors from their mean

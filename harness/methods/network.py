@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.data.augment import augment, grayed
-from harness.spec import Recipe
+from harness.spec.recipe import Recipe
 
 Terms = dict[str, Tensor]
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]

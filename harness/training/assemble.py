@@ -7,27 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.data.dataset import Dataset
+from harness.data.index import Dataset
 from harness.data.pixels import Pixels, fits
 from harness.data.sampler import Sampler
-from harness.methods.network import Network, Setup
-from harness.spec import RunSpec
+from harness.methods.build import build_network
+from harness.runtime.precision import compute_dtype
+from harness.spec.run import RunSpec
 from harness.training.feed import Feed
-from harness.training.step import Step, compute_dtype
+from harness.training.step import Step
 
 
 class Assembly(NamedTuple):
     feed: Feed
     step: Step
-
-
-def build_network(
-    spec: RunSpec, classes: int, device: torch.device, pretrained: Mapping[str, Tensor] | None
-) -> Network:
-    """Initialised on the CPU from the seed, so it starts the same on every device."""
-    torch.manual_seed(spec.seed)
-    network = spec.method.build(Setup(spec.recipe, spec.dataset, classes, dict(pretrained) if pretrained else None))
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def assemble(

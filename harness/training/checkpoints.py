@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from harness.errors import InputError
-from harness.files import replacing
-from harness.methods.pretrained import read_tensors
-from harness.store import FORMAT, Json, Run
+from harness.base.errors import InputError
+from harness.base.files import replacing
+from harness.runtime.tensor_files import read_tensors
+from harness.workspace.store import FORMAT, Json, Run
 
 KEPT = 2
 

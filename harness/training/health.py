@@ -3,10 +3,10 @@
 import numpy as np
 from torch import Tensor
 
-from harness.data.dataset import Dataset
-from harness.errors import Collapsed, RunFailed
+from harness.base.errors import Collapsed, RunFailed
+from harness.data.index import Dataset
 from harness.evaluation.scoring import Features
-from harness.spec import Recipe
+from harness.spec.recipe import Recipe
 
 GRACE_STEPS = 200
 CHANCE_SHARE = 0.98

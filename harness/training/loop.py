@@ -6,23 +6,23 @@ from statistics import median
 
 import torch
 
-from harness.data.mask_review import describe, review
-from harness.data.masks import describe_source, training_masks
+from harness.base.errors import InputError, RunFailed
+from harness.data.masks.review import describe, review
+from harness.data.masks.sources import describe_source, training_masks
 from harness.data.sources import Sources
-from harness.errors import InputError, RunFailed
 from harness.evaluation.embedding import embed_shots
-from harness.evaluation.protocols import main_protocols
-from harness.evaluation.results import headline, write_result
+from harness.evaluation.run_scores import headline, write_result
 from harness.evaluation.scoring import Features, all_scorers
+from harness.evaluation.trained import load_weights, save_weights
 from harness.methods.pretrained import load_resnet50
-from harness.spec import RunSpec
-from harness.store import Json, Run
-from harness.trained import load_weights, save_weights
+from harness.runtime.environment import describe_environment, device_name
+from harness.spec.protocol import main_protocols
+from harness.spec.run import RunSpec
 from harness.training import health
 from harness.training.assemble import assemble
 from harness.training.checkpoints import Checkpoints
-from harness.training.environment import describe_environment, device_name
 from harness.training.tuning import Tuned, step_for
+from harness.workspace.store import Json, Run
 
 EVALUATE_EVERY = 5  # epochs
 CHECK_EVERY = 100  # steps on a GPU, which has to be waited for

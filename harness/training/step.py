@@ -6,20 +6,9 @@ import torch
 from torch import Tensor
 
 from harness.methods.network import Batch, Head, Network, Terms
-from harness.spec import Precision, Recipe
-
-
-def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
-    if precision == "fp32" or device.type != "cuda":
-        return torch.float32
-    major, _ = torch.cuda.get_device_capability(device)
-    return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-
-
-def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
-    mixed = dtype != torch.float32
-    # Casts cached during capture would be stale on replay.
-    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed, cache_enabled=False)
+from harness.runtime.precision import computing_in
+from harness.runtime.timing import synchronize
+from harness.spec.recipe import Recipe
 
 
 class Step:
@@ -93,8 +82,3 @@ class Step:
             tensor.copy_(snapshot["tensors"][name])
         if snapshot["scaler"]:
             self.scaler.load_state_dict(snapshot["scaler"])
-
-
-def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)

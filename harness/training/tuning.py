@@ -12,7 +12,7 @@ import torch._functorch.config
 from torch import Tensor
 
 from harness.methods.network import Compiler
-from harness.spec import RunSpec
+from harness.spec.run import RunSpec
 from harness.training.feed import Feed
 from harness.training.step import Step
 

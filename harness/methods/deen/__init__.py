@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from harness.spec import Method, Recipe, require
+from harness.base.errors import require
+from harness.spec.method import Method
+from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
     from harness.methods.network import Network, Setup

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.methods.pretrained import read_tensors
+from harness.runtime.tensor_files import read_tensors
 
 RENAMES = (
     (r"^module\.", ""),

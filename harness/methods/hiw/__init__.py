@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
+from harness.base.errors import require
 from harness.methods.deen import DEEN
-from harness.spec import Recipe, require
+from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
     from harness.methods.network import Network, Setup

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, cross_entropy, leaky_relu, normalize
 
 from harness.data.augment import to_gray
-from harness.data.dataset import MODALITIES
+from harness.data.index import MODALITIES
 from harness.methods.blocks import ResNet, widths
 from harness.methods.losses import centres
 from harness.methods.network import Batch, Compiler, Head, Network, Pass, Setup, Terms, in_fp32, side_by_side

@@ -1,0 +1,118 @@
+"""Commands on trained models: `export-weights`, `embed` and `import-deen`."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from harness.base.errors import InputError, require
+from harness.base.files import replacing
+from harness.cli.options import DATA, Options, command
+from harness.cli.report import print_pages, render
+from harness.data.datasets.manifest import IS_INFRARED
+from harness.data.folders import is_image
+from harness.data.layouts import LAYOUTS
+from harness.execution.mirror import Mirror
+from harness.runtime.devices import usable_devices
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+
+
+def _check_output(file: Path, suffix: str, overwrite: bool) -> None:
+    require(file.suffix == suffix, f"The name of {file} must end in {suffix}.")
+    require(overwrite or not file.exists(), f"{file} exists. Choose another name, or add --overwrite.")
+
+
+@command("workspace")
+def export_weights(
+    options: Options,
+    run: Annotated[str, Argument(help="A run's id, or its beginning: see `status`.")],
+    file: Annotated[Path, Argument(help="The .safetensors file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a finished run's weights, with its spec inside, as safetensors."""
+    found = options.store.find_run(run)
+    state = found.status()["state"]
+    require(state == "finished", f"The run {found.id} is {state}, so it has no final weights.")
+    require(found.weights_file.exists(), f"{found.weights_file} has been removed.")
+    _check_output(file, ".safetensors", overwrite)
+    with replacing(file) as temporary:
+        shutil.copyfile(found.weights_file, temporary)
+    print(f"Wrote {file}. Load it with harness.load_model({str(file)!r}).")
+
+
+@command(f"{DATA} device plugin")
+def embed(
+    options: Options,
+    model: Annotated[Path, Argument(help="A file from `export-weights`.")],
+    file: Annotated[Path, Argument(help="The .npz file to write, in the form that `score` reads.")],
+    folder: Annotated[
+        Path | None, Option(help="Embed every image under this folder, not --dataset's test set.")
+    ] = None,
+    modality: Annotated[Literal["visible", "infrared"] | None, Option(help="Of the folder's images.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the features of a dataset's test images, or of a folder of images."""
+    import numpy as np
+
+    from harness.evaluation.feature_files import write_features
+    from harness.evaluation.trained import load_model
+
+    _check_output(file, ".npz", overwrite)
+    require(bool(folder or options.dataset), "Give --dataset or --folder, to say which images to embed.")
+    trained = load_model(model, device=usable_devices(options.device)[0], plugins=options.plugins)
+    if folder:
+        images = _images_under(folder, modality)
+    else:
+        dataset = options.sources.dataset(options.dataset_name)
+        test = dataset.split(trained.spec.trial if trained.spec.dataset == dataset.name else 1).test
+        images = [(dataset.shots[index].path, dataset.files[index], dataset.shots[index].infrared) for index in test]
+    images.sort(key=lambda image: image[2])
+    by_modality = {infrared: [found for _, found, own in images if own == infrared] for infrared in (False, True)}
+    vectors = np.concatenate(
+        [trained.embed(files, infrared=infrared) for infrared, files in by_modality.items() if files]
+    )
+    require(bool(np.isfinite(vectors).all()), f"{model} gives features that are not finite, so none were written.")
+    paths = [path for path, _, _ in images]
+    write_features(file, paths, vectors, dataset=trained.spec.dataset, trained_people=trained.trained_people)
+    print(f"Wrote the features of {len(images):,} images to {file}.")
+
+
+def _images_under(folder: Path, modality: str | None) -> list[tuple[str, str, bool]]:
+    """Each image's relative path, file, and whether it is infrared."""
+    images = []
+    for file in sorted(file for file in folder.rglob("*") if is_image(file.name)):
+        relative = file.relative_to(folder)
+        words = [modality] if modality else [part.lower() for part in (folder.name, *relative.parts[:-1])]
+        named = {IS_INFRARED[word] for word in words if word in IS_INFRARED}
+        require(
+            len(named) == 1, f"The folders above {file} do not say whether it is visible or infrared. Give --modality."
+        )
+        images.append((relative.as_posix(), str(file), named.pop()))
+    require(bool(images), f"There are no images under {folder}.")
+    return images
+
+
+@command("workspace data_root dataset device")
+def import_deen(
+    options: Options,
+    checkpoint: Annotated[Path, Argument(help="Saved by DEEN's released code.")],
+    trial: Annotated[int | None, Option(help="On RegDB: the trial that it was trained on.")] = None,
+) -> None:
+    """Score DEEN's released checkpoint, as a test of our data path and evaluator."""
+    import torch
+
+    from harness.execution import released
+
+    if (name := options.dataset_name) not in LAYOUTS:
+        raise InputError("Give --dataset sysu, regdb or llcm: the one that the checkpoint was trained on.")
+    words = [str(checkpoint.absolute()), "--dataset", name, "--data-root", str(options.sources.data_root)]
+    again = shlex.join(["python", "-m", "harness", "import-deen", *words, *(["--trial", str(trial)] if trial else [])])
+    device = torch.device(usable_devices(options.device)[0])
+    request = released.import_deen(checkpoint, name, trial, options.store, options.sources, device, again)
+    Mirror(options.store).try_sync()
+    report, index = render(options)
+    print_pages([page for page in report.pages if page.artifact.id == request.artifact.id])
+    print(f"Report: {index}")

@@ -1,0 +1,1 @@
+"""The built-in datasets, one file each, and a user's manifest."""

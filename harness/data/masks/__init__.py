@@ -1,0 +1,1 @@
+"""Masks of the person in each image, for methods that train on silhouettes."""

@@ -1,0 +1,93 @@
+"""Masks from SAM, prompted with each crop's box and points on the body's axis.
+
+SAM's encoder costs the same for a small crop as for its whole canvas, so many crops share one.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+
+from harness.base.console import counted, say
+from harness.base.errors import InputError
+from harness.base.files import replacing
+from harness.data.augment import normalise
+from harness.data.images import read_image
+from harness.data.index import Dataset
+from harness.data.masks.sources import NEEDS_SAM
+
+MODEL = "facebook/sam-vit-base"
+CANVAS = 1024
+CELL = (256, 128)
+BORDER = 8  # keeps neighbours apart
+CROP = (CELL[0] - 2 * BORDER, CELL[1] - 2 * BORDER)
+CELLS = [(top, left) for top in range(0, CANVAS, CELL[0]) for left in range(0, CANVAS, CELL[1])]
+AXIS_POINTS = (0.12, 0.3, 0.5)  # head, chest and hips, as shares of the height
+
+
+def ensure_masks(dataset: Dataset, files: dict[int, Path], device: str) -> None:
+    """Makes those that are missing. Canvases are always filled alike, so a resumed job ends as a whole one does."""
+    shots = list(files)
+    canvases = [shots[start : start + len(CELLS)] for start in range(0, len(shots), len(CELLS))]
+    pending = [canvas for canvas in canvases if not all(files[index].exists() for index in canvas)]
+    if not pending:
+        return
+    say(f"Making {sum(map(len, pending)):,} shape masks for {dataset.title} with SAM on {device}.")
+    model = load_sam(device)
+    for canvas in counted(pending, "Making masks"):
+        crops = [read_image(dataset.files[i], CROP, infrared=dataset.shots[i].infrared) for i in canvas]
+        for index, mask in zip(canvas, segment(model, crops), strict=True):
+            with replacing(files[index], durable=False) as temporary:
+                Image.fromarray(mask).save(temporary)
+
+
+def load_sam(device: str) -> Any:
+    try:
+        from transformers import SamModel, logging
+    except ImportError as error:
+        raise InputError(NEEDS_SAM) from error
+    logging.disable_progress_bar()
+    try:
+        return SamModel.from_pretrained(MODEL).to(device).eval()
+    except OSError as error:
+        raise InputError(
+            f"Cannot download {MODEL}. Run `python -m harness shapes` on a machine with a network and copy the "
+            "workspace's cache/masks folder, or give your own masks with --masks."
+        ) from error
+
+
+@torch.inference_mode()
+def segment(model: Any, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A boolean mask for each crop, of the same size."""
+    height, width = CROP
+    canvas = np.zeros((CANVAS, CANVAS, 3), np.uint8)
+    for (y, x), crop in zip(CELLS, crops, strict=False):
+        canvas[y : y + CELL[0], x : x + CELL[1]] = np.pad(crop, [(BORDER, BORDER)] * 2 + [(0, 0)], mode="edge")
+    corners = [(y + BORDER, x + BORDER) for y, x in CELLS[: len(crops)]]
+    boxes = [[left, top, left + width, top + height] for top, left in corners]
+    points = [[[left + width / 2, top + share * height] for share in AXIS_POINTS] for top, left in corners]
+
+    device = model.device
+    with torch.autocast("cuda", torch.float16, enabled=device.type == "cuda"):
+        found = model(
+            pixel_values=normalise(torch.from_numpy(canvas)[None].to(device)),
+            input_boxes=torch.tensor([boxes], dtype=torch.float32, device=device),
+            input_points=torch.tensor([points], dtype=torch.float32, device=device),
+            multimask_output=False,
+        )
+    logits = torch.nn.functional.interpolate(found.pred_masks[0].float(), (CANVAS, CANVAS), mode="bilinear")
+    masks = [
+        mask[0, top : top + height, left : left + width] for mask, (top, left) in zip(logits, corners, strict=True)
+    ]
+    return [without_specks(mask) for mask in (torch.stack(masks) > 0).cpu().numpy()]
+
+
+def without_specks(mask: np.ndarray) -> np.ndarray:
+    """Keeps the regions that cross the body's axis, once thin bridges to the background are cut."""
+    regions, _ = ndimage.label(ndimage.binary_opening(mask, iterations=2))
+    on_axis = regions[:, mask.shape[1] // 3 : -mask.shape[1] // 3]
+    return np.isin(regions, on_axis[on_axis > 0])

@@ -1,0 +1,117 @@
+"""Shape masks: which source a dataset's come from, and the file that pairs with each image."""
+
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.base.errors import InputError, some
+from harness.base.files import digest
+from harness.data.fingerprint import content_digest
+from harness.data.folders import Tree, is_image
+from harness.data.index import Dataset
+from harness.data.sources import GENERATED, Sources
+from harness.spec.recipe import Recipe
+
+if TYPE_CHECKING:
+    import numpy as np
+
+SAM = "sam-vit-base-1"  # raise the number when the prompts or the canvas change
+NEEDS_SAM = 'Shape masks need SAM: run pip install ".[sam]" in the project\'s folder, or give your own with --masks.'
+
+
+def mask_source(sources: Sources, name: str) -> str:
+    """Names the masks in a run's spec. It makes none."""
+    if sources.is_generated(name):
+        return GENERATED
+    dataset = sources.dataset(name)
+    if not is_supplied(sources, dataset):
+        return SAM
+    return f"supplied-{content_digest(mask_files(sources, dataset, dataset.trained_shots()), sources.cache)}"
+
+
+def describe_source(source: str) -> str:
+    if source.startswith("generated"):
+        return "the generator's true masks"
+    return "SAM (facebook/sam-vit-base), prompted automatically" if source.startswith("sam") else "supplied by the user"
+
+
+def is_supplied(sources: Sources, dataset: Dataset) -> bool:
+    return bool(dataset.masks) or _own_folder(sources, dataset) is not None
+
+
+def supplied_masks(sources: Sources, dataset: Dataset, shots: Sequence[int]) -> list[str | None]:
+    """Paired by path, with any image suffix. None where there is no such file."""
+    folder = _own_folder(sources, dataset)
+    if folder is None:
+        named = [dataset.masks.get(index) for index in shots]
+        return [str(file) if file and file.is_file() else None for file in named]
+    tree = Tree(folder)
+    stems = [posixpath.splitext(_inside(dataset.shots[index].path))[0] for index in shots]
+    by_stem = {}
+    for parent in {posixpath.dirname(stem) for stem in stems}:
+        for name in filter(is_image, tree.names(parent)):
+            path = posixpath.join(parent, name)
+            by_stem[path] = by_stem[posixpath.splitext(path)[0]] = tree.find(path)
+            by_stem.setdefault(posixpath.splitext(posixpath.splitext(path)[0])[0], tree.find(path))  # a.jpg.png
+    return [
+        by_stem.get(f"{_inside(dataset.shots[i].path)}.png") or by_stem.get(s)
+        for i, s in zip(shots, stems, strict=True)
+    ]
+
+
+def mask_files(sources: Sources, dataset: Dataset, shots: Sequence[int], device: str = "cpu") -> list[str]:
+    """The user's or the generator's files; else SAM's, which are made now if need be."""
+    if not is_supplied(sources, dataset):
+        from harness.data.masks.sam import ensure_masks
+
+        files = [sam_folder(sources, dataset) / f"{_inside(dataset.shots[index].path)}.png" for index in shots]
+        ensure_masks(dataset, dict(zip(shots, files, strict=True)), device)
+        return list(map(str, files))
+    found = supplied_masks(sources, dataset, shots)
+    if missing := [dataset.shots[index].path for index, file in zip(shots, found, strict=True) if file is None]:
+        raise InputError(
+            f"{len(shots):,} masks are needed and {len(shots) - len(missing):,} were found in "
+            f"{_own_folder(sources, dataset) or 'the manifest'}. None for: {some(missing)}. "
+            "Give each training image a mask, or supply none and SAM will make them."
+        )
+    return [file for file in found if file]
+
+
+def sam_folder(sources: Sources, dataset: Dataset) -> Path:
+    return sources.cache / "masks" / f"{dataset.name}-{sources.fingerprint(dataset.name)}-{SAM}"
+
+
+def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "cpu") -> "np.ndarray":
+    """(shots, H, W, 1) uint8, in step with the image cache. Images that no trial trains on get a blank."""
+    import numpy as np
+
+    from harness.data.cache import cached_stack
+    from harness.data.images import read_mask
+
+    dataset, size = sources.dataset(name), (recipe.image_height, recipe.image_width)
+    trained = dataset.trained_shots()
+    files = dict(zip(trained, mask_files(sources, dataset, trained, device), strict=True))
+    key = digest([sources.fingerprint(name), content_digest(list(files.values()), sources.cache), size])
+
+    def read(index: int) -> np.ndarray:
+        return (read_mask(files[index], size) if index in files else np.zeros(size, np.uint8))[..., None]
+
+    file = sources.cache / "images" / f"{name}-masks-{key}.v1.npy"
+    return cached_stack(file, len(dataset.shots), read, f"Decoding {dataset.title}'s masks")
+
+
+def _own_folder(sources: Sources, dataset: Dataset) -> Path | None:
+    """`--masks` mirrors either the data root or one dataset's folder."""
+    if sources.is_generated(dataset.name):
+        return dataset.folder / "masks"
+    if sources.masks is None:
+        return None
+    tree = Tree(sources.masks)
+    nested = tree.find(dataset.title) or tree.find(dataset.folder.name)
+    return Path(nested) if nested else sources.masks
+
+
+def _inside(path: str) -> str:
+    """A manifest's path may be absolute or climb out of its folder. Its mask's may not."""
+    return "/".join("_" if part == ".." else part.removesuffix(":") for part in path.split("/") if part)

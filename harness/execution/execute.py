@@ -1,0 +1,73 @@
+"""Carries out a plan: checks what can fail early, trains here or on Slurm, and draws the pictures."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from harness.base.console import say
+from harness.base.errors import InputError
+from harness.evaluation.run_scores import score_new_protocols
+from harness.evaluation.scoring import all_scorers
+from harness.execution import slurm, tasks
+from harness.execution.progress import Progress
+from harness.execution.queue import Lane, Queue
+from harness.execution.tasks import Context
+from harness.execution.worker import Worker
+from harness.planning.plan import Plan
+from harness.runtime.devices import cpu_lanes
+from harness.spec.protocol import PROTOCOLS
+
+
+@contextmanager
+def prepared_lanes(plan: Plan, context: Context, device: str, *, on_slurm: bool) -> Iterator[list[Lane]]:
+    """Raises InputError before anything trains. On leaving, every worker is stopped."""
+    specs = [planned.spec for planned in plan.to_train]
+    lanes = [Lane("")]
+    try:
+        _score_new_protocols(plan, context)
+        if specs or plan.pictures:
+            if shortage := plan.disk_shortage(context.workspace):
+                raise InputError(shortage)
+            first = lanes[0].worker = Worker(context)
+            first.start(tasks.prepare, "auto" if on_slurm else device, specs, plan.pictures)
+            devices = first.result()
+            if devices == ["cpu"] and not on_slurm:
+                devices *= cpu_lanes(specs)
+                if any(spec.recipe.pretrained for spec in specs):
+                    say("No GPU is in use, so each step will take seconds. --profile demo suits a CPU.")
+            lanes = [Lane(devices[0], first), *map(Lane, devices[1:])]
+        yield lanes
+    finally:
+        for lane in lanes:
+            lane.retire()
+
+
+def execute(
+    plan: Plan,
+    context: Context,
+    lanes: list[Lane],
+    allocation: slurm.Allocation | None,
+    deadline: float,
+    on_result: Callable[[], None],
+) -> list[str]:
+    """Returns the names of what failed."""
+    runs = plan.to_train
+    with Progress(len(runs)) as progress:
+        if allocation and runs:
+            lanes[0].retire()
+            slurm.watch(slurm.submit(context, runs, allocation), progress, on_result, deadline)
+            runs = []
+        Queue(context, lanes, progress, on_result).work(runs, plan.pictures, deadline)
+    return progress.failures
+
+
+def _score_new_protocols(plan: Plan, context: Context) -> None:
+    scorers = {}
+    for planned in plan.runs:
+        spec = planned.spec
+        if planned.state != "finished" or context.sources.is_generated(spec.dataset):
+            continue
+        if {protocol.name for protocol in PROTOCOLS[spec.dataset]} - planned.run.read("result")["scores"].keys():
+            dataset = context.sources.dataset(spec.dataset)
+            if (spec.dataset, spec.trial) not in scorers:
+                scorers[spec.dataset, spec.trial] = all_scorers(dataset, spec.trial)
+            score_new_protocols(planned.run, dataset, scorers[spec.dataset, spec.trial])

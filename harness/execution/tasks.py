@@ -1,0 +1,154 @@
+"""What a worker process does. Each task records its own outcome, and torch is imported only here."""
+
+import errno
+import gc
+import os
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from filelock import Timeout
+
+from harness.base.errors import Collapsed, InputError, RunFailed
+from harness.base.files import discard_partial
+from harness.data.sources import Sources
+from harness.planning.plugins import load_plugins
+from harness.planning.resolve import Job
+from harness.runtime.devices import cpu_count, cpu_threads, usable_devices
+from harness.spec.artifacts import Picture
+from harness.spec.run import RunSpec
+from harness.workspace.store import SETTLED, Run, Workspace
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Context:
+    workspace: Workspace
+    sources: Sources
+    plugins: Sequence[Path] = ()
+    picture_seed: int = 0
+
+    def enter(self) -> None:
+        """Once in each worker, before torch is imported."""
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(self.workspace.cache / "compiled"))
+        load_plugins(self.plugins)
+
+
+class Outcome(NamedTuple):
+    state: Literal["finished", "collapsed", "failed", "busy", "restart"]  # busy: another process has it
+    reason: str = ""
+
+
+def prepare(context: Context, device: str, specs: list[RunSpec], pictures: list[Job]) -> list[str]:
+    """Does first all that can fail early, and returns the devices to use."""
+    from harness.data.masks.review import refuse_blank, review
+    from harness.data.masks.sources import training_masks
+    from harness.execution.drawing import check_drawable
+    from harness.methods.pretrained import load_resnet50
+
+    sources, devices = context.sources, usable_devices(device)
+    for spec in specs:
+        dataset = sources.dataset(spec.dataset)
+        if (people := len(dataset.people(dataset.split(spec.trial).train))) < spec.recipe.people_per_batch:
+            raise InputError(
+                f"A batch holds {spec.recipe.people_per_batch} people, and the data has {people} to train on. "
+                f"Add people, or use --set people_per_batch={people}."
+            )
+    if any(spec.weights for spec in specs):
+        load_resnet50(sources.weights)
+    for name, recipe in {(spec.dataset, spec.recipe) for spec in specs}:
+        sources.images(name, recipe)
+    for name, recipe in {(spec.dataset, spec.recipe) for spec in specs if spec.masks}:
+        dataset = sources.dataset(name)
+        refuse_blank(dataset, review(dataset, training_masks(sources, name, recipe, devices[0])))
+    for job in pictures:
+        if isinstance(job.artifact, Picture):
+            check_drawable(job.artifact, sources, context.picture_seed, devices[0])
+    return devices
+
+
+def train(context: Context, device: str, run_id: str) -> Outcome:
+    run = context.workspace.run(run_id)
+    try:
+        with run.lock():
+            status = run.status()
+            if status["state"] in SETTLED:
+                return Outcome(status["state"], status.get("reason", ""))
+            return _train_and_record(context, device, run)
+    except Timeout:
+        return Outcome("busy")
+
+
+def _train_and_record(context: Context, device: str, run: Run) -> Outcome:
+    from harness.training.checkpoints import Checkpoints
+    from harness.training.loop import Training
+    from harness.training.tuning import CaptureBroke
+
+    try:
+        discard_partial(run.folder)
+        spec = RunSpec.from_json(run.record["spec"])
+        if spec.id != run.id:
+            raise RunFailed(f"The code of {spec.method.name!r} changed after this run was planned. Repeat the command.")
+        run.note(state="running", reason="", epochs=spec.recipe.epochs, seconds_left=None)
+        Training(run, spec, context.sources, _take(device, cpu_threads(spec.recipe)))()
+        outcome = Outcome("finished")
+    except CaptureBroke as error:
+        run.note(capture_fault=str(error))
+        return Outcome("restart")
+    except Collapsed as error:
+        Checkpoints(run).discard()
+        outcome = Outcome("collapsed", str(error))
+    except Exception as error:
+        outcome = Outcome("failed", explain(error))
+        with suppress(OSError):
+            run.log(traceback.format_exc())
+    record(run, outcome)
+    return outcome
+
+
+def record(run: Run, outcome: Outcome) -> None:
+    with suppress(OSError):  # on a full disk the run stays "interrupted", which is true too
+        run.note(state=outcome.state, reason=outcome.reason)
+        run.log(f"{outcome.state.capitalize()}. {outcome.reason}".strip())
+
+
+def draw(context: Context, device: str, job: Job) -> Outcome:
+    from harness.execution.drawing import draw_job
+
+    threads = min((cpu_threads(spec.recipe) for spec in job.first_specs().values()), default=cpu_count())
+    try:
+        draw_job(job, context.workspace, context.sources, _take(device, threads), context.picture_seed)
+    except Exception as error:
+        return Outcome("failed", explain(error))
+    return Outcome("finished")
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, RunFailed | InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space (`clean` helps), and repeat the command."
+    if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error):
+        return (
+            "Out of memory. The batch is part of the recipe and is never shrunk: free the device, or use a larger one."
+        )
+    return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
+
+
+def _take(name: str, cpu_thread_count: int) -> "torch.device":
+    """Makes the device ready for a new task."""
+    import torch
+
+    device = torch.device(name)
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.cuda.empty_cache()
+    else:
+        torch.set_num_threads(cpu_thread_count)
+    return device

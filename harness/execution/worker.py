@@ -1,0 +1,68 @@
+"""A process that does tasks one after another, so that compiled code is reused and a crash ends one task only.
+
+Every file is safe against a kill at any moment, so stopping a worker is simply killing it.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from harness.base.errors import InputError, RunFailed
+from harness.execution.tasks import Context
+
+
+class Worker:
+    def __init__(self, context: Context) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self.connection, theirs = spawn.Pipe()
+        self.process = spawn.Process(target=_serve, args=(theirs, context))
+        self.process.start()
+        theirs.close()
+
+    def start(self, task: Callable[..., Any], *arguments: Any) -> None:
+        """Calls `task(context, *arguments)` there."""
+        self.connection.send((task, arguments))
+
+    def result(self) -> Any:
+        try:
+            answer = self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            code = self.process.exitcode or 0
+            cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+            hint = " The system does that when it runs out of memory." if code == -9 else ""
+            raise RunFailed(f"The worker process {cause}.{hint}") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+def _serve(connection: Connection, context: Context) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    context.enter()
+    while True:
+        try:
+            task, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(task(context, *arguments))
+        except (InputError, OSError) as error:
+            connection.send(error)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    wait([parent.sentinel])
+    os._exit(1)

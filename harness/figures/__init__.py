@@ -1,0 +1,1 @@
+"""Drawers that know no paper."""

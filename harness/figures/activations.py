@@ -1,0 +1,114 @@
+"""Where a network looks: Grad-CAM and feature maps, with the share that falls on the person."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity, interpolate, normalize
+
+from harness.data.index import MODALITIES
+from harness.figures.scene import SHOWN_SIZE, Drawing, Scene, example_masks, image_grid, pick_examples
+from harness.methods.network import Network
+from harness.spec.artifacts import Row
+
+SHOWN_PER_MODALITY = 3
+CENTRE_IMAGES = 4
+Heat = Callable[[Network, Row, str, Sequence[int]], Tensor]  # network, row, modality, shots: (N, h, w)
+
+
+def layer_named(network: nn.Module, name: str) -> nn.Module:
+    """Like `get_submodule`, but -1 names the last of a list."""
+    for part in name.split("."):
+        network = list(network.children())[-1] if part == "-1" else network.get_submodule(part)
+    return network
+
+
+@contextmanager
+def outputs_of(layer: nn.Module) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    with layer.register_forward_hook(lambda _layer, _inputs, output: outputs.append(output)):
+        yield outputs
+
+
+def grad_cam(maps: Tensor, score: Tensor, stripes: int) -> Tensor:
+    """Selvaraju et al. 2017, with channel weights averaged within each stripe. (N, C, h, w) to (N, h, w)."""
+    (gradient,) = torch.autograd.grad(score, maps)
+    count = min(stripes, maps.shape[2])
+    pairs = zip(maps.tensor_split(count, dim=2), gradient.tensor_split(count, dim=2), strict=True)
+    return torch.cat([(band * slope.mean(dim=(2, 3), keepdim=True)).sum(dim=1) for band, slope in pairs], dim=1).relu()
+
+
+def stripe_attention(scene: Scene) -> Drawing:
+    dataset = scene.dataset
+    stripes = getattr(scene.specs[scene.picture.rows[-1].label].method, "stripes", 1)
+
+    def heat(network: Network, row: Row, modality: str, shots: Sequence[int]) -> Tensor:
+        infrared = modality == "infrared"
+        maps = []
+        for index in shots:
+            person = dataset.shots[index].person
+            others = [i for i, shot in enumerate(dataset.shots) if shot.person == person and shot.infrared != infrared]
+            with torch.no_grad():
+                picked = scene.random().permutation(others or [index])[:CENTRE_IMAGES].tolist()
+                centre = normalize(network.embed(scene.inputs(row, picked), not infrared)).mean(dim=0, keepdim=True)
+            with outputs_of(layer_named(network, row.layer.format(modality=modality))) as outputs:
+                similarity = cosine_similarity(network.embed(scene.inputs(row, [index]), infrared), centre)
+            maps.append(grad_cam(outputs[0], similarity.sum(), stripes).detach())
+        return torch.cat(maps)
+
+    caption = (
+        "Grad-CAM on stage 4, for the similarity to the person's centre in the other modality. Lines mark the stripes."
+    )
+    return _overlays(scene, heat, caption, stripes)
+
+
+def feature_maps(scene: Scene) -> Drawing:
+    @torch.no_grad()
+    def heat(network: Network, row: Row, modality: str, shots: Sequence[int]) -> Tensor:
+        with outputs_of(layer_named(network, row.layer.format(modality=modality))) as outputs:
+            network.embed(scene.inputs(row, shots), modality == "infrared")
+        return outputs[0].abs().unflatten(0, (-1, len(shots))).mean(dim=(0, 2))  # the first pass is the unflipped one
+
+    return _overlays(
+        scene, heat, "The mean magnitude over channels, and over wtDFM's three views, of each module's output.", 1
+    )
+
+
+def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
+    examples = pick_examples(scene.sources, scene.dataset, scene.seed, scene.trial)
+    masks = example_masks(scene.sources, scene.dataset, examples, str(scene.device))
+    rows = scene.picture.rows
+    figure, axes = image_grid(len(MODALITIES), SHOWN_PER_MODALITY * (len(rows) + 1), margin=0.6)
+    blocks = axes.reshape(len(MODALITIES), SHOWN_PER_MODALITY, -1)
+    shown = {modality: scene.images(shots[:SHOWN_PER_MODALITY]) for modality, shots in examples.items()}
+    for line, modality in enumerate(MODALITIES):
+        axes[line, 0].set_ylabel(modality.capitalize())
+        for block, image in zip(blocks[line], shown[modality], strict=False):
+            block[0].imshow(image)
+
+    inside = {"A uniform map": 100 * float(np.mean(list(masks.values())))}
+    for column, row in enumerate(rows, start=1):
+        network, shares = scene.network(row), []
+        for line, (modality, shots) in enumerate(examples.items()):
+            maps = (
+                interpolate(heat(network, row, modality, shots)[:, None], SHOWN_SIZE, mode="bilinear")[:, 0]
+                .cpu()
+                .numpy()
+            )
+            shares += [m[masks[index]].sum() / m.sum() for m, index in zip(maps, shots, strict=True) if m.sum() > 0]
+            for block, image, heat_map in zip(blocks[line], shown[modality], maps, strict=False):
+                block[column].imshow(image.mean(axis=2), cmap="gray", vmin=0, vmax=255)
+                block[column].imshow(heat_map, cmap="turbo", alpha=0.6)
+                for stripe in range(1, stripes):
+                    block[column].axhline(stripe * SHOWN_SIZE[0] / stripes, color="white", linewidth=0.8)
+                if line == 0:
+                    block[column].set_title(textwrap.fill(row.label, 11), fontsize=7.5)
+        inside[row.label] = 100 * float(np.mean(shares)) if shares else 0.0
+    return Drawing(
+        figure,
+        f"{caption} Examples are picked by a seed, and each map is scaled to its own range.",
+        {f"Share of activation inside the person's mask, %, over {len(masks)} images": inside},
+    )

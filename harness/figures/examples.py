@@ -1,0 +1,118 @@
+"""Pictures made of example images: grayscale conversion, masks and retrieval."""
+
+import textwrap
+
+import numpy as np
+
+from harness.data.augment import LUMA
+from harness.data.masks.sources import describe_source, mask_source
+from harness.evaluation.scoring import Scorer
+from harness.figures.scene import Drawing, Scene, example_masks, image_grid, pick_examples
+from harness.spec.protocol import main_protocols, protocol_named
+
+QUERIES, RANKS = 3, 10
+RIGHT, WRONG = "#009e73", "#d5002b"
+
+
+def grayscale(scene: Scene) -> Drawing:
+    people = list(scene.test_people(40, 1).values())
+    visible, infrared = (scene.images([own[m][0] for own in people]).astype(float) for m in ("visible", "infrared"))
+    gray = (visible @ LUMA)[..., None].repeat(3, axis=-1)
+
+    def standardised_distances(images: np.ndarray) -> np.ndarray:
+        coarse = images.reshape(len(images), 8, -1, 3).mean(axis=2).reshape(len(images), -1)
+        between = np.linalg.norm(coarse[:, None] - coarse, axis=2)[pairs]
+        return (between - between.mean()) / (between.std() or 1)
+
+    pairs = np.triu_indices(len(people), 1)
+    contrast = standardised_distances(visible) - standardised_distances(infrared)
+    groups = {
+        "Seeded examples": list(range(min(4, len(people)))),
+        "Alike in infrared": [side[contrast.argmax()] for side in pairs],
+        "Alike in visible": [side[contrast.argmin()] for side in pairs],
+    }
+    shown = [(title if n == 0 else "", person) for title, group in groups.items() for n, person in enumerate(group)]
+    figure, axes = image_grid(3, len(shown))
+    for row, (label, images) in enumerate({"Visible": visible, "Gray": gray, "Infrared": infrared}.items()):
+        axes[row, 0].set_ylabel(label)
+        for column, (title, person) in enumerate(shown):
+            axes[row, column].imshow(images[person].astype(np.uint8))
+            if row == 0 and title:
+                axes[row, column].set_title(title, loc="left", fontsize=9).set_in_layout(False)
+    figure.suptitle(" ")
+    gaps = {"Visible": float(np.abs(visible - infrared).mean()), "Gray": float(np.abs(gray - infrared).mean())}
+    return Drawing(
+        figure,
+        f"Test people as visible, gray and infrared images. The two pairs are those among {len(people)} seeded people "
+        "whose coarse pixels are most alike in one modality and least in the other.",
+        {"Mean pixel distance to the same person's infrared image, of 255": gaps},
+    )
+
+
+def masks(scene: Scene) -> Drawing:
+    examples = pick_examples(scene.sources, scene.dataset, scene.seed)
+    in_use = example_masks(scene.sources, scene.dataset, examples, str(scene.device))
+    images = dict(zip(in_use, scene.images(list(in_use)), strict=True))
+    plain = {index: threshold_mask(image) for index, image in images.items()}
+    shown = [index for picked in examples.values() for index in picked[:5]]
+    figure, axes = image_grid(3, len(shown))
+    for cells, (label, pictures) in zip(
+        axes, {"Image": images, "Masks in use": in_use, "Plain threshold": plain}.items(), strict=True
+    ):
+        cells[0].set_ylabel(label)
+        for cell, index in zip(cells, shown, strict=True):
+            cell.imshow(pictures[index], cmap="gray", vmin=0, vmax=1)
+    overlap = {
+        modality.capitalize(): float(
+            np.mean([(in_use[i] & plain[i]).sum() / max(1, (in_use[i] | plain[i]).sum()) for i in picked])
+        )
+        for modality, picked in examples.items()
+    }
+    source = describe_source(mask_source(scene.sources, scene.dataset.name))
+    return Drawing(
+        figure,
+        f"The masks in use ({source}) beside Otsu's threshold on brightness. The paper's own masks were not released.",
+        {"Intersection over union of the two": overlap},
+    )
+
+
+def threshold_mask(image: np.ndarray) -> np.ndarray:
+    """Otsu's threshold. The person is the side of it that holds less of the image's left and right edges."""
+    gray = (image @ LUMA).astype(int)
+    counts = np.bincount(gray.ravel(), minlength=256).astype(float)
+    below, mass = counts.cumsum(), (counts * np.arange(256)).cumsum()
+    separation = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(below * (below[-1] - below), 1)
+    bright = gray > separation.argmax()
+    return ~bright if bright[:, [0, -1]].mean() > 0.5 else bright
+
+
+def retrieval(scene: Scene) -> Drawing:
+    dataset, rows = scene.dataset, scene.picture.rows
+    scorer = Scorer(dataset, scene.trial, protocol_named(dataset.name, main_protocols(dataset.name)[0]))
+    all_queries, (gallery, *_) = scorer.searches[0]
+    queries = scene.random().permutation(all_queries)[:QUERIES]
+    figure, axes = image_grid(len(queries), len(rows) * (RANKS + 1), margin=0.3)
+    right, overall = {}, {}
+    for row, block in zip(rows, np.split(axes, len(rows), axis=1), strict=True):
+        features = scene.features(row)
+        similarity = scorer.similarity(gallery, features.unit(gallery), queries, features.unit(queries)).T
+        block[0, 0].set_title(textwrap.fill(row.label, 9), fontweight="bold", fontsize=10)
+        hits = []
+        for line, query in enumerate(queries):
+            order = np.argsort(-similarity[line], kind="stable")
+            found = gallery[order[np.isfinite(similarity[line, order])]][:RANKS]
+            block[line, 0].set_xlabel("query", fontsize=9)
+            for rank, (cell, image) in enumerate(zip(block[line], scene.images([query, *found]), strict=False)):
+                cell.imshow(image)
+                if rank:
+                    hits.append(dataset.shots[found[rank - 1]].person == dataset.shots[query].person)
+                    colour = RIGHT if hits[-1] else WRONG
+                    cell.spines[:].set(visible=True, color=colour, linewidth=3)
+                    cell.set_xlabel(f"{rank} {'✓' if hits[-1] else '✗'}", fontsize=9, color=colour)
+        right[row.label], overall[row.label] = float(sum(hits)), scorer(features)["rank1"]
+    return Drawing(
+        figure,
+        "The ten nearest visible images for three seeded infrared queries, in the first gallery draw. A green frame "
+        "and a tick mark the same person.",
+        {"True matches shown": right, "Rank-1 over all queries": overall},
+    )

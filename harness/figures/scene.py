@@ -1,0 +1,142 @@
+"""What a picture is drawn from, and what drawing it gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from harness.base.errors import RunFailed
+from harness.data.augment import normalise
+from harness.data.images import read_image, read_mask
+from harness.data.index import Dataset
+from harness.data.masks.sources import is_supplied, mask_files, supplied_masks
+from harness.data.sources import Sources
+from harness.evaluation.feature_files import read_features
+from harness.evaluation.scoring import Features
+from harness.evaluation.trained import load_model
+from harness.methods.build import build_network
+from harness.methods.network import Network
+from harness.methods.pretrained import load_resnet50
+from harness.spec.artifacts import Picture, Row
+from harness.spec.run import RunSpec
+from harness.workspace.store import Run, Workspace
+
+SHOWN_SIZE = (192, 72)
+EXAMPLES_PER_MODALITY = 16
+MARKERS = {"visible": "o", "infrared": "^"}
+
+
+class Drawing(NamedTuple):
+    figure: Figure
+    caption: str
+    numbers: dict[str, dict[str, float]]  # by what was measured, then by panel
+
+
+@dataclass(frozen=True)
+class Scene:
+    picture: Picture
+    specs: dict[str, RunSpec]  # by row
+    workspace: Workspace
+    sources: Sources
+    device: torch.device
+    seed: int
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.sources.dataset(self.picture.dataset)
+
+    @property
+    def trial(self) -> int:
+        return next((spec.trial for spec in self.specs.values()), 1)
+
+    def random(self) -> np.random.Generator:
+        """Examples are picked by this alone, so both sides of a comparison show the same ones."""
+        return np.random.default_rng(self.seed)
+
+    def network(self, row: Row) -> Network:
+        return load_model(self._finished(row).weights_file, device=str(self.device)).network
+
+    def untrained_network(self, row: Row) -> Network:
+        spec = self.specs[row.label]
+        classes = len(self.dataset.people(self.dataset.split(spec.trial).train))
+        pretrained = load_resnet50(self.sources.weights) if spec.weights else None
+        return build_network(spec, classes, self.device, pretrained).eval()
+
+    def features(self, row: Row) -> Features:
+        return read_features(self._finished(row).features_file, self.dataset, self.trial)
+
+    def inputs(self, row: Row, shots: Sequence[int]) -> torch.Tensor:
+        """The images as the row's network takes them."""
+        recipe = self.specs[row.label].recipe
+        pixels = self.images(shots, (recipe.image_height, recipe.image_width), recipe.resize_filter)
+        return normalise(torch.from_numpy(pixels).to(self.device))
+
+    def images(
+        self, shots: Sequence[int], size: tuple[int, int] = SHOWN_SIZE, resize_filter: str = "lanczos"
+    ) -> np.ndarray:
+        files, all_shots = self.dataset.files, self.dataset.shots
+        return np.stack(
+            [read_image(files[i], size, infrared=all_shots[i].infrared, resize_filter=resize_filter) for i in shots]
+        )
+
+    def test_people(self, count: int, most_images: int) -> dict[str, dict[str, list[int]]]:
+        """Seeded people, and for each their shots by modality."""
+        random, dataset = self.random(), self.dataset
+        test = dataset.split(self.trial).test
+        picked = {}
+        for person in random.permutation(dataset.people(test)).tolist():
+            own = dataset.by_modality(index for index in test if dataset.shots[index].person == person)
+            if all(own.values()):
+                picked[person] = {modality: random.permutation(s)[:most_images].tolist() for modality, s in own.items()}
+            if len(picked) == count:
+                break
+        return picked
+
+    def _finished(self, row: Row) -> Run:
+        run = self.workspace.run(self.specs[row.label].id)
+        if (state := run.status()["state"]) != "finished":
+            raise RunFailed(f"It needs the run {run.id}, whose state is {state}.")
+        return run
+
+
+def pick_examples(sources: Sources, dataset: Dataset, seed: int, trial: int = 1) -> dict[str, list[int]]:
+    """Seeded test images of each modality, or training images if the user's masks cover only those."""
+    random, split = np.random.default_rng(seed), dataset.split(trial)
+    covered = not is_supplied(sources, dataset) or all(supplied_masks(sources, dataset, split.test))
+    pools = dataset.by_modality(split.test if covered else split.train)
+    return {modality: random.permutation(pool)[:EXAMPLES_PER_MODALITY].tolist() for modality, pool in pools.items()}
+
+
+def example_masks(
+    sources: Sources, dataset: Dataset, examples: dict[str, list[int]], device: str
+) -> dict[int, np.ndarray]:
+    shots = [index for picked in examples.values() for index in picked]
+    files = mask_files(sources, dataset, shots, device)
+    return {index: read_mask(file, SHOWN_SIZE) > 0 for index, file in zip(shots, files, strict=True)}
+
+
+def image_grid(rows: int, columns: int, *, margin: float = 1.2) -> tuple[Figure, np.ndarray]:
+    """Axes for pictures of people, with room at the left for labels."""
+    figure = Figure(figsize=(0.72 * columns + margin, 1.85 * rows + 0.5), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False)
+    for cell in axes.flat:
+        cell.set(xticks=[], yticks=[])
+        cell.spines[:].set_visible(False)
+    return figure, axes
+
+
+def panels(titles: Sequence[str], height: float = 4.2) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(4.6 * len(titles), height), layout="constrained")
+    axes = list(figure.subplots(1, len(titles), squeeze=False)[0])
+    for cell, title in zip(axes, titles, strict=True):
+        cell.set_title(title)
+    return figure, axes
+
+
+def marker_legend(figure: Figure, markers: dict[str, str]) -> None:
+    handles = [figure.axes[0].scatter([], [], marker=marker, color="0.4") for marker in markers.values()]
+    figure.legend(handles, list(markers), loc="outside lower center", ncols=len(markers), frameon=False)

@@ -1,0 +1,177 @@
+"""Architecture diagrams, traced from the built full-size model: boxes are its modules, and arrows its data flow."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from torch import Tensor, nn
+
+from harness.data.augment import CHOICES
+from harness.evaluation.cost import full_size, parameter_count
+from harness.figures.scene import Drawing, Scene
+from harness.methods.network import Batch
+
+COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
+COLUMN_INCHES, ROW_INCHES = 2.5, 1.0
+HALF_BOX, LANE = (0.45, 0.28), 0.06  # in columns and rows
+
+
+@dataclass
+class Box:
+    title: str
+    colour: str = "plain"
+    shape: tuple[int, ...] = ()
+    parameters: int = 0
+    sources: set[str] = field(default_factory=set)
+
+
+def trace(network: nn.Module, batch: Batch, boxes: dict[str, Box]) -> None:
+    """Fills in each module's box. Its sources are found by walking autograd's graph back from its output."""
+    made_by: dict[Any, str] = {}
+
+    def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        box, seen = boxes[name], set()
+        inner = [network.get_submodule(other) for other in boxes if other.startswith(f"{name}.")]
+        box.shape, box.parameters = tuple(output.shape), parameter_count(module) - sum(map(parameter_count, inner))
+        pending = [output.grad_fn]
+        while pending:
+            if (node := pending.pop()) is None or node in seen:
+                continue
+            seen.add(node)
+            if node in made_by:
+                box.sources.add(made_by[node])
+            else:
+                pending += [parent for parent, _ in node.next_functions]
+        made_by[output.grad_fn] = name
+
+    with ExitStack() as hooks:
+        for name in boxes:
+            hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(record, name)))
+        network.loss_terms(batch)  # type: ignore[operator]
+
+
+def _layers(boxes: dict[str, Box]) -> list[list[str]]:
+    """Each box goes one row below the lowest of its sources."""
+
+    def depth(name: str) -> int:
+        return 1 + max(map(depth, boxes[name].sources), default=-1)
+
+    rows = defaultdict(list)
+    for name in boxes:
+        rows[depth(name)].append(name)
+    return [rows[level] for level in sorted(rows)]
+
+
+def _draw(boxes: dict[str, Box]) -> Figure:
+    """Rows run downwards, one unit apart. An arrow that skips rows goes round them, in its source's own lane."""
+    layers = _layers(boxes)
+    places = {name: (n - (len(row) - 1) / 2, level) for level, row in enumerate(layers) for n, name in enumerate(row)}
+    edges = [(source, name) for name, box in boxes.items() for source in sorted(box.sources)]
+    skips = [(source, name) for source, name in edges if places[name][1] - places[source][1] > 1]
+    lanes = list(dict.fromkeys(source for source, _ in skips))
+    edge = max(map(len, layers)) / 2
+    half_width = edge + LANE * (len(lanes) + 1)
+    figure = Figure(figsize=(2 * half_width * COLUMN_INCHES, len(layers) * ROW_INCHES))
+    cell = figure.add_axes((0, 0, 1, 1), xlim=(-half_width, half_width), ylim=(len(layers) - 0.5, -0.5))
+    cell.axis("off")
+
+    for name, box in boxes.items():
+        x, y = places[name]
+        count = f"{box.parameters / 1e6:.2f}M" if box.parameters >= 1e5 else f"{box.parameters:,}"
+        lines = [box.title, " × ".join(map(str, box.shape)), *([f"{count} parameters"] if box.parameters else [])]
+        corner, colour = (x - HALF_BOX[0], y - HALF_BOX[1]), COLOURS[box.colour]
+        cell.add_patch(
+            Rectangle(corner, 2 * HALF_BOX[0], 2 * HALF_BOX[1], facecolor=colour, edgecolor="0.35", zorder=2)
+        )
+        cell.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8.5)
+    for source, name in edges:
+        (x, y), (to_x, to_y) = places[source], places[name]
+        start, end, colour = (x, y + HALF_BOX[1]), (to_x + 0.1 * (x - to_x), to_y - HALF_BOX[1]), "0.2"
+        if (source, name) in skips:
+            lane = lanes.index(source)
+            side, colour = (1 if x > 0 or (x == 0 and lane % 2) else -1), f"C{lane}"
+            around, end = side * (edge + LANE * lane), (to_x + side * (0.22 + 0.05 * lane), end[1])
+            start = end[0], end[1] - 0.12 - 0.045 * lane
+            cell.plot([x, around, around, start[0]], [y, y, start[1], start[1]], color=colour, linewidth=1, zorder=1)
+        cell.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0})
+    return figure
+
+
+def _diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence[str]) -> Drawing:
+    row = scene.picture.rows[0]
+    assert row.method is not None
+    with torch.device("meta"):
+        network, recipe = full_size(row.method, row.dataset)
+        size = recipe.batch_size
+        pixels = torch.empty((size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8)
+        choices, labels = torch.empty((size, len(CHOICES)), dtype=torch.int64), torch.empty(size, dtype=torch.int64)
+    trace(network, Batch(pixels, None, choices, labels, recipe.people_per_batch), boxes)
+    counts = {name or "whole model": parameter_count(network.get_submodule(name)) / 1e6 for name in ("", *counted)}
+    return Drawing(
+        _draw(boxes),
+        f"{caption} Each box gives its output's shape, for a training batch of {size} images of "
+        f"{recipe.image_height} × {recipe.image_width}. Traced from the full-size model under every profile.",
+        {"Parameters, M": counts},
+    )
+
+
+def ssrl(scene: Scene) -> Drawing:
+    boxes = {}
+    for trunk, title in {"visible": "Visible", "infrared": "Infrared", "shared": "Gray and infrared"}.items():
+        boxes[f"trunks.{trunk}.stem"] = Box(f"{title}: stem")
+        boxes |= {f"trunks.{trunk}.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
+    boxes |= {f"heads.{branch}": Box(f"{branch.capitalize()} stripe heads", "own") for branch in ("specific", "shared")}
+    boxes |= {
+        f"classifiers.{name}": Box(f"{name.capitalize()} classifiers", "head")
+        for name in ("specific", "fused", "shared")
+    }
+    caption = "Three ResNet-50s, max-pooled into six stripes. HCT, IAL and ISL act on the heads' outputs."
+    return _diagram(scene, boxes, caption, ("trunks", "heads", "classifiers"))
+
+
+def _stems() -> dict[str, Box]:
+    return {f"backbone.stems.{m}": Box(f"{m.capitalize()} stem") for m in ("visible", "infrared")}
+
+
+def hiw(scene: Scene) -> Drawing:
+    boxes = _stems() | {f"backbone.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
+    boxes |= {f"interactions.{n}": Box("TPFI" if n else "Feature interaction", "own") for n in range(3)}
+    boxes |= {
+        "expansion": Box("wtDFM", "own"),
+        "neck": Box("Pooling and neck", "head"),
+        "neck.classifier": Box("Classifier", "head"),
+    }
+    caption = "HIW-Net for SYSU-MM01. Silhouettes take the same path in a second pass."
+    return _diagram(scene, boxes, caption, ("backbone", "interactions", "expansion", "neck"))
+
+
+def tpfi(scene: Scene) -> Drawing:
+    boxes = _stems() | {
+        "interactions.0": Box("After stage 1: low-order feature"),
+        "backbone.stages.1": Box("Stage 2: high-order feature"),
+    }
+    for terms, title in {"channels": "Channel term", "positions": "Position term"}.items():
+        boxes |= {
+            f"interactions.1.{terms}.{source}": Box(f"{title} from the {source}", "own")
+            for source in ("input", "primitive")
+        }
+    boxes["interactions.1"] = Box("Sum: TPFI's output", "head")
+    caption = "TPFI after stage 2. The stems' output is the primitive feature."
+    return _diagram(scene, boxes, caption, ("interactions.1",))
+
+
+def wtdfm(scene: Scene) -> Drawing:
+    boxes = _stems() | {"interactions.2": Box("TPFI after stage 3", "own")}
+    for branch in range(2):
+        for n, kernel in enumerate(getattr(scene.picture.rows[0].method, "kernels", ())):
+            boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"Wavelet convolution {kernel} × {kernel}", "own")
+        boxes[f"expansion.branches.{branch}.project"] = Box(f"Sum, ReLU, 1 × 1: view {branch + 2}", "own")
+    boxes["backbone.stages.3"] = Box("Stage 4, on all three views")
+    caption = "TPFI brings early features back into the deep ones, and wtDFM then makes two more views of them."
+    return _diagram(scene, boxes, caption, ("interactions", "expansion"))

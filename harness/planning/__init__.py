@@ -1,0 +1,1 @@
+"""From targets and options to the exact runs that they need."""

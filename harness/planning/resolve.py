@@ -1,0 +1,232 @@
+"""Turns a declaration and the user's choices into the exact runs behind each of its rows."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from harness.base.errors import InputError, MissingData, require, unknown
+from harness.base.files import digest
+from harness.base.serialisation import encode
+from harness.data.masks.sources import mask_source
+from harness.data.sources import Sources
+from harness.methods import COMMON_ASSUMPTIONS
+from harness.spec.artifacts import Changes, Column, Declared, Picture, Row, Table, columns, label_key
+from harness.spec.overrides import OF_THE_RUN, Override, as_typed, changed, parse_overrides, settable
+from harness.spec.profiles import trials, under_profile
+from harness.spec.protocol import DATASET_TITLES, main_protocols
+from harness.spec.recipe import Recipe
+from harness.spec.run import IMAGENET, Precision, RunSpec
+from harness.workspace.requests import Request, Setting
+
+DRAWING_REVISION = 1  # raise it when a picture would now be drawn differently
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    profile: str = "paper"
+    dataset: str = ""  # puts every run on this one
+    row: str = ""
+    overrides: Sequence[str] = ()
+    precision: Precision = "mixed"
+    picture_seed: int = 0
+
+
+@dataclass
+class Job:
+    """One artifact, resolved."""
+
+    artifact: Declared
+    setting: Setting
+    specs: dict[str, dict[str, list[RunSpec]]] = field(default_factory=dict)  # by dataset, row and trial; seed 0
+    wanted_rows: list[str] = field(default_factory=list)
+    blocked: dict[str, InputError] = field(default_factory=dict)  # by dataset
+    picture: str = ""
+
+    def first_specs(self) -> dict[str, RunSpec]:
+        """By row, the run that a picture shows."""
+        return {label: specs[0] for rows in self.specs.values() for label, specs in rows.items()}
+
+    def request(self) -> Request:
+        groups = {d: {row: [s.group for s in specs] for row, specs in rows.items()} for d, rows in self.specs.items()}
+        own = [text for row in self.artifact.rows if row.method for text in row.method.assumptions]
+        assumptions = tuple(dict.fromkeys([*own, *COMMON_ASSUMPTIONS])) if own and self.artifact.datasets else ()
+        blocked = {dataset: str(error) for dataset, error in self.blocked.items()}
+        return Request(self.setting, self.artifact, groups, self.picture, assumptions, blocked)
+
+
+class Resolver:
+    def __init__(self, choices: Choices, sources: Sources) -> None:
+        self.choices, self.sources = choices, sources
+        self.weights = sources.weights_name()
+        self._inputs: dict[tuple[str, bool], str | InputError] = {}
+
+    def jobs(self, artifacts: Sequence[Declared]) -> list[Job]:
+        if self.choices.row:
+            artifacts = self._with_the_row(artifacts)
+        methods = [row.method for artifact in artifacts for row in artifact.rows if row.method]
+        overrides = parse_overrides(self.choices.overrides, methods)
+        return [self._job(artifact, overrides) for artifact in artifacts]
+
+    def _is_wanted(self, row: Row) -> bool:
+        return row.method is not None and label_key(self.choices.row) in ("", label_key(row.label))
+
+    def _with_the_row(self, artifacts: Sequence[Declared]) -> list[Declared]:
+        tables = [artifact for artifact in artifacts if isinstance(artifact, Table)]
+        require(bool(tables), "--row narrows a table, and the targets hold none.")
+        if having := [table for table in tables if any(map(self._is_wanted, table.rows))]:
+            return list(having)
+        raise unknown("trained row", self.choices.row, (r.label for t in tables for r in t.rows if r.method))
+
+    def _job(self, declared: Declared, overrides: list[Override]) -> Job:
+        choices = self.choices
+        setting = Setting(profile=choices.profile, generated=choices.profile == "demo" and self.sources.generated)
+        if not declared.datasets:
+            revisions = [row.method.revision for row in declared.rows if row.method]
+            return Job(declared, setting, picture=self._picture_key(declared, revisions))
+        setting = replace(
+            setting, precision=choices.precision, weights=self.weights if choices.profile != "demo" else IMAGENET
+        )
+        artifact = declared
+        if choices.dataset == "manifest" or (choices.dataset and choices.dataset not in declared.datasets):
+            artifact, setting = _moved(declared, choices.dataset), self._on_other_data(setting)
+        artifact, setting = self._overridden(artifact, setting, overrides)
+
+        # An altered table has been cut down to the wanted rows already, and may have relabelled them.
+        wanted = [row.label for row in artifact.rows if setting.changes or self._is_wanted(row)]
+        job = Job(artifact, setting, wanted_rows=wanted)
+        for dataset in [choices.dataset] if choices.dataset else artifact.datasets:
+            unbound = {row.label: self._specs(artifact, row, dataset) for row in artifact.rows if row.method}
+            job.specs[dataset] = {}
+            for label, specs in unbound.items():
+                try:
+                    job.specs[dataset][label] = [self._bound(spec) for spec in specs]
+                except InputError as error:
+                    if label in job.wanted_rows:
+                        job.blocked[dataset] = error
+            if isinstance(artifact, Picture) and not job.blocked:
+                self._bind_picture(job, artifact)
+            if dataset in job.blocked:
+                del job.specs[dataset]
+        return job
+
+    def _on_other_data(self, setting: Setting) -> Setting:
+        manifest = self.sources.manifest
+        if manifest is None:
+            return replace(setting, dataset=DATASET_TITLES[self.choices.dataset])
+        shown = os.fsencode(f"{manifest.parent.name}/{manifest.name}").decode(errors="replace")
+        return replace(setting, generated=False, dataset=shown, manifest=digest(str(manifest)))
+
+    def _overridden(self, artifact: Declared, setting: Setting, overrides: list[Override]) -> tuple[Declared, Setting]:
+        rows = [row for row in artifact.rows if self._is_wanted(row)]
+        datasets = [self.choices.dataset] if self.choices.dataset else artifact.datasets
+
+        def slots(changes: Changes) -> list[str]:
+            altered = [replace(row, changes=row.changes + changes) for row in rows]
+            return [spec.slot for row in altered for d in datasets for spec in self._specs(artifact, row, d)]
+
+        names = {*OF_THE_RUN, *settable(Recipe), *(name for row in rows for name in settable(type(row.method)))}
+        overrides = [override for override in overrides if override.name in names]
+        for override in overrides:
+            if len({getattr(row.method, override.name) for row in rows if hasattr(row.method, override.name)}) > 1:
+                raise InputError(
+                    f"The rows of {artifact.id} differ in {override.name}, so setting it would falsify their labels. "
+                    "Pick one row with --row."
+                )
+        combinations = list(product(*([(o.name, value) for value in o.values] for o in overrides)))
+        if len(combinations) == 1 and (not overrides or slots(combinations[0]) == slots(())):
+            return artifact, setting
+
+        setting = replace(setting, changes=tuple(map(str, overrides)), row=rows[0].label if self.choices.row else "")
+        if len(combinations) == 1:
+            altered = tuple(replace(row, changes=row.changes + combinations[0]) for row in rows)
+            if isinstance(artifact, Table) and len(altered) < len(artifact.rows):
+                return replace(artifact, rows=altered, claims=()), setting
+            return replace(artifact, rows=altered), setting
+        if not isinstance(artifact, Table):
+            raise InputError(f"A sweep makes a table, and {artifact.id} is a picture. Name tables only.")
+        return _sweep(artifact, rows, [o.name for o in overrides if len(o.values) > 1], combinations), setting
+
+    def _specs(self, artifact: Declared, row: Row, dataset: str) -> list[RunSpec]:
+        """For each trial, without the fingerprints of the inputs."""
+        assert row.method is not None
+        profile, of_the_run = self.choices.profile, dict(row.changes)
+        try:
+            method = changed(row.method, row.changes)
+            recipe = changed(under_profile(method.recipe(dataset), profile), row.changes)
+        except InputError as error:
+            raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
+        available = trials(dataset, "demo" if self.sources.is_generated(dataset) else "paper")
+        chosen: Sequence[int] = [1] if artifact.first_trial_only else trials(dataset, profile)
+        if "trial" in of_the_run and dataset == "regdb":
+            require(of_the_run["trial"] in available, f"trial must be from 1 to {available[-1]}.")
+            chosen = [of_the_run["trial"]]
+        precision = of_the_run.get("precision", self.choices.precision)
+        spec = RunSpec(method=method, recipe=recipe, dataset=dataset, profile=profile, precision=precision, data="")
+        return [replace(spec, trial=trial) for trial in chosen]
+
+    def _bound(self, spec: RunSpec) -> RunSpec:
+        data = self._input(spec.dataset, masks=False)
+        masks = self._input(spec.dataset, masks=True) if spec.method.needs_masks else ""
+        return replace(spec, data=data, masks=masks, weights=self.weights if spec.recipe.pretrained else "")
+
+    def _input(self, dataset: str, *, masks: bool) -> str:
+        """A fingerprint. What is wrong with an input is found once, however many rows need it."""
+        if (dataset, masks) not in self._inputs:
+            try:
+                found = mask_source(self.sources, dataset) if masks else self.sources.fingerprint(dataset)
+                self._inputs[dataset, masks] = found
+            except InputError as error:
+                self._inputs[dataset, masks] = error
+        if isinstance(known := self._inputs[dataset, masks], InputError):
+            raise known
+        return known
+
+    def _bind_picture(self, job: Job, picture: Picture) -> None:
+        try:
+            inputs = [self._input(picture.dataset, masks=False)]
+            inputs += [self._input(picture.dataset, masks=True)] if picture.needs_masks else []
+        except InputError as error:
+            job.blocked[picture.dataset] = error
+            return
+        runs = [spec.id for spec in job.first_specs().values()]
+        job.picture = self._picture_key(picture, [*inputs, *runs, self.choices.picture_seed])
+
+    def _picture_key(self, artifact: Declared, inputs: list) -> str:
+        return f"{artifact.paper}-{artifact.number}-{digest([DRAWING_REVISION, encode(artifact), inputs])}"
+
+
+def missing_only(jobs: Sequence[Job]) -> bool:
+    return all(isinstance(error, MissingData) for job in jobs for error in job.blocked.values())
+
+
+def _moved(artifact: Declared, dataset: str) -> Declared:
+    if isinstance(artifact, Picture):
+        return replace(artifact, dataset=dataset)
+    metrics = " ".join(dict.fromkeys(column.metric for column in artifact.columns))
+    moved = columns(dataset, " ".join(main_protocols(dataset)), metrics)
+    rows = tuple(row for row in artifact.rows if row.method)
+    labels = {row.label for row in rows}
+    claims = {
+        claim.text: replace(claim, column=Column(dataset, moved[0].protocol, claim.column.metric))
+        for claim in artifact.claims
+        if {claim.winner, *claim.over} <= labels
+    }
+    return replace(
+        artifact, rows=rows, columns=moved, claims=tuple(claims.values()), guess="", notes=(), compares_methods=False
+    )
+
+
+def _sweep(table: Table, rows: list[Row], swept: list[str], combinations: Sequence[Changes]) -> Table:
+    def label(row: Row, changes: Changes) -> str:
+        values = " ".join(f"{name}={as_typed(value)}" for name, value in changes if name in swept)
+        return values if len(rows) == 1 else f"{row.label}: {values}"
+
+    return Table(
+        id=table.id,
+        title=f"Sweep of {' and '.join(swept)}" + (f" for {rows[0].label}" if len(rows) == 1 else ""),
+        rows=tuple(Row(label(row, c), row.method, changes=row.changes + c) for row in rows for c in combinations),
+        columns=table.columns,
+        first_trial_only=table.first_trial_only,
+        plot="lines" if len(rows) == len(swept) == 1 else "dots",
+    )

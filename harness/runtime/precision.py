@@ -1,0 +1,18 @@
+"""The precision that a device computes in."""
+
+import torch
+
+from harness.spec.run import Precision
+
+
+def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    if precision == "fp32" or device.type != "cuda":
+        return torch.float32
+    major, _ = torch.cuda.get_device_capability(device)
+    return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+
+
+def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+    mixed = dtype != torch.float32
+    # Casts cached during capture would be stale on replay.
+    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed, cache_enabled=False)

@@ -1,0 +1,36 @@
+"""Reading tensors from a file, which either succeeds in full or is refused."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from harness.base.errors import InputError, some
+
+
+def read_tensors(file: Path) -> dict:
+    """Runs no code from the file."""
+    try:
+        stored = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, LookupError, SafetensorError, pickle.UnpicklingError) as error:
+        raise InputError(
+            f"Cannot read weights from {file}: it is missing, cut off, or holds more than tensors "
+            f"({type(error).__name__}). Check the path, or get the file again."
+        ) from error
+    if not isinstance(stored, dict):
+        raise InputError(f"{file} holds no named weights.")
+    return stored
+
+
+def check_layers(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], problem: str) -> None:
+    wrong = [
+        name
+        for name, value in expected.items()
+        if not name.endswith("num_batches_tracked") and getattr(found.get(name), "shape", None) != value.shape
+    ]
+    if wrong:
+        raise InputError(f"{problem}. These layers are missing or have another shape: {some(wrong)}.")

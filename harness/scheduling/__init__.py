@@ -1,1 +1,0 @@
-"""From targets to a plan, and from a plan to finished runs, here or on Slurm."""

@@ -1,0 +1,172 @@
+"""The vocabulary of declarations: tables, pictures and the claims made from them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.base.errors import require, unknown
+from harness.spec.method import Method
+from harness.spec.protocol import DATASET_TITLES, protocol_named
+
+METRIC_TITLES = {
+    "rank1": "Rank-1",
+    "rank5": "Rank-5",
+    "rank10": "Rank-10",
+    "rank20": "Rank-20",
+    "map": "mAP",
+    "minp": "mINP",
+}
+COST_TITLES = {
+    "gmacs": "G multiply-adds",
+    "params_m": "Parameters, M",
+    "params_one_classifier_m": "Parameters with one set of classifiers, M",
+    "images_per_second": "Images a second",
+}
+Changes = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Column:
+    dataset: str
+    protocol: str
+    metric: str
+    # Set on a second reading of a published column: the protocol, or for a cost the metric, it was printed under.
+    published_as: str = ""
+
+    def __post_init__(self) -> None:
+        if self.metric in COST_TITLES:
+            return
+        protocol_named(self.dataset, self.protocol)
+        if self.metric not in METRIC_TITLES:
+            raise unknown("metric", self.metric, METRIC_TITLES)
+
+    @property
+    def heading(self) -> str:
+        if not self.dataset:
+            return "Cost"
+        return f"{DATASET_TITLES[self.dataset]}, {protocol_named(self.dataset, self.protocol).title}"
+
+    @property
+    def title(self) -> str:
+        return (METRIC_TITLES | COST_TITLES)[self.metric]
+
+
+def columns(dataset: str, protocols: str, metrics: str = "rank1 map") -> tuple[Column, ...]:
+    """Each metric under each protocol; both are lists of names separated by spaces."""
+    return tuple(Column(dataset, protocol, metric) for protocol in protocols.split() for metric in metrics.split())
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    method: Method | None = field(default=None, metadata={"stored": False})  # None: the row is quoted, not rerun
+    published_as: str = ""  # its label in the published numbers, where that differs
+    layer: str = ""  # in a picture: the module to look at
+    dataset: str = ""  # in a cost table: the dataset whose model is counted
+    changes: Changes = ()  # fields of the spec that this row sets
+    rerun: bool = False  # follows from `method`, and outlives it in a stored table
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rerun", self.rerun or self.method is not None)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`winner` scores higher than each of `over` in `column`."""
+
+    text: str
+    winner: str
+    over: tuple[str, ...]
+    column: Column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    id: str
+    title: str
+    rows: tuple[Row, ...] = ()
+    first_trial_only: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(
+            re.fullmatch(r"[a-z0-9][a-z0-9_-]*/[a-z0-9][a-z0-9_-]*", self.id) is not None,
+            f"The id {self.id!r} must look like 'paper/table1': lower-case letters, digits, - and _.",
+        )
+        require(len({row.label for row in self.rows}) == len(self.rows), f"Two rows of {self.id} have one label.")
+
+    @property
+    def paper(self) -> str:
+        return self.id.split("/")[0]
+
+    @property
+    def number(self) -> str:
+        return self.id.split("/")[1]
+
+    @property
+    def kind(self) -> str:
+        return "figure" if self.number.startswith("fig") else "table"
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Artifact):
+    columns: tuple[Column, ...]
+    claims: tuple[Claim, ...] = ()
+    ticks: tuple[str, ...] = ()  # components, ticked where a row's label names them between plus signs
+    plot: Literal["dots", "lines"] = "dots"
+    compares_methods: bool = False  # rows are different papers: mark the best, and quote other sources too
+    against_first_row: bool = False  # chart each row as its difference from the first
+    guess: str = ""  # what we had to guess about the setting; each verdict repeats it
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        labels = [row.label for row in self.rows]
+        for claim in self.claims:
+            require(claim.column in self.columns, f"The claim {claim.text!r} needs a column that {self.id} lacks.")
+            require(bool(claim.over), f"The claim {claim.text!r} names no row to beat.")
+            for label in (claim.winner, *claim.over):
+                if label not in labels:
+                    raise unknown(f"row of {self.id}", label, labels)
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column.dataset for column in self.columns if column.dataset))
+
+    @property
+    def counts_cost(self) -> bool:
+        return not self.datasets
+
+
+@dataclass(frozen=True, kw_only=True)
+class Picture(Artifact):
+    draw: str  # "module.function" in harness.figures
+    dataset: str = ""  # empty for a schematic, which needs neither data nor training
+    needs_masks: bool = False
+    shows_people: bool = False  # the datasets' agreements restrict sharing such a picture
+    first_trial_only: bool = True
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        return (self.dataset,) if self.dataset else ()
+
+
+Declared = Table | Picture
+
+
+def label_key(label: str) -> str:
+    """Rows' labels match whatever their letter case and spacing."""
+    return "".join(label.casefold().split())
+
+
+def quoted(labels: str) -> tuple[Row, ...]:
+    """Rows that are not rerun, from labels separated by spaces."""
+    return tuple(Row(label) for label in labels.split())
+
+
+def is_best(text: str, winner: str, rows: Iterable[Row], column: Column) -> Claim:
+    return Claim(text, winner, tuple(row.label for row in rows if row.label != winner), column)

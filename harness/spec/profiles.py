@@ -1,0 +1,40 @@
+"""Profiles: the published recipe, and two ways of cutting it down."""
+
+from dataclasses import replace
+
+from harness.spec.recipe import Recipe
+
+DEMO_TRIALS = 2
+
+
+def under_profile(recipe: Recipe, profile: str) -> Recipe:
+    if profile == "quick":
+        return replace(recipe, epochs=5, steps_per_epoch=40, warmup_epochs=2, decay_epochs=(4,))
+    if profile == "demo":
+        return replace(
+            recipe,
+            image_height=96,
+            image_width=32,
+            padding=2,
+            erase_probability=recipe.erase_probability / 4,
+            erase_area=(0.02, 0.2),
+            people_per_batch=8,
+            images_per_person=2,
+            epochs=10,
+            steps_per_epoch=25,
+            # From scratch, the triplet loss shrinks every feature to nothing unless the classifier learns first.
+            learning_rate=0.25,
+            backbone_rate_factor=0.045,
+            warmup_epochs=4,
+            decay_epochs=(9,),
+            pretrained=False,
+            backbone_width=8,
+            backbone_blocks=(1, 1, 1, 1),
+        )
+    return recipe
+
+
+def trials(dataset: str, profile: str) -> range:
+    """The train/test splits whose models a full result averages."""
+    count = 1 if dataset != "regdb" else DEMO_TRIALS if profile == "demo" else 10
+    return range(1, count + 1)

@@ -1,0 +1,99 @@
+"""Published numbers, each with its source: ours from the papers, and those that a user supplies."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.base.errors import InputError, unknown
+from harness.base.sheets import Line, read_sheet
+from harness.spec.artifacts import COST_TITLES, METRIC_TITLES, label_key
+from harness.spec.protocol import protocol_named
+
+Key = tuple[str, str, str, str, str]
+LITERATURE = ""  # in place of an artifact, for numbers from sources other than the two papers
+
+
+@dataclass(frozen=True)
+class Published:
+    artifact: str
+    row: str
+    dataset: str
+    protocol: str
+    metric: str
+    printed: str  # keeps the source's decimals
+    provenance: str
+    source: str
+    note: str = ""
+
+    @property
+    def value(self) -> float:
+        return float(self.printed)
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.artifact, self.row, self.dataset, self.protocol, self.metric)
+
+
+def key_of(artifact: str, row: str, dataset: str, protocol: str, metric: str) -> Key:
+    return artifact, label_key(row), dataset, protocol, metric
+
+
+def by_key(numbers: Iterable[Published]) -> dict[Key, Published]:
+    """Later numbers replace earlier ones."""
+    return {number.key: number for number in numbers}
+
+
+def read_published(path: Path, artifacts: Collection[str]) -> list[Published]:
+    numbers: dict[Key, Published] = {}
+    for line in read_sheet(path, ("row", "metric"), {"method": "row", "table": "artifact"}):
+        if "value" not in line.cells:
+            raise InputError(f"{path} has no column value.")
+        if line.cells["value"].lower() in ("", "n/a", "-", "–", "—"):
+            continue
+        try:
+            number = _parse(line, path, artifacts)
+        except InputError as error:
+            raise InputError(f"{line.where}: {error}") from error
+        if numbers.setdefault(number.key, number).value != number.value:
+            raise InputError(f"{line.where} gives a second value for {number.row}'s {number.metric}. Keep one.")
+    scores = [number.value for number in numbers.values() if number.metric in METRIC_TITLES]
+    if scores and max(scores) <= 1:
+        raise InputError(f"No score in {path} is above 1. Give percentages: 72.68, not 0.7268.")
+    return list(numbers.values())
+
+
+def _parse(line: Line, path: Path, artifacts: Collection[str]) -> Published:
+    cells = line.cells
+    metric = re.sub(r"^r(?=\d)", "rank", re.sub(r"[\s@=%()-]", "", cells["metric"].lower()))
+    if metric not in METRIC_TITLES | COST_TITLES:
+        raise unknown("metric", cells["metric"], METRIC_TITLES | COST_TITLES)
+    artifact = _artifact(cells.get("artifact", ""), path, artifacts)
+    dataset = cells.get("dataset", "").lower().removesuffix("-mm01")
+    protocol = cells.get("protocol", "").lower()
+    if metric in METRIC_TITLES and (artifact or protocol):
+        protocol_named(dataset, protocol)
+    printed = cells["value"].removesuffix("%").strip().replace(",", ".")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", printed) or (
+        metric in METRIC_TITLES and float(printed) > 100
+    ):
+        raise InputError(f"the value {cells['value']!r} is not a number such as 72.68.")
+    provenance = cells.get("provenance", "").lower() or "table"
+    source = cells.get("source") or path.name
+    return Published(
+        artifact, cells["row"], dataset, protocol, metric, printed, provenance, source, cells.get("note", "")
+    )
+
+
+def _artifact(name: str, path: Path, artifacts: Collection[str]) -> str:
+    name = "".join(name.lower().split()).replace("figure", "fig")
+    if not name and path.stem == "literature":
+        return LITERATURE
+    matches = [artifact for artifact in artifacts if name in (artifact, artifact.split("/")[1])]
+    if len(matches) > 1:
+        matches = [artifact for artifact in matches if artifact.split("/")[0] in path.stem.lower()] or matches
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be {' or '.join(matches)}. Write one of those.")
+    if not matches:
+        raise unknown("artifact", name, artifacts)
+    return matches[0]

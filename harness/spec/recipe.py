@@ -1,0 +1,73 @@
+"""How a method is trained."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from harness.base.errors import require
+
+if TYPE_CHECKING:
+    pass
+
+LONGEST_SIDE = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How a method is trained. The defaults are the field's baseline; docs/methods.md explains each."""
+
+    image_height: int = 288
+    image_width: int = 144
+    resize_filter: Literal["lanczos", "bicubic", "bilinear"] = "lanczos"
+    padding: int = 10
+    gray_probability: float = 0.0
+    erase_probability: float = 0.5
+    erase_area: tuple[float, float] = (0.02, 0.4)
+
+    people_per_batch: int = 8
+    images_per_person: int = 4  # in each modality
+    epochs: int = 80
+    steps_per_epoch: int = 0  # 0: enough to cover the larger modality once
+
+    learning_rate: float = 0.1  # of necks and classifiers
+    backbone_rate_factor: float = 0.1  # for everything before them
+    warmup_epochs: int = 10
+    decay_epochs: tuple[int, ...] = (20, 50)
+    momentum: float = 0.9
+    nesterov: bool = True
+    weight_decay: float = 5e-4
+
+    pretrained: bool = True
+    backbone_width: int = 64
+    backbone_blocks: tuple[int, int, int, int] = (3, 4, 6, 3)
+
+    def __post_init__(self) -> None:
+        for name in ("image_height", "image_width"):
+            side = getattr(self, name)
+            require(0 < side <= LONGEST_SIDE and side % 16 == 0, f"{name} must be a multiple of 16 up to 1024.")
+        for name in ("images_per_person", "epochs", "learning_rate", "backbone_rate_factor"):
+            require(getattr(self, name) > 0, f"{name} must be above 0.")
+        for name in ("padding", "steps_per_epoch", "warmup_epochs", "weight_decay"):
+            require(getattr(self, name) >= 0, f"{name} cannot be negative.")
+        for name in ("gray_probability", "erase_probability"):
+            require(0 <= getattr(self, name) <= 1, f"{name} must be between 0 and 1.")
+        require(0 < self.momentum < 1, "momentum must be above 0 and below 1.")
+        require(0 < self.erase_area[0] <= self.erase_area[1] < 1, "erase_area must be two rising shares of 1.")
+        require(self.people_per_batch >= 2, "people_per_batch must be at least 2: a triplet needs another person.")
+        require(self.backbone_width >= 2 and self.backbone_width % 2 == 0, "backbone_width must be even.")
+        require(min(self.backbone_blocks) > 0, "backbone_blocks must be above 0 for each stage.")
+        require(
+            not self.pretrained or (self.backbone_width, self.backbone_blocks) == (64, (3, 4, 6, 3)),
+            "Pretrained weights fit only ResNet-50. For another backbone, add --set pretrained=false.",
+        )
+
+    @property
+    def batch_size(self) -> int:
+        return 2 * self.people_per_batch * self.images_per_person
+
+    def steps(self, visible: int, infrared: int) -> int:
+        return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
+
+    def rate(self, epoch: int) -> float:
+        """The rate of necks and classifiers. Epochs count from 0."""
+        warmup = min(1.0, (epoch + 1) / self.warmup_epochs) if self.warmup_epochs else 1.0
+        return self.learning_rate * warmup * 0.1 ** sum(epoch >= decay for decay in self.decay_epochs)

@@ -1,0 +1,150 @@
+"""The report for sharing: LaTeX, Markdown, CSV, JSON, figures as PDF, and one HTML file."""
+
+import csv
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+
+from harness.base.errors import InputError
+from harness.base.files import read_json, write_json, write_text
+from harness.spec.artifacts import Picture
+from harness.workspace.store import FORMAT
+from reports.pages import Page, Report
+from reports.render import plots
+from reports.render.explain import Grid
+from reports.render.site import OneFile, without_paths
+
+LISTING = "export.json"
+LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+    "±": r"$\pm$",
+    "λ": r"$\lambda$",
+    "†": r"\dag{}",
+    "✓": r"$\surd$",
+}
+
+
+def export(report: Report, folder: Path, site_folder: Path, *, with_people: bool, with_paths: bool) -> Path:
+    """Replaces an earlier export there, so that a picture of people never lingers from one that allowed it."""
+    earlier = (read_json(folder / LISTING) or {}).get("files")
+    if earlier is None and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds other files. Give --export a new or empty folder.")
+    for name in earlier or []:
+        (folder / Path(name).name).unlink(missing_ok=True)
+
+    pages = [page for page in report.exported_pages if page.runs or page.record]
+    results = report.to_json()
+    for cell in results["cells"]:
+        if cell["source"] and not with_paths:
+            cell["source"] = without_paths(cell["source"])
+    tables = {page.name: page for page in pages if page.lines}
+    texts = {
+        "report.html": OneFile(report, site_folder, with_people=with_people, with_paths=with_paths).render(
+            "one_file.html"
+        ),
+        "results.json": json.dumps(results, indent=1),
+        "results.csv": as_csv(results["cells"]),
+        "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),
+        "tables.tex": latex_document(list(tables)),
+        **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
+    }
+    charts = {f"{page.name}-{n}.pdf": chart for page in pages for n, chart in enumerate(plots.charts_of(page), 1)}
+    charts |= {f"{s.setting.key}-agreement.pdf": chart for s in report.sections if (chart := plots.agreement(s))}
+    pictures = {
+        f"{page.name}.pdf": page.folder / "picture.pdf"
+        for page in pages
+        if isinstance(page.artifact, Picture) and page.record and page.folder
+        if with_people or not page.artifact.shows_people
+    }
+    write_json(folder / LISTING, {"format": FORMAT, "files": [*texts, *charts, *pictures]})
+    for name, text in texts.items():
+        write_text(folder / name, text)
+    for name, chart in charts.items():
+        plots.save(chart, folder / name)
+    for name, source in pictures.items():
+        shutil.copyfile(source, folder / name)
+    return folder / "report.html"
+
+
+def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
+    """A table as text, one grid for each dataset and protocol."""
+    found = []
+    for heading, positions in page.headings.items():
+        lines = []
+        for line in page.lines if with_quoted else page.rerun_lines:
+            cells = [line.cells[position] for position in positions]
+            if line.is_quoted:
+                lines.append([line.row.label, "quoted", *(cell.published_text for cell in cells)])
+                continue
+            evidence = f" ({cells[0].evidence})" if cells[0].evidence else ""
+            lines.append([line.row.label, f"ours{evidence}", *(cell.text for cell in cells)])
+            if page.sources:
+                derived = any(cell.published and cell.published.provenance == "derived" for cell in cells)
+                lines.append(["", "published" + " (derived)" * derived, *(cell.published_text for cell in cells)])
+            if any(cell.gap_text for cell in cells):
+                lines.append(["", "gap", *(f"{cell.gap_text} {cell.verdict or ''}".strip() for cell in cells)])
+        header = ["Row", "", *(page.lines[0].cells[position].column.title for position in positions)]
+        guess = getattr(page.artifact, "guess", "")
+        notes = [
+            page.request.notice,
+            guess and f"Note: {guess}.",
+            page.record["caption"] if page.record else "",
+        ]
+        found.append(Grid(f"{page.title}. {heading.strip()}", header, lines, " ".join(filter(None, notes))))
+    return found
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(character, character) for character in text)
+
+
+def as_latex(grid: Grid) -> str:
+    def line(cells: list[str]) -> str:  # the braces keep a leading [ or * from the line break before it
+        return " & ".join(f"{{{latex_text(cell)}}}" for cell in cells) + r" \\"
+
+    return "\n".join([
+        r"\begin{table}[htbp]\centering\small",
+        rf"\caption{{{latex_text(f'{grid.title}. {grid.note}'.strip())}}}\smallskip",
+        rf"\begin{{tabular}}{{ll{'r' * (len(grid.header) - 2)}}}",
+        r"\toprule", line(grid.header), r"\midrule", *map(line, grid.lines), r"\bottomrule",
+        r"\end{tabular}", r"\end{table}", "",
+    ])  # fmt: skip
+
+
+def latex_document(names: list[str]) -> str:
+    body = "".join(f"\\input{{{name}}}\\clearpage\n" for name in names) or "Nothing has been run.\n"
+    packages = "\\usepackage[margin=15mm]{geometry}\n\\usepackage{booktabs}\n"
+    return f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n{body}\\end{{document}}\n"
+
+
+def as_markdown(grid: Grid) -> str:
+    def text(raw: str) -> str:
+        return re.sub(r"([\\`*_\[\]|$~#&])", r"\\\1", " ".join(raw.split())).replace("<", "&lt;").replace(">", "&gt;")
+
+    def line(cells: list[str]) -> str:
+        return f"| {' | '.join(map(text, cells))} |"
+
+    rule = "| --- | --- |" + " ---: |" * (len(grid.header) - 2)
+    return "\n".join(
+        [f"## {text(grid.title)}", "", line(grid.header), rule, *map(line, grid.lines), "", text(grid.note), ""]
+    )
+
+
+def as_csv(cells: list[dict]) -> str:
+    def inert(value: object) -> object:
+        """A spreadsheet would run text that starts like a formula."""
+        if isinstance(value, list):
+            value = "; ".join(map(str, value))
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    stream = io.StringIO()
+    csv.writer(stream).writerows([list(cells[0]), *(map(inert, cell.values()) for cell in cells)] if cells else [])
+    return stream.getvalue()

@@ -1,0 +1,223 @@
+"""One cell of a table: our number with its evidence, beside the published one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
+
+from harness.base.console import plural
+from harness.spec.artifacts import Column, Row, Table
+from harness.spec.published import LITERATURE, Key, Published, key_of
+from harness.workspace.requests import Request
+from harness.workspace.store import Json
+from reports.stored import StoredRun, mean_of
+from reports.verdicts.statistics import Sample, cell_verdict, difference
+
+COST_TOLERANCE = 0.01  # of the published count
+PROVENANCES = {
+    "table": "printed in the table",
+    "figure": "a data label in the figure",
+    "prose": "stated in the prose",
+    "derived": "derived from the prose by arithmetic",
+    "own-paper": "from the method's own paper",
+    "own-readme": "from the method's own repository",
+    "secondary": "quoted by a third party",
+}
+
+
+def signed(value: float) -> str:
+    return f"{round(value, 2) + 0:+.2f}"
+
+
+@dataclass
+class Cell:
+    request: Request
+    row: Row
+    column: Column
+    published: Published | None
+    state: str = "not run"  # or quoted, finished, partial, blocked, running, interrupted, failed, collapsed
+    seeds: list[list[StoredRun]] = field(default_factory=list)  # for each seed that counts, its run of each trial
+    values: list[float] = field(default_factory=list)  # for each of those seeds, the mean over trials
+    runs: list[StoredRun] = field(default_factory=list)  # all, finished or not
+    trials: int = 1
+    verdict: str | None = None
+
+    @property
+    def counted(self) -> list[StoredRun]:
+        return [run for trials in self.seeds for run in trials]
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.values) if self.values else None
+
+    @property
+    def deviation(self) -> float | None:
+        return stdev(self.values) if len(self.values) > 1 else None
+
+    @property
+    def gap(self) -> float | None:
+        return None if self.mean is None or self.published is None else self.mean - self.published.value
+
+    @property
+    def lost(self) -> list[StoredRun]:
+        return [run for run in self.runs if run.state in ("failed", "collapsed")]
+
+    @property
+    def is_whole(self) -> bool:
+        """Every trial is in, and no seed was lost: the mean of the survivors would flatter."""
+        return self.state == "finished" and not self.lost
+
+    @property
+    def trial_deviation(self) -> float | None:
+        by_seed = [[self.score(run) for run in trials] for trials in self.seeds]
+        return fmean(map(stdev, by_seed)) if by_seed and len(by_seed[0]) > 1 else None
+
+    @property
+    def draw_deviation(self) -> float | None:
+        return mean_of(self.counted, "scores", self.column.protocol, "draw_deviation", self.column.metric)
+
+    @property
+    def best_on_test(self) -> float | None:
+        return mean_of(self.counted, "best_on_test", self.column.protocol, self.column.metric)
+
+    @property
+    def untrained(self) -> float | None:
+        return mean_of(self.counted, "untrained", self.column.protocol, self.column.metric)
+
+    @property
+    def chance(self) -> float | None:
+        return mean_of(self.counted, "scores", self.column.protocol, "chance", self.column.metric)
+
+    @property
+    def near_chance(self) -> bool:
+        return any(run.scores[self.column.protocol]["near_chance"] for run in self.counted)
+
+    def score(self, run: StoredRun) -> float:
+        return run.scores[self.column.protocol][self.column.metric]
+
+    @property
+    def text(self) -> str:
+        if self.mean is None:
+            return self.state
+        return f"{self.mean:.2f}" + (f" ± {self.deviation:.2f}" if self.deviation is not None else "")
+
+    @property
+    def published_text(self) -> str:
+        if self.published:
+            return self.published.printed
+        # Only HIW-Net's prose could be read, so a number missing here may well be in its tables.
+        unknown = self.request.artifact.paper == "hiw" and not self.request.setting.dataset
+        return "not available" if unknown and "assumptions" not in self.request.artifact.id else "not published"
+
+    @property
+    def gap_text(self) -> str:
+        return "" if self.gap is None else signed(self.gap)
+
+    @property
+    def evidence(self) -> str:
+        """How much stands behind the number."""
+        if not self.seeds:
+            return ""
+        parts = [
+            "one seed" if len(self.seeds) == 1 else f"{len(self.seeds)} seeds",
+            f"{len(self.seeds[0])} of {self.trials} trials" if self.trials > 1 else "",
+            f"{plural(len(self.lost), 'run')} failed or collapsed" if self.lost else "",
+            "near chance" if self.near_chance else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+    @property
+    def caveats(self) -> list[str]:
+        """What weakens the verdict."""
+        table = self.request.artifact
+        if not (self.verdict and self.published and isinstance(table, Table)):
+            return []
+        found = [
+            table.guess,
+            "the published number is derived" if self.published.provenance == "derived" else "",
+            "the published number is from another source" if self.published.artifact == LITERATURE else "",
+            "this column is a second reading of the published one" if self.column.published_as else "",
+        ]
+        return list(filter(None, found))
+
+    def to_json(self) -> Json:
+        setting, published = self.request.setting, self.published
+        interval = difference(Sample(self.values), Sample([0.0], exact=True)) if self.seeds else (None, None, None)
+        return {
+            "artifact": self.request.artifact.id,
+            "row": self.row.label,
+            "dataset": (setting.dataset if setting.manifest else self.column.dataset) or None,
+            "protocol": self.column.protocol or None,
+            "metric": self.column.metric,
+            "profile": setting.profile,
+            "setting": setting.title,
+            "reproduction": setting.is_reproduction,
+            "state": self.state,
+            "published": published.value if published else None,
+            "reproduced": self.mean,
+            "gap": self.gap,
+            "verdict": self.verdict,
+            "caveats": self.caveats,
+            "evidence": self.evidence,
+            "seeds": len(self.seeds),
+            "values": self.values,
+            "low": interval[1],
+            "high": interval[2],
+            "seed_deviation": self.deviation,
+            "trial_deviation": self.trial_deviation,
+            "draw_deviation": self.draw_deviation,
+            "best_on_test": self.best_on_test,
+            "untrained": self.untrained,
+            "chance": self.chance,
+            "provenance": published.provenance if published else None,
+            "source": published.source if published else None,
+            "runs": [run.id for run in self.counted or self.runs],
+        }
+
+
+def published_for(request: Request, row: Row, column: Column, numbers: Mapping[Key, Published]) -> Published | None:
+    table = request.artifact
+    assert isinstance(table, Table)
+    if request.setting.dataset:
+        return None
+    protocol, metric = column.protocol, column.metric
+    if column.published_as and table.counts_cost:
+        metric = column.published_as
+    elif column.published_as and row.label == _own_row(table):
+        protocol = column.published_as
+    # Another source stands in only where the paper's own table could not be read, never for a printed dash.
+    sources = (table.id, LITERATURE) if table.compares_methods and table.paper != "ssrl" else (table.id,)
+    keys = (
+        key_of(s, label, column.dataset, protocol, metric) for s in sources for label in (row.label, row.published_as)
+    )
+    return next(filter(None, map(numbers.get, keys)), None)
+
+
+def _own_row(table: Table) -> str:
+    return table.claims[0].winner if table.claims else ""
+
+
+def fill_from_runs(cell: Cell, groups: Sequence[Sequence[StoredRun]], tolerance: float) -> None:
+    """`groups` holds the runs of each trial. Only seeds that have every trial count, while there is one."""
+    cell.trials, cell.runs = len(groups), [run for group in groups for run in group]
+    by_seed = defaultdict(list)
+    for run in sorted(cell.runs, key=lambda run: run.seed):
+        if cell.column.protocol in run.scores:
+            by_seed[run.seed].append(run)
+    complete = [trials for trials in by_seed.values() if len(trials) == len(groups)]
+    if not by_seed:
+        states = {run.state for run in cell.runs}
+        cell.state = next((s for s in ("running", "collapsed", "failed", "interrupted") if s in states), "not run")
+        return
+    cell.state = "finished" if complete else "partial"
+    cell.seeds = complete or [max(by_seed.values(), key=len)]
+    cell.values = [fmean(map(cell.score, trials)) for trials in cell.seeds]
+    if cell.published and cell.request.setting.is_reproduction:
+        cell.verdict = cell_verdict(cell.values, cell.published.value, tolerance) if cell.is_whole else "inconclusive"
+
+
+def fill_from_count(cell: Cell, value: float) -> None:
+    cell.state, cell.values = "finished", [value]
+    if cell.published and cell.request.setting.is_reproduction:
+        share = value / cell.published.value - 1 if cell.published.value else 1
+        cell.verdict = "reproduced" if abs(share) <= COST_TOLERANCE else "higher" if share > 0 else "lower"

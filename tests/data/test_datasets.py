@@ -1,0 +1,169 @@
+"""K9 and K11: dataset layouts, and the image cache."""
+
+import json
+import os
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from harness.base.errors import InputError, MissingData
+from harness.data.cache import cached_stack
+from harness.data.images import read_image
+from harness.data.layouts import read_layout, read_released
+from harness.data.sources import Sources
+from harness.evaluation.scoring import Features, Scorer
+from harness.spec.protocol import protocol_named
+from harness.spec.recipe import Recipe
+from tests.helpers import write_manifest
+
+SMALL = Recipe(image_height=48, image_width=16)
+
+
+def linked_copy(source, target):
+    return shutil.copytree(source, target, copy_function=os.link)
+
+
+def test_k11_the_three_datasets_have_their_published_counts(data_root):
+    found = {name: list(read_released(name, data_root).counts().values()) for name in ("sysu", "regdb", "llcm")}
+    assert found == {
+        "sysu": [395, 22_258, 11_909, 96, 6_775, 3_803],
+        "regdb": [206, 2_060, 2_060, 206, 2_060, 2_060],
+        "llcm": [713, 16_946, 13_975, 351, 8_680, 7_166],
+    }
+
+
+def test_k3_regdbs_people_are_its_folders(data_root):
+    dataset = read_released("regdb", data_root)
+    assert len(set(dataset.people(dataset.split(1).train)) & set(dataset.people(dataset.split(2).test))) == 98
+
+
+def test_k11_harmless_variants_give_identical_splits(data_root, tmp_path, cli):
+    folder = linked_copy(data_root / "RegDB", tmp_path / "regdb" / "unpacked")
+    for modality in ("Visible", "Thermal"):
+        (folder / modality).rename(folder / modality.lower())
+    (folder / "visible/1/Thumbs.db").write_text("stray")
+    clean, varied = read_released("regdb", data_root), read_released("regdb", tmp_path)
+    assert (varied.shots, varied.splits) == (clean.shots, clean.splits)
+    checked = json.loads(cli("check-data", "--data-root", tmp_path, "--json").out)
+    assert [(d["name"], d["train_identities"]) for d in checked["datasets"]] == [("regdb", 206)]
+
+
+def test_k11_strays_do_not_enter_a_gallery(generated, tmp_path):
+    clean = generated.dataset("sysu")
+    folder = linked_copy(clean.folder, tmp_path / "copy")
+    for stray in ("Thumbs.db", "._0001.png", ".DS_Store"):
+        (folder / "cam1/0100" / stray).write_text("stray")
+    assert read_layout("sysu", folder, range(1, 2)).shots == clean.shots
+
+
+def test_k11_missing_indexes_and_images_are_refused(data_root, tmp_path):
+    folder = linked_copy(data_root / "RegDB", tmp_path / "RegDB")
+    next((folder / "Thermal/88").iterdir()).unlink()
+    with pytest.raises(InputError, match="8,240 listed images, and 8,239 were found"):
+        read_released("regdb", tmp_path)
+    shutil.rmtree(folder / "idx")
+    with pytest.raises(InputError, match=r"idx/train_visible_1\.txt is missing"):
+        read_released("regdb", tmp_path)
+    with pytest.raises(MissingData, match=r"github\.com/wuancong"):
+        read_released("sysu", tmp_path)
+
+
+def test_k11_an_incomplete_copy_is_refused_with_both_counts(generated, tmp_path):
+    linked_copy(generated.dataset("sysu").folder, tmp_path / "SYSU-MM01")
+    with pytest.raises(InputError, match="train_visible: expected 22,258, found 720"):
+        read_released("sysu", tmp_path)
+
+
+def test_k11_an_unreadable_image_is_refused_before_training(tmp_path, cli, workspace):
+    manifest = write_manifest(tmp_path / "own")
+    image = manifest.parent / "infrared/005/1.png"
+    image.write_bytes(image.read_bytes()[:200])
+    for command in (["check-data"], ["run", "ssrl/table3", "--profile", "demo"]):
+        done = cli(*command, "--dataset", manifest)
+        assert (done.code, str(image) in done.err) == (2, True)
+    assert workspace.runs() == []
+
+
+def test_k9_the_cache_follows_size_filter_split_and_content(tmp_path):
+    manifest = write_manifest(tmp_path / "own")
+
+    def cached(recipe=SMALL, cache="cache"):
+        return np.array(Sources(tmp_path / cache, manifest=manifest).images("manifest", recipe))
+
+    first = cached()
+    assert cached(Recipe(image_height=32, image_width=16)).shape == (84, 32, 16, 3)
+    assert not np.array_equal(cached(Recipe(image_height=48, image_width=16, resize_filter="bilinear")), first)
+
+    one, other = manifest.parent / "visible/000/0.png", manifest.parent / "visible/001/0.png"
+    times = one.stat()
+    one.write_bytes(other.read_bytes())
+    os.utime(one, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert not np.array_equal(cached(), first)
+    assert np.array_equal(cached(), cached(cache="fresh"))
+
+    before = Sources(tmp_path / "cache", manifest=manifest).fingerprint("manifest")
+    manifest.write_text(
+        manifest.read_text()
+        .replace("003,visible,0,test", "003,visible,0,train")
+        .replace("003,infrared,1,test", "003,infrared,1,train")
+    )
+    assert Sources(tmp_path / "cache", manifest=manifest).fingerprint("manifest") != before
+
+
+def test_k9_a_copy_has_the_same_fingerprint_and_is_never_written_to(manifest, tmp_path):
+    copy = shutil.copytree(manifest.parent, tmp_path / "copy", copy_function=shutil.copyfile)
+    files = set(copy.rglob("*"))
+    there, here = Sources(tmp_path / "a", manifest=manifest), Sources(tmp_path / "b", manifest=copy / "manifest.csv")
+    here.images("manifest", SMALL)
+    assert here.fingerprint("manifest") == there.fingerprint("manifest")
+    assert set(copy.rglob("*")) == files
+
+
+def test_k9_a_half_written_cache_is_never_read(tmp_path):
+    def read(index, fails_at=None):
+        if index == fails_at:
+            raise KeyboardInterrupt
+        return np.full((2, 2), index % 256, np.uint8)
+
+    file, expected = tmp_path / "stack.npy", np.stack([read(index) for index in range(600)])
+    with pytest.raises(KeyboardInterrupt):
+        cached_stack(file, 600, lambda index: read(index, 400), "")
+    assert np.array_equal(cached_stack(file, 600, read, ""), expected)
+    os.truncate(file, 1000)
+    assert np.array_equal(cached_stack(file, 600, read, ""), expected)
+
+
+def test_k10_the_cache_is_built_in_bounded_memory(tmp_path):
+    tracemalloc.start()
+    stack = cached_stack(tmp_path / "stack.npy", 4000, lambda _: np.ones((100, 100), np.uint8), "")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < stack.nbytes / 5
+
+
+def test_sixteen_bit_thermal_is_stretched_not_clipped(tmp_path):
+    Image.fromarray(np.array([[30_000, 30_100, 30_500]], np.uint16)).save(file := tmp_path / "hot.png")
+    assert read_image(file, (1, 3), infrared=True)[0].tolist() == [[0] * 3, [51] * 3, [255] * 3]
+
+
+def test_exif_rotation_alpha_and_gray(tmp_path):
+    upright = np.random.default_rng(0).integers(256, size=(4, 2, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "turned.png", exif=exif)
+    assert np.array_equal(read_image(tmp_path / "turned.png", (4, 2), infrared=False), upright)
+    Image.fromarray(np.array([[[9, 8, 7, 255], [9, 8, 7, 0]]], np.uint8)).save(tmp_path / "cut.png")
+    assert read_image(tmp_path / "cut.png", (1, 2), infrared=False).tolist() == [[[9, 8, 7], [0, 0, 0]]]
+    Image.new("L", (1, 1), 77).save(tmp_path / "gray.bmp")
+    assert read_image(tmp_path / "gray.bmp", (1, 1), infrared=False).tolist() == [[[77, 77, 77]]]
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("sysu", "all"), ("regdb", "i2v")])
+def test_the_demos_raw_pixels_score_near_chance(generated, name, protocol):
+    scorer = Scorer(generated.dataset(name), 1, protocol_named(name, protocol))
+    pixels = generated.images(name, SMALL)[scorer.shots].reshape(len(scorer.shots), -1).astype(np.float32)
+    for vectors in (pixels, pixels - pixels.mean(axis=1, keepdims=True)):
+        assert scorer(Features(scorer.shots, vectors))["map"] < scorer.chance()["map"] + 4

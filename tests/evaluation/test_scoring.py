@@ -1,0 +1,144 @@
+import csv
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score
+
+from harness.base.errors import InputError
+from harness.bench.baseline import score_by_loop
+from harness.bench.stand_ins import features_like, index_like
+from harness.data.index import Dataset, Shot, Split
+from harness.data.sources import Sources
+from harness.evaluation.feature_files import read_features, write_features
+from harness.evaluation.metrics import rank, summarise
+from harness.evaluation.scoring import Features, Scorer
+from harness.spec.protocol import protocol_named
+from tests.helpers import SHARED
+
+
+def scored(name, protocol, shots, angles):
+    dataset = Dataset(
+        name, None, [Shot(str(n), *s) for n, s in enumerate(shots)], [], {1: Split([], range(len(shots)))}
+    )
+    vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    return Scorer(dataset, 1, protocol_named(name, protocol))(Features(np.arange(len(shots)), vectors))
+
+
+def test_ranks_by_hand():
+    # In order of similarity the people are 0, 0, 2, 1, 2: the matches of 2 come third and fifth.
+    similarity, people = np.array([[0.9, 0.8, 0.6, 0.7, 0.5]]).T, np.array([0, 0, 1, 2, 2])
+    by_image = rank(similarity.copy(), np.array([2]), people, by_person=False)
+    assert [value.item() for value in by_image] == pytest.approx([3, (1 / 3 + 2 / 5) / 2, 2 / 5])
+    assert rank(similarity.copy(), np.array([2]), people, by_person=True).first_match == 2
+
+
+def test_a_tie_counts_against_the_model():
+    assert rank(np.ones((4, 1)), np.array([0]), np.arange(4), by_person=False).first_match == 4
+
+
+@pytest.mark.parametrize(("camera", "rank1"), [("3", 100), ("6", 0)])
+def test_camera_3_query_ignores_camera_2_gallery(camera, rank1):
+    shots = [("a", camera, True), ("b", "2", False), ("a", "1", False)]
+    assert scored("sysu", "all", shots, [0, 0.1, 0.2])["rank1"] == rank1
+
+
+def test_llcm_ignores_the_same_person_in_the_same_camera():
+    shots = [("a", "1", True), ("a", "1", False), ("b", "1", False), ("a", "2", False)]
+    assert scored("llcm", "i2v", shots, [0, 0.1, 0.2, 0.3])["map"] == 50
+
+
+@given(st.integers(0, 10**6), st.integers(2, 60), st.integers(2, 600), st.booleans())
+def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, people, size, by_person):
+    random = np.random.default_rng(seed)
+    gallery, queries = np.sort(random.integers(people, size=size)), random.integers(people + 1, size=9)
+    similarity, ignored = random.random((9, size)), random.random((9, size)) < 0.2
+    queries[0], ignored[0] = gallery[0], False
+    ranked = rank(np.where(ignored, -np.inf, similarity).T.copy(), queries, gallery, by_person=by_person)
+    expected = score_by_loop(similarity, ignored, queries, gallery, by_person=by_person)
+    assert summarise([ranked])[[0, 9, -2, -1]] == pytest.approx(expected)
+    assert ranked.average_precision[0] == pytest.approx(average_precision_score(gallery == queries[0], similarity[0]))
+
+
+@pytest.mark.parametrize("name", ["sysu", "regdb", "llcm"])
+def test_k4_k6_every_protocol_matches_the_fields_evaluators(name, data_root, stand_in, tmp_path, cli):
+    stand_in("features", name, 1, file := tmp_path / "features.npz")
+    dataset = Sources(tmp_path, data_root).dataset(name)
+    with (SHARED / "protocols/expected_scores.csv").open() as table:
+        rows = [row for row in csv.DictReader(table) if row.pop("dataset") == name]
+    assert rows
+    for row in rows:
+        protocol, trial = row.pop("protocol"), int(row.pop("trial") or 1)
+        found = Scorer(dataset, trial, protocol_named(name, protocol))(read_features(file, dataset, trial))
+        expected = {key: float(value) for key, value in row.items() if value}
+        assert {key: found[key] for key in expected} == pytest.approx(expected, abs=0.01), protocol
+        assert (found["draws"] == "official") == ("official" in protocol)
+    done = cli(
+        "score", file, "--dataset", name, "--protocol", protocol, "--trial", trial, "--data-root", data_root, "--json"
+    )
+    assert json.loads(done.out)["map"] == found["map"]
+
+
+def test_k10_scoring_works_in_bounded_memory():
+    dataset = index_like("sysu", 2)
+    features = Features(np.arange(len(dataset.shots)), features_like(dataset, 16))
+    scorer = Scorer(dataset, 1, protocol_named("sysu", "all-full"))
+    tracemalloc.start()
+    found = scorer(features)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < found["queries"] * found["gallery"]  # a quarter of the similarity matrix
+
+
+@pytest.fixture
+def regdb(generated):
+    dataset = generated.dataset("regdb")
+    return dataset, [shot.path for shot in dataset.shots], features_like(dataset, 8)
+
+
+def test_k3_a_model_is_refused_on_another_trials_test_people(regdb, tmp_path):
+    dataset, paths, vectors = regdb
+    trained = dataset.people(dataset.split(1).train)
+    write_features(file := tmp_path / "f.npz", paths, vectors, dataset="regdb", trained_people=trained)
+    assert read_features(file, dataset, 1).shots.tolist() == dataset.split(1).test
+    with pytest.raises(InputError, match=r"\d+ of the 30 test people of trial 2 were in this model's training set"):
+        read_features(file, dataset, 2)
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [str.lower, str.encode, "./{}".format, "/data/RegDB/{}".format, lambda path: "C:\\" + path.replace("/", "\\")],
+)
+def test_paths_are_matched_however_they_are_spelt_and_ordered(regdb, tmp_path, respell):
+    dataset, paths, vectors = regdb
+    np.savez(file := tmp_path / "f.npz", Paths=[respell(path) for path in paths[::-1]], features=vectors[::-1])
+    assert np.array_equal(read_features(file, dataset, 1).vectors, vectors[dataset.split(1).test])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda p, v, i: {"paths": p, "features": np.where(np.arange(len(v))[:, None] == i, np.nan, v)}, "not finite"),
+        (lambda p, v, i: {"paths": p, "features": np.ones_like(v)}, "the same feature"),
+        (lambda p, v, i: {"paths": p, "features": v.T}, "one row for each"),
+        (lambda p, v, i: {"paths": np.array(p, dtype=object), "features": v}, "plain arrays"),
+        (lambda p, v, i: {"names": p, "features": v}, "must hold the arrays"),
+        (lambda p, v, i: {"paths": [*p, p[i]], "features": v[[*range(len(v)), 0]]}, "two features for"),
+        (lambda p, v, i: {"paths": p[:i] + p[i + 1 :], "features": np.delete(v, i, 0)}, "1 of the 300 images"),
+    ],
+)
+def test_k1_broken_features_are_refused(regdb, tmp_path, spoil, message):
+    dataset, paths, vectors = regdb
+    np.savez(file := tmp_path / "f.npz", **spoil(paths, vectors, dataset.split(1).test[5]))
+    with pytest.raises(InputError, match=message):
+        Scorer(dataset, 1, protocol_named("regdb", "i2v"))(read_features(file, dataset, 1))
+
+
+def test_k1_a_score_near_chance_is_flagged(manifest, tmp_path, cli):
+    paths = [shot.path for shot in Sources(tmp_path, manifest=manifest).dataset("manifest").shots]
+    np.savez(tmp_path / "f.npz", paths=paths, features=np.random.default_rng(1).standard_normal((len(paths), 8)))
+    done = cli("score", "f.npz", "--dataset", manifest, "--protocol", "v2i")
+    assert (done.code, "near chance" in done.err) == (0, True)

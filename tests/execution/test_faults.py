@@ -1,0 +1,149 @@
+"""Whole commands, broken in every way that a night can break them: K13, K15 to K17 and K20."""
+
+import json
+import os
+import random
+import signal
+import time
+from datetime import datetime, timedelta
+
+import pytest
+
+from harness.data.sources import Sources
+from harness.execution.mirror import Mirror
+from harness.execution.progress import Progress
+from harness.execution.queue import Lane, Queue
+from harness.execution.tasks import Context
+from harness.planning.plan import make_plan
+from harness.planning.resolve import Choices, Resolver
+from harness.workspace.store import Workspace
+from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until, write_manifest
+
+FRAGILE = PROJECT / "tests/fragile_plugin.py"
+ENDLESS = ("--profile", "demo", "--device", "cpu", "--set", "epochs=100000", "--set", "steps_per_epoch=2")
+
+
+def epochs_done(workspace):
+    return sum(run.status().get("epoch", 0) for run in workspace.runs())
+
+
+def test_k15_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace, tmp_path):
+    sweep = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
+    sweep += ("--set", "hct_weight=1,2", "--set", "epochs=150", "--set", "steps_per_epoch=2")
+    unbroken = Workspace(tmp_path / "unbroken")
+    finish(start(unbroken, *sweep))
+
+    chance = random.Random(0)
+    for kill in range(20):
+        before, process = epochs_done(workspace), start(workspace, *sweep)
+        if kill % 3:  # while it trains and saves; otherwise while it starts
+            wait_until(lambda: epochs_done(workspace) > before or process.poll() is not None)  # noqa: B023
+        time.sleep(chance.uniform(0, 0.25 if kill % 3 else 2.5))
+        assert process.poll() is None, process.communicate()[0]
+        (os.killpg if kill % 2 else os.kill)(process.pid, signal.SIGKILL)  # workers must not outlive the command
+        finish(process, -signal.SIGKILL)
+        wait_until(lambda: "running" not in states(workspace))
+        assert set(states(workspace)) <= {"pending", "interrupted", "finished"}
+        if kill % 5 == 4:
+            Mirror(workspace).sync()
+    assert "interrupted" in states(workspace)
+    finish(start(workspace, *sweep))
+
+    assert scores(workspace) == scores(unbroken)
+    client, mirrored = mlflow_runs(Mirror(workspace).uri)
+    assert [run.info.status for run in mirrored] == ["FINISHED"] * 2
+    for run in mirrored:
+        assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/total")) == list(range(1, 151))
+
+
+def test_k17_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cli, monkeypatch):
+    sweep = ("run", "fragile/table1", "--plugin", FRAGILE, "--dataset", manifest, *SHORT)
+    monkeypatch.setenv("FRAGILE", "1")
+    done = cli(*sweep)
+    assert (done.code, states(workspace)) == (1, ["finished", "failed", "failed", "finished"])
+    reasons = [run["reason"] for run in json.loads(cli("status", "--json").out)["runs"]]
+    assert (reasons[1], "killed by SIGKILL" in reasons[2]) == ("ValueError: on purpose", True)
+    assert (workspace.reports / "index.html").exists()
+
+    monkeypatch.delenv("FRAGILE")
+    logs = [run.log_file.read_text() for run in workspace.runs()]
+    assert (cli(*sweep).code, states(workspace)) == (0, ["finished"] * 4)
+    assert [run.log_file.read_text() == log for run, log in zip(workspace.runs(), logs, strict=True)] == [
+        True,
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace, monkeypatch):
+    from harness.planning.catalog import Catalog
+
+    monkeypatch.setenv("FRAGILE_CAPTURE", str(workspace.root))
+    sources = Sources(workspace.cache, manifest=manifest)
+    choices = Choices(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
+    jobs = Resolver(choices, sources).jobs(Catalog([FRAGILE]).select(["fragile"]))
+    (planned,) = make_plan(jobs, 1, workspace, sources, "cpu").runs
+    planned.run.create(planned.spec, "", "")
+    lane = Lane("cpu")
+    try:
+        Queue(Context(workspace, sources, [FRAGILE]), [lane], Progress(1), lambda: None).work(
+            [planned], [], float("inf")
+        )
+    finally:
+        lane.retire()
+    assert (planned.run.status()["state"], planned.run.status()["capture_fault"]) == ("finished", "half-way")
+    assert len(list(workspace.root.glob("process-*"))) == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_k16_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, workspace, cli, number):
+    words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS)
+    process = start(workspace, *words, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    try:
+        wait_until(lambda: epochs_done(workspace))
+        (shown,) = json.loads(cli("status", "--json").out)["runs"]
+        assert (shown["state"], shown["artifacts"]) == ("running", ["ssrl/table3"])
+        duplicate = cli(*words)
+        assert (duplicate.code, "already running" in duplicate.err) == (2, True)
+        assert cli("clean", "--yes").code == 2
+    finally:
+        os.killpg(process.pid, number)
+    assert "Traceback" not in finish(process, 130)
+    assert states(workspace) == ["interrupted"]
+    assert mlflow_runs(Mirror(workspace).uri)[1][0].info.status == "KILLED"
+
+
+def test_k16_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest, workspace):
+    words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT, "--set")
+    for process in [start(workspace, *words, weights) for weights in ("hct_weight=1,2", "hct_weight=1,3")]:
+        finish(process)
+    assert states(workspace) == ["finished"] * 3
+    assert [run.log_file.read_text().count("Epoch 1:") for run in workspace.runs()] == [1] * 3
+    assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 3
+
+
+def test_until_stops_cleanly(manifest, workspace, cli):
+    soon = f"{datetime.now() + timedelta(seconds=12):%H:%M:%S}"
+    done = cli("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS, "--until", soon)
+    assert (done.code, "Stopped on time" in done.err) == (0, True)
+    assert states(workspace) in (["interrupted"], ["pending"])
+
+
+def test_k20_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
+    manifest, workspace = write_manifest(tmp_path / "my dätä"), Workspace(tmp_path / "wörk 100% space")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    finish(
+        start(
+            workspace, "run", "ssrl/fig8", "--row", "lambda2=0.5", "--dataset", manifest, *SHORT, environment=ascii_only
+        )
+    )
+    assert states(workspace) == ["finished"]
+    assert "λ2" in (workspace.reports / "index.html").read_text(encoding="utf-8")
+    Mirror(workspace).sync()  # SQLAlchemy cannot spell this path in ASCII, so MLflow had to wait
+    assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 1
+    assert not [
+        path
+        for path in workspace.root.rglob("*")
+        if set(path.name) & set('<>:"\\|?*') or path.name.endswith((".", " "))
+    ]

@@ -1,0 +1,82 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import LayerGradCam
+from PIL import Image
+
+from harness.data.sources import Sources
+from harness.execution import tasks
+from harness.figures.activations import grad_cam, outputs_of
+from harness.figures.examples import threshold_mask
+from harness.figures.schematics import Box, trace
+from harness.methods.hiw import HIW
+from harness.planning.catalog import BUILT_IN
+from harness.planning.resolve import Choices, Resolver
+from harness.spec.artifacts import Picture
+from harness.workspace.requests import save_request
+from tests.helpers import BASE, random_batch, small_network, small_recipe, train_here
+
+
+def test_grad_cam_agrees_with_captum():
+    network, images = small_network(BASE).eval(), torch.randn(2, 3, 96, 32)
+    layer, direction = network.trunks.visible, torch.randn(6 * 64)
+
+    def score(seen):
+        return network.embed(seen, False) @ direction
+
+    with outputs_of(layer) as outputs:
+        total = score(images).sum()
+    expected = LayerGradCam(score, layer).attribute(images, relu_attributions=True)[:, 0]
+    assert expected.any()
+    torch.testing.assert_close(grad_cam(outputs[0], total, stripes=1), expected)
+
+
+def test_grad_cam_weighs_each_stripe_by_its_own_gradient():
+    maps = torch.ones(1, 1, 2, 1, requires_grad=True)
+    assert grad_cam(maps, 3 * maps[0, 0, 0, 0] - maps[0, 0, 1, 0], stripes=2).flatten().tolist() == [3, 0]
+
+
+@pytest.mark.parametrize(("person", "background"), [(200, 30), (30, 200)])
+def test_the_threshold_finds_a_bright_or_a_dark_person(person, background):
+    inside = np.zeros((8, 8), bool)
+    inside[1:7, 3:5] = True
+    assert np.array_equal(threshold_mask(np.where(inside, person, background)[..., None].repeat(3, 2)), inside)
+
+
+def test_a_schematic_follows_the_real_data_flow():
+    names = ("backbone.stems.visible", "backbone.stages.0", "interactions.0", "backbone.stages.1", "interactions.1")
+    boxes = {name: Box(name) for name in names}
+    trace(small_network(HIW()), random_batch(small_recipe(HIW())), boxes)
+    assert boxes["interactions.1"].sources == {"backbone.stages.1", "interactions.0", "backbone.stems.visible"}
+    assert (boxes["backbone.stages.1"].shape, boxes[names[0]].parameters) == ((32, 64, 12, 4), 8 * 3 * 49 + 16)
+
+
+def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, workspace, cli, tmp_path):
+    sources = Sources(workspace.cache, manifest=manifest)
+    choices = Choices(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
+    pictures = [artifact for artifact in BUILT_IN if isinstance(artifact, Picture)]
+    jobs = Resolver(choices, sources).jobs(pictures)
+    workspace.create()
+    for job in jobs:
+        for spec in job.first_specs().values():
+            train_here(workspace, sources, spec)
+        save_request(workspace, job.request())
+        assert tasks.draw(tasks.Context(workspace, sources), "cpu", job) == ("finished", ""), job.artifact.id
+        assert np.asarray(Image.open(workspace.picture_folder(job.picture) / "picture.png")).std() > 5
+    torch.set_num_threads(1)
+
+    def exported(*words):
+        assert cli("report", "--export", "out", *words).code == 0
+        html = (tmp_path / "out/report.html").read_text()
+        return len(list(tmp_path.glob("out/*fig*.pdf"))), html.count("data:image/png")
+
+    harmless = sum(not picture.shows_people for picture in pictures)
+    assert exported("--with-people") == (18, 18)
+    assert exported() == (harmless, harmless)
+    assert all(found["numbers"] for found in json.loads((tmp_path / "out/results.json").read_text())["pictures"])
+
+    (other,) = Resolver(replace(choices, picture_seed=1), sources).jobs([jobs[0].artifact])
+    assert other.picture != jobs[0].picture

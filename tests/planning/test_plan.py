@@ -1,0 +1,216 @@
+"""What is declared, what a command would run, and what it refuses: K8."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import pytest
+
+from harness.cli.run import parse_deadline
+from harness.methods.hiw import HIW
+from harness.methods.ssrl import SSRL
+from harness.planning.catalog import BUILT_IN, built_in_published
+from harness.runtime.devices import local_device_names
+from harness.spec.overrides import parse_overrides
+from harness.spec.recipe import Recipe
+from harness.spec.run import RunSpec, changed_fields
+from reports.pages import gather
+from tests.helpers import PROJECT, SHORT, jobs_for, write_manifest
+
+
+def planned(cli, *words):
+    done = cli("plan", *words, "--json")
+    assert done.code == 0, done.err
+    return json.loads(done.out)
+
+
+def test_all_32_artifacts_are_listed(cli):
+    counts = {"ssrl/table": 6, "ssrl/fig": 10, "hiw/table": 5, "hiw/fig": 11}
+    expected = [f"{kind}{n}" for kind, count in counts.items() for n in range(1, count + 1)]
+    assert [artifact["id"] for artifact in json.loads(cli("list", "--json").out)] == expected
+
+
+def test_every_published_number_is_shown_by_some_artifact(workspace):
+    pages = gather(workspace, BUILT_IN, built_in_published(), 1.5).pages
+    shown = {cell.published for page in pages for cell in page.cells} | {n for page in pages for n in page.literature}
+    assert set(built_in_published()) - shown == set()
+    assert len(built_in_published()) > 500
+
+
+def test_the_ablations_hold_no_run_twice(cli, data_root):
+    runs = planned(cli, "ablations", "--data-root", data_root)["runs"]
+    assert len({run["id"] for run in runs}) == len(runs) == 34
+    assert sum(run["method"]["name"] == "ssrl" for run in runs) == 19
+    full = next(run for run in runs if "Base+DB+IAL+ISL" in run["label"])
+    assert full["artifacts"] == ["ssrl/table3", "ssrl/fig8", "ssrl/fig9", "ssrl/fig10"]
+
+
+def test_first_seeds_come_first_and_small_tables_before_large(cli):
+    runs = planned(cli, "hiw/table3", "ssrl/table4", "--seeds", 2)["runs"]
+    assert [(run["seed"], run["method"]["name"]) for run in runs] == [
+        (seed, name) for seed in (0, 1) for name in ["ssrl"] * 3 + ["hiw"] * 8
+    ]
+
+
+def test_k8_each_dataset_gets_its_own_recipe():
+    specs = {d: job.specs[d]["HIW-Net"] for job in jobs_for("hiw/table1", "hiw/table2") for d in job.specs}
+    assert [spec.trial for spec in specs["regdb"]] == list(range(1, 11))
+    assert (specs["regdb"][0].recipe.erase_area, specs["sysu"][0].recipe.erase_area) == ((0.02, 0.4), (0.2, 0.8))
+
+
+@pytest.mark.parametrize(
+    ("choices", "reason"),
+    [
+        ({"overrides": ["image_width=128"]}, "image_width=128"),
+        ({"overrides": ["people_per_batch=4"]}, "people_per_batch=4"),
+        ({"profile": "quick"}, "short schedule"),
+        ({"profile": "demo"}, "generated images"),
+        ({"dataset": "llcm"}, "run on LLCM"),
+    ],
+)
+def test_k8_any_departure_is_named_and_is_no_reproduction(choices, reason):
+    (job,) = jobs_for("ssrl/table3", **choices)
+    assert reason in job.setting.notice
+    assert not job.setting.is_reproduction
+
+
+def test_what_changes_nothing_is_still_a_reproduction():
+    assert jobs_for("ssrl/table3", overrides=["epochs=60"])[0].setting.is_reproduction
+    assert [job.setting.is_reproduction for job in jobs_for("table3", overrides=["isl_weight=3"])] == [False, True]
+    (narrowed,) = jobs_for("ssrl/table1", dataset="regdb")
+    assert (narrowed.setting.is_reproduction, list(narrowed.specs)) == (True, ["regdb"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["table3", "--set", "epoch=3"], "Did you mean 'epochs'?"),
+        (["table3", "--set", "epochs=three"], "takes a whole number"),
+        (["table3", "--set", "epochs=0"], "above 0"),
+        (["table3", "--set", "learning_rate=nan"], "takes a number"),
+        (["table3", "--set", "image_height=100"], "multiple of 16"),
+        (["table3", "--set", "kernels=3,5"], "joined by +"),
+        (["table3", "--set", "seed=3"], "Use --seeds"),
+        (["table3", "--set", "ial=false"], "would falsify their labels"),
+        (["hiw/table3", "--set", "trial=3"], "from 1 to 2"),
+        (["ssrl/fig5", "--set", "epochs=1,2"], "is a picture"),
+        (["tabel3"], "Did you mean 'table3'?"),
+        (["table3", "--row", "Base+DV"], "Did you mean 'Base+DB'?"),
+        (["table3", "--data-root", "nowhere"], "is not a folder"),
+        (["table3", "--data-root", "."], "SYSU-MM01 is not in"),
+        (["table3", "--profile", "paper"], "give --data-root"),
+        (["table3", "--dataset", "market"], "no such file"),
+        (["table3", "--device", "gpu7"], "--device takes"),
+        (["table3", "--until", "8 pm"], "such as 08:00"),
+        (["table3", "--plugin", "absent.py"], "not a Python file"),
+    ],
+)
+def test_k8_a_wrong_call_gets_one_message_and_trains_nothing(cli, workspace, words, message):
+    done = cli("run", *words)
+    assert (done.code, done.err.count("\n"), workspace.root.exists()) == (2, 1, False)
+    assert message in done.err
+
+
+def test_a_missing_dataset_blocks_only_what_needs_it(cli, data_root, tmp_path):
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/RegDB").symlink_to(data_root / "RegDB")
+    found = planned(cli, "table3", "--data-root", "root")
+    (blocked,) = found["blocked"]
+    assert (len(found["runs"]), blocked["artifacts"]) == (8, ["ssrl/table3"])
+    assert "github.com/wuancong/SYSU-MM01" in blocked["reason"]
+
+
+def test_several_values_make_a_sweep():
+    (job,) = jobs_for("hiw/table4", row="3x3+5x5", overrides=["kernels=3+5, 5+7", "epochs=9"])
+    specs = job.first_specs()
+    assert {label: (spec.method.kernels, spec.recipe.epochs) for label, spec in specs.items()} == {
+        "kernels=3+5": ((3, 5), 9),
+        "kernels=5+7": ((5, 7), 9),
+    }
+
+
+def test_values_take_their_fields_type():
+    parsed = parse_overrides(["shape=No", "decay-epochs=none", "erase_area=.1+.2", "interaction=TPFI"], [HIW()])
+    assert {o.name: o.values[0] for o in parsed} == {
+        "shape": False,
+        "decay_epochs": (),
+        "erase_area": (0.1, 0.2),
+        "interaction": "tpfi",
+    }
+
+
+def test_a_spec_survives_json_and_equal_specs_share_an_id():
+    spec = RunSpec(method=HIW(kernels=(3, 7)), recipe=Recipe(), dataset="regdb", data="x")
+    assert RunSpec.from_json(json.loads(json.dumps(spec.to_json()))) == spec
+    assert replace(spec, method=SSRL(ial_weight=3)).id == replace(spec, method=SSRL(ial_weight=3.0)).id
+    assert replace(spec, method=SSRL(ial=False, ial_weight=3)).id == replace(spec, method=SSRL(ial=False)).id
+
+
+def test_a_new_field_with_a_default_orphans_no_run():
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Recipe):
+        label_smoothing: float = 0.0
+
+    assert changed_fields(Later(epochs=3)) == changed_fields(Recipe(epochs=3))
+
+
+def test_plan_says_why_a_run_is_repeated_and_how_long_it_will_take(cli, workspace, tmp_path):
+    manifest = write_manifest(tmp_path / "own")
+    words = ("ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT)
+    assert planned(cli, *words)["seconds"] is None
+    assert cli("run", *words).code == 0
+    (old,) = workspace.runs()
+    (manifest.parent / "visible/000/0.png").write_bytes((manifest.parent / "visible/000/1.png").read_bytes())
+    again = planned(cli, *words)
+    assert again["runs"][0]["why"] == f"the images or splits changed since {old.id}, which is kept"
+    assert again["seconds"] > 0 < again["disk_bytes"]
+
+    assert cli("run", *words).code == 0
+    assert "superseded run" in cli("clean").out
+    assert len(workspace.runs()) == 2
+    cli("clean", "--yes")
+    assert [run.id for run in workspace.runs()] == [again["runs"][0]["id"]]
+
+
+def test_too_little_disk_is_refused_before_training(cli, workspace, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
+    done = cli("run", "table3")
+    assert (done.code, "free" in done.err, workspace.runs()) == (2, True, [])
+
+
+def test_a_folder_with_other_files_is_not_taken_for_a_workspace(cli, workspace):
+    (workspace.reports).mkdir(parents=True)
+    (workspace.reports / "index.html").write_text("mine")
+    assert (cli("report").code, (workspace.reports / "index.html").read_text()) == (2, "mine")
+
+
+def test_until_means_the_next_time_that_the_clock_shows_it():
+    evening = datetime(2027, 1, 2, 18)
+    assert parse_deadline("08:00", evening) == datetime(2027, 1, 3, 8).timestamp()
+    assert parse_deadline("23:30", evening) == datetime(2027, 1, 2, 23, 30).timestamp()
+
+
+def test_planning_sees_the_gpus_that_are_visible(tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho A; echo B; echo C\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
+    assert (local_device_names("auto", []), local_device_names("cuda:1", [])) == (["C", "A"], ["A"])
+
+
+@pytest.mark.parametrize("words", [["--help"], ["list"], ["plan", "all"], ["status"]])
+def test_quick_commands_import_no_heavy_library(words, tmp_path):
+    command, environment = (
+        [sys.executable, "-X", "importtime", "-m", "harness", *words],
+        os.environ | {"PYTHONPATH": str(PROJECT)},
+    )
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert not {line.split("|")[-1].strip() for line in done.stderr.splitlines()} & {
+        "torch",
+        "mlflow",
+        "matplotlib",
+        "numpy",
+    }

@@ -1,0 +1,214 @@
+"""Cells, claims and exports: K7, K8, K13 and K19."""
+
+import csv
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from reports.render.site import without_paths
+from tests.filled import AWKWARD, filled, report_of, spoil, with_awkward_names, with_troubles
+
+
+def cell(workspace, artifact, row, metric="rank1", protocol=None):
+    found = [
+        c
+        for c in report_of(workspace).to_json()["cells"]
+        if (c["artifact"], c["row"], c["metric"]) == (artifact, row, metric) and protocol in (None, c["protocol"])
+    ]
+    return found[0]
+
+
+def claims(workspace):
+    return {claim["claim"]: claim for claim in report_of(workspace).to_json()["claims"]}
+
+
+def test_k13_seeds_show_as_mean_spread_and_count_with_a_verdict(workspace):
+    filled(workspace, "ssrl/table3")
+    base = cell(workspace, "ssrl/table3", "Base")
+    assert [base[key] for key in ("published", "reproduced", "seed_deviation")] == pytest.approx([58.69, 58.7, 0.2])
+    assert (base["seeds"], len(base["runs"]), base["verdict"], base["trial_deviation"]) == (3, 3, "reproduced", None)
+    verdicts = [cell(workspace, "ssrl/table3", row)["verdict"] for row in ("Base+DB+IAL", "Base+DB+IAL+ISL")]
+    assert verdicts == ["lower", "higher"]
+
+
+def test_k13_claims_hold_fail_or_ask_for_more_seeds(workspace):
+    filled(workspace, "ssrl/table3")
+    judged = claims(workspace)
+    dual = judged["The dual branch helps"]
+    assert (dual["verdict"], dual["published_effect"], dual["effect"]) == (
+        "holds",
+        pytest.approx(10.12),
+        pytest.approx(10.1),
+    )
+    assert judged["IAL helps"]["verdict"] == "contradicted"
+    assert (judged["ISL helps"]["verdict"], judged["ISL helps"]["more_seeds"]) == (
+        "inconclusive",
+        "would need over 50 seeds",
+    )
+    assert judged["TPFI helps"]["verdict"] == "not run"
+
+
+def test_one_seed_is_labelled_and_earns_nothing(workspace):
+    filled(workspace, "ssrl/table3", seeds=1)
+    base = cell(workspace, "ssrl/table3", "Base")
+    assert (base["evidence"], base["verdict"]) == ("one seed", "inconclusive")
+    assert claims(workspace)["The dual branch helps"]["verdict"] == "inconclusive"
+
+
+def test_a_lost_seed_withholds_the_verdict(workspace):
+    (job,) = filled(workspace, "ssrl/table3", seeds=4)
+    spoil(workspace, replace(job.first_specs()["Base"], seed=3), "collapsed")
+    assert cell(workspace, "ssrl/table3", "Base")["verdict"] == "inconclusive"
+    assert claims(workspace)["The dual branch helps"]["verdict"] == "inconclusive"
+
+
+def test_a_claim_does_not_hold_while_a_rival_is_missing(workspace):
+    (job,) = filled(workspace, "ssrl/table3")
+    for seed in range(3):
+        spoil(workspace, replace(job.first_specs()["Base+DB+ISL"], seed=seed))
+    judged = claims(workspace)["IAL and ISL together beat either alone"]
+    assert (judged["verdict"], judged["caveats"]) == ("inconclusive", ["no number for Base+DB+ISL"])
+
+
+def test_trials_and_seeds_are_kept_apart_and_a_partial_seed_does_not_count(workspace):
+    (job,) = filled(workspace, "hiw/table1")
+    spoil(workspace, replace(job.specs["regdb"]["HIW-Net"][9], seed=2))
+    found = cell(workspace, "hiw/table1", "HIW-Net")
+    assert found["values"] == pytest.approx([78.5, 78.7])
+    assert (found["trial_deviation"], len(found["runs"])) == (pytest.approx(3.02765 / 3), 20)
+
+
+def test_k7_what_is_missing_is_named_and_never_a_zero_or_a_pass(workspace, cli):
+    with_troubles(workspace)
+    partial, failed = cell(workspace, "hiw/table1", "HIW-Net"), cell(workspace, "ssrl/table3", "Base+DB")
+    assert ("3 of 10 trials" in partial["evidence"], partial["verdict"]) == (True, "inconclusive")
+    assert (failed["state"], failed["reproduced"], failed["verdict"]) == ("failed", None, None)
+    assert cell(workspace, "hiw/table1", "RCC")["published"] is None
+    assert cli("report").code == 0
+    pages = {file.name.split("-", 2)[2]: file.read_text() for file in workspace.reports.glob("paper-*.html")}
+    assert all(
+        text in pages["hiw-table1.html"] for text in ("3 of 10", "not available", "not run", "quoted", "doi.org")
+    )
+    assert all(text in pages["ssrl-table3.html"] for text in (">failed<", ">collapsed<", "gap +0.01"))
+    assert "not published" in pages["ssrl-table1.html"]
+
+
+def test_a_guess_and_a_derived_number_are_said_in_the_verdict(workspace):
+    filled(workspace, "hiw/table3")
+    caveats = cell(workspace, "hiw/table3", "Base")["caveats"]
+    assert ("our guess" in caveats[0], "derived" in caveats[1]) == (True, True)
+
+
+def test_only_hiw_nets_own_number_is_set_against_the_full_gallery(workspace):
+    assert cell(workspace, "hiw/table2", "HIW-Net", protocol="all-full")["published"] == 85.05
+    assert cell(workspace, "hiw/table2", "DEEN", protocol="all-full")["published"] is None
+    assert cell(workspace, "hiw/table2", "DEEN", protocol="all")["provenance"] == "own-paper"
+
+
+@pytest.mark.parametrize("choices", [{"profile": "quick"}, {"overrides": ["epochs=5"]}])
+def test_k8_other_settings_are_shown_apart_with_no_verdict(workspace, choices):
+    filled(workspace, "ssrl/table3", seeds=2)
+    filled(workspace, "ssrl/table3", **choices)
+    cells = report_of(workspace).to_json()["cells"]
+    both = [
+        (c["seeds"], c["verdict"] is None)
+        for c in cells
+        if (c["artifact"], c["row"], c["metric"]) == ("ssrl/table3", "Base", "rank1")
+    ]
+    assert both == [(2, False), (3, True)]
+    assert [c["published"] for c in cells].count(58.69) == 4  # Tables 3, 4 and 5, and again beside the other setting
+
+
+def test_check_fails_on_a_number_or_claim_that_does(workspace, cli):
+    assert cli("report", "--check").code == 2
+    filled(workspace, "ssrl/table3", profile="demo")
+    assert cli("report", "--check").code == 0
+    filled(workspace, "ssrl/table3")
+    done = cli("report", "--check")
+    assert (done.code, "contradicted: IAL helps" in done.out, "Rank-1 is lower (-6.42)" in done.out) == (1, True, True)
+    assert "is lower" not in cli("report", "--check", "--tolerance", 50).out
+
+
+def test_a_users_numbers_fill_cells_add_rows_and_stay(workspace, cli, tmp_path):
+    lines = [
+        "artifact,row,dataset,protocol,metric,value",
+        "table1,RCC,regdb,v2i,rank1,90.5",
+        "table1,New,regdb,v2i,map,80",
+    ]
+    (tmp_path / "hiw.csv").write_text("\n".join(lines))
+    assert cli("report", "--published", "hiw.csv").code == 0
+    (tmp_path / "hiw.csv").unlink()
+    assert (
+        cell(workspace, "hiw/table1", "RCC")["published"],
+        cell(workspace, "hiw/table1", "New", "map")["source"],
+    ) == (90.5, "hiw.csv")
+
+
+def test_k19_a_moved_workspace_rebuilds_with_the_same_numbers(workspace, cli, tmp_path):
+    filled(workspace, "table3")
+    cli("report")
+    before = (workspace.reports / "results.json").read_text()
+    moved = workspace.root.rename(tmp_path / "moved")
+    shutil.rmtree(moved / "reports")
+    assert cli("report", "--workspace", moved).code == 0
+    assert (moved / "reports/results.json").read_text() == before
+
+
+@pytest.fixture
+def exported(workspace, cli, tmp_path):
+    with_awkward_names(workspace)
+    with_troubles(workspace)
+    assert cli("report", "--export", "out").code == 0
+    return tmp_path / "out"
+
+
+def test_users_text_stays_text_and_local_paths_stay_home(exported, workspace):
+    for file in (*exported.glob("*.html"), *exported.glob("*.md"), *workspace.reports.rglob("*.*")):
+        assert "<script>" not in file.read_text() or file.suffix in (".json", ".svg"), file
+    assert not any(
+        "<script>" in line and "<!--" not in line
+        for svg in workspace.reports.rglob("*.svg")
+        for line in svg.read_text().splitlines()
+    )
+    with (exported / "results.csv").open(encoding="utf-8") as table:
+        assert {row["row"] for row in csv.DictReader(table)} >= {AWKWARD[0], "'=1+1", AWKWARD[2]}
+    assert {c["row"] for c in json.loads((exported / "results.json").read_text())["cells"]} >= set(AWKWARD)
+    assert r"| a\_b\&c% |" in (exported / "tables.md").read_text()
+    assert not any(workspace.root.parent.name.encode() in file.read_bytes() for file in exported.iterdir())
+    assert "my data" not in (exported / "report.html").read_text()
+    assert all(file.read_bytes().startswith(b"%PDF") for file in exported.glob("*.pdf"))
+
+
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
+def test_the_exported_latex_compiles(exported):
+    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "tables.tex"], cwd=exported, check=True)
+    text = subprocess.run(["pdftotext", "tables.pdf", "-"], cwd=exported, capture_output=True, text=True).stdout
+    assert all(shown in text for shown in ("<script>alert(1)</script>", "=1+1", "b&c%", "58.69"))
+
+
+def test_an_export_never_overwrites_other_files(cli, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    assert (cli("report", "--export", ".").code, (tmp_path / "results.csv").read_text()) == (2, "mine")
+
+
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ("Not in /home/a b/data. Get it at github.com/x/y.", "Not in [local path left out]"),
+        ("--row A/B --data-root '/d/my data'", "--row A/B --data-root '[local path left out]"),
+        (r"Cannot read C:\Users\a\1.jpg (cut off)", "Cannot read [local path left out]"),
+        ("https://doi.org/10.1/x", "https://doi.org/10.1/x"),
+    ],
+)
+def test_local_paths_are_removed_and_links_are_not(text, shared):
+    assert without_paths(text) == shared
+
+
+def test_a_method_is_judged_against_its_rivals_best_quoted_number(workspace):
+    filled(workspace, "ssrl/table1", dataset="sysu")
+    judged = claims(workspace)["SSRL beats its rivals on SYSU-MM01"]
+    assert (judged["against"], judged["published_effect"]) == ("DEEN", pytest.approx(72.68 - 74.70))
+    assert "rivals' quoted numbers are taken as exact" in judged["caveats"]
