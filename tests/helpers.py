@@ -67,6 +67,12 @@ def awaken(network):
     return network
 
 
+def warmed_up(step):
+    """Stands in for a capture, which takes steps of its own first."""
+    step(), step()
+    return step
+
+
 def short_spec(sources, method=BASE, seed=0, **changes):
     recipe = small_recipe(method, **{"epochs": 3, "steps_per_epoch": 3} | changes)
     masks = mask_source(sources, "manifest") if method.needs_masks else ""

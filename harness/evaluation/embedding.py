@@ -11,7 +11,7 @@ from harness.data.index import Dataset
 from harness.data.pixels import Pixels
 from harness.evaluation.scoring import Features
 from harness.methods.network import Network
-from harness.runtime.precision import computing_in
+from harness.runtime.precision import computing_in, without_tf32
 from harness.runtime.timing import synchronize
 
 BATCH_PIXELS = {"cuda": 64 * 384 * 144, "cpu": 4 * 384 * 144}
@@ -22,7 +22,7 @@ def embed_pixels(
     network: Network, pixels: torch.Tensor, infrared: bool, dtype: torch.dtype = torch.float32
 ) -> torch.Tensor:
     """uint8 (N, H, W, 3) to unit-length features, in the half precision that they are stored in."""
-    with computing_in(dtype, pixels.device):
+    with computing_in(dtype, pixels.device), without_tf32(dtype):
         features = network.embed(normalise(pixels), infrared)
     return torch.nn.functional.normalize(features.float(), dim=1).half()
 

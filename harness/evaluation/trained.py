@@ -62,8 +62,7 @@ def load_model(file: str | Path, *, device: str = "cpu", plugins: Sequence[str |
             f"{file} was trained with revision {stored['spec']['method']['revision']} of {spec.method.name!r}, and the "
             f"code is now at {spec.method.revision}. Load it with the code that trained it."
         )
-    with torch.random.fork_rng(devices=[]):
-        network = build_network(spec, len(stored["trained_people"]), torch.device(device), None)
+    network = build_network(spec, len(stored["trained_people"]), torch.device(device), None)
     load_weights(network, file)
     return TrainedModel(network.eval(), spec, stored["trained_people"])
 
@@ -76,8 +75,7 @@ def save_weights(file: Path, network: Network, spec: RunSpec, trained_people: Se
 
 
 def load_weights(network: Network, file: Path) -> None:
-    weights, expected = read_tensors(file), network.state_dict()
-    check_layers(weights, expected, f"{file} does not fit its model")
-    if extra := weights.keys() - expected.keys():
+    weights = read_tensors(file)
+    check_layers(weights, network.state_dict(), f"{file} does not fit its model")
+    if extra := network.load_state_dict(weights, strict=False).unexpected_keys:
         raise InputError(f"{file} has layers that its model lacks: {some(sorted(extra))}.")
-    network.load_state_dict(weights)

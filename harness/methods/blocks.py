@@ -118,10 +118,14 @@ def linear_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         return values.float() @ keys.float().mT / keys.shape[-1] @ queries.float()
 
 
+def batch_norms(network: nn.Module) -> list[nn.BatchNorm1d | nn.BatchNorm2d]:
+    return [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+
+
 @contextmanager
 def running_statistics_frozen(network: nn.Module) -> Iterator[None]:
     """Batch norm still uses each batch's own statistics, but does not remember them."""
-    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+    norms = batch_norms(network)
     for norm in norms:
         norm.track_running_stats = False
     try:

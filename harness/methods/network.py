@@ -51,6 +51,11 @@ class Batch(NamedTuple):
 Pass = Callable[[Batch], Terms]
 
 
+def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The compiler of a step that is captured without being compiled."""
+    return function
+
+
 class Network(nn.Module):
     def loss_terms(self, batch: Batch) -> Terms:
         """Unweighted scalar losses by name. The one called "identity" is watched for a collapse."""

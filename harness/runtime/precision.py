@@ -1,5 +1,8 @@
 """The precision that a device computes in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from harness.spec.run import Precision
@@ -16,3 +19,18 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
     mixed = dtype != torch.float32
     # Casts cached during capture would be stale on replay.
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed, cache_enabled=False)
+
+
+@contextmanager
+def without_tf32(dtype: torch.dtype) -> Iterator[None]:
+    """Makes fp32 mean fp32. By default cuDNN keeps only ten bits of each input to an fp32 convolution."""
+    if dtype != torch.float32:
+        yield
+        return
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.allow_tf32 = matmul.allow_tf32 = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, matmul.allow_tf32 = before

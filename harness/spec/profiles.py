@@ -9,7 +9,9 @@ DEMO_TRIALS = 2
 
 def under_profile(recipe: Recipe, profile: str) -> Recipe:
     if profile == "quick":
-        return replace(recipe, epochs=5, steps_per_epoch=40, warmup_epochs=2, decay_epochs=(4,))
+        # A warm-up squeezed into these steps would start five times too high, which kills a pretrained SSRL.
+        first_steps = replace(recipe, learning_rate=round(recipe.rate(0), 12), warmup_epochs=0, decay_epochs=())
+        return replace(first_steps, epochs=5, steps_per_epoch=40)
     if profile == "demo":
         return replace(
             recipe,

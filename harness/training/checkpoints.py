@@ -10,6 +10,7 @@ import torch
 from harness.base.errors import InputError
 from harness.base.files import replacing
 from harness.runtime.tensor_files import read_tensors
+from harness.training.step import Snapshot
 from harness.workspace.store import FORMAT, Json, Run
 
 KEPT = 2
@@ -37,9 +38,15 @@ class Checkpoints:
                 return checkpoint
         return None
 
-    def save(self, epoch: int, snapshot: dict[str, Any], history: list[Json]) -> None:
+    def save(self, epoch: int, snapshot: Snapshot, history: list[Json]) -> None:
         self.wait()
-        checkpoint = {"format": FORMAT, "run": self.run.id, "epoch": epoch, "history": list(history), **snapshot}
+        checkpoint = {
+            "format": FORMAT,
+            "run": self.run.id,
+            "epoch": epoch,
+            "history": list(history),
+            **snapshot._asdict(),
+        }
         self._pending = self._writer.submit(self._write, checkpoint)
 
     def wait(self) -> None:

@@ -21,6 +21,7 @@ from harness.spec.run import RunSpec
 from harness.training import health
 from harness.training.assemble import assemble
 from harness.training.checkpoints import Checkpoints
+from harness.training.step import Snapshot
 from harness.training.tuning import Tuned, step_for
 from harness.workspace.store import Json, Run
 
@@ -70,14 +71,14 @@ class Training:
 
     def _train(self) -> None:
         recipe, step, first = self.spec.recipe, self.step, 0
+        tuned = self._tuned()  # before restoring: its check needs a new model, with no momentum
         if checkpoint := self.checkpoints.latest():
-            step.restore(checkpoint)
+            step.restore(Snapshot(checkpoint["tensors"], checkpoint["scaler"]))
             first, self.history = checkpoint["epoch"], checkpoint["history"]
             self.run.log(f"Resuming after epoch {first}.")
         elif not recipe.pretrained:
             self.history = [{"epoch": 0, "scores": self._scores(self._features(step.dtype))}]
         self.run.note(epoch=first, step=0, steps=self.feed.sampler.steps, device=device_name(self.device))
-        tuned = self._tuned()
         for epoch in range(first, recipe.epochs):
             done, entry = epoch + 1, self._epoch(epoch, tuned)
             self.run.log(
@@ -89,7 +90,7 @@ class Training:
                 entry["scores"] = self._scores(features)
             self.history.append(entry)
             snapshot = step.snapshot()
-            health.check_weights(snapshot["tensors"], done)
+            health.check_weights(snapshot.tensors, done)
             self.checkpoints.save(done, snapshot, self.history)
             self.run.note(
                 epoch=done,
@@ -102,12 +103,12 @@ class Training:
 
     def _tuned(self) -> Tuned:
         torch.backends.cudnn.benchmark = self.feed.sampler.steps * self.spec.recipe.epochs >= BENCHMARK_CUDNN_FROM
-        tuned = step_for(self.spec, self.feed, self.step, self.run.status().get("capture_fault", ""))
+        tuned = step_for(self.spec, self.feed, self.step)
         if tuned.fallback:
             self.run.log(f"Training uncaptured, which is slower, because {tuned.fallback}")
         self.run.note(fallback=tuned.fallback)
         environment = describe_environment(self.device, self.step.dtype)
-        environment |= {"compiled": tuned.compiled, "captured": tuned.captured, "fallback": tuned.fallback or None}
+        environment |= {"step": tuned.rung, "fallback": tuned.fallback or None}
         environment["images_on_gpu"] = self.feed.images.stored.is_cuda
         if self.masks is not None:
             environment["masks"] = f"{describe_source(self.spec.masks)}: {describe(review(self.dataset, self.masks))}"

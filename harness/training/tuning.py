@@ -1,7 +1,7 @@
-"""The tuned step: compiled, captured as a CUDA graph, and checked against an uncaptured one before it is trusted."""
+"""The tuned step: compiled, captured as a CUDA graph, and checked. Where that fails, it falls back a rung."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -11,41 +11,43 @@ import torch
 import torch._functorch.config
 from torch import Tensor
 
-from harness.methods.network import Compiler
+from harness.methods.network import Compiler, as_written
 from harness.spec.run import RunSpec
 from harness.training.feed import Feed
+from harness.training.self_check import Advance, SelfCheck, without_dropout
 from harness.training.step import Step
 
 WARMUP_STEPS = 3
-LOSS_TOLERANCE = 0.1  # fused kernels round bf16 differently
-UPDATE_TOLERANCE = 0.05  # the same kernels, but some sum in no fixed order
-Advance = Callable[[], Tensor]
+COMPILED, CAPTURED, EAGER = "compiled and captured", "captured", "eager"
+Capture = Callable[[Step], Advance]
 
 
 class CaptureBroke(Exception):
     """A capture failed half-way. CUDA's state is then unreliable, so the run must go on in a new process."""
 
+    rung = ""
+
 
 @dataclass(frozen=True)
 class Tuned:
-    advance: Advance  # takes one step on the batch that is in place, and returns its losses
-    compiled: bool = False
-    captured: bool = False
-    fallback: str = ""  # why it is not both
+    advance: Advance
+    rung: str = EAGER
+    fallback: str = ""  # why each higher rung was not reached
 
 
-def inductor(function: Callable[..., Any]) -> Callable[..., Any]:
+def inductor(function: Callable[..., Any], options: Mapping[str, bool] | None = None) -> Callable[..., Any]:
     # One worker trains many variants. Past these limits the rest would silently run uncompiled.
     torch._dynamo.config.recompile_limit = 256
     torch._dynamo.config.accumulated_recompile_limit = 4096
     # Backward runs outside autocast. By default it would be compiled as if inside, and lose the losses' fp32.
     torch._functorch.config.backward_pass_autocast = "off"
-    return torch.compile(function, dynamic=False)
+    return torch.compile(function, dynamic=False, options=dict(options or {}))
 
 
 def capture_graph(step: Step) -> Advance:
     stream = _capture_stream(step.device)
     stream.wait_stream(torch.cuda.current_stream())
+    torch.cuda.empty_cache()  # blocks that the eager steps left belong to another stream, and cannot be reused
     try:
         with torch.cuda.stream(stream):
             for _ in range(WARMUP_STEPS - 1):
@@ -59,8 +61,10 @@ def capture_graph(step: Step) -> Advance:
     try:
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             losses = step()
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:
-        raise CaptureBroke(f"capturing failed: {_brief(error)}") from error
+        raise CaptureBroke(_brief(error)) from error
 
     def replay() -> Tensor:
         graph.replay()
@@ -69,75 +73,59 @@ def capture_graph(step: Step) -> Advance:
     return replay
 
 
-def step_for(spec: RunSpec, feed: Feed, step: Step, known_fault: str = "") -> Tuned:
-    """Tuned on a GPU, unless the spec asks for plain fp32."""
+def step_for(
+    spec: RunSpec,
+    feed: Feed,
+    step: Step,
+    *,
+    compiler: Compiler | None = inductor,
+    known_faults: Mapping[str, str] | None = None,
+) -> Tuned:
+    """Tuned on a GPU, unless the spec asks for plain fp32. Call it before a checkpoint is restored."""
     if step.device.type != "cuda" or spec.precision == "fp32":
         return Tuned(step)
     step.set_epoch(0)
     next(feed.epoch(spec.seed, 0))
-    return tune(step, known_fault=known_fault)
+    return tune(step, compiler, capture_graph, known_faults or {})
 
 
-def tune(
-    step: Step,
-    *,
-    compiler: Compiler = inductor,
-    capture: Callable[[Step], Advance] = capture_graph,
-    known_fault: str = "",
-) -> Tuned:
-    """Needs a batch in place. Weights, statistics and momentum are left as they were found."""
+def tune(step: Step, compiler: Compiler | None, capture: Capture, known_faults: Mapping[str, str]) -> Tuned:
+    """Needs a batch in place. Weights, statistics and momentum are left as they were found.
+
+    With no `compiler`, it starts on the second rung. `known_faults` says, by rung, why not to try it.
+    """
     start = step.snapshot()
-    tuned = _tune_from(start, step, compiler, capture, known_fault)
+    check, faults, tuned = SelfCheck(step), [], None
+    for rung, its_compiler in {COMPILED: compiler, CAPTURED: as_written}.items():
+        if its_compiler is None:
+            continue
+        if rung in known_faults:
+            faults.append(f"{rung}: {known_faults[rung]}")
+            continue
+        try:
+            step.compile_with(its_compiler)
+            tuned = Tuned(_checked_capture(check, capture), rung, "; ".join(faults))
+            break
+        except CaptureBroke as error:
+            error.rung = rung
+            raise
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            faults.append(f"{rung}: {_brief(error)}")
+    if tuned is None:
+        step.compile_with(None)
     step.restore(start)
-    return tuned
+    return tuned or Tuned(step, EAGER, "; ".join(faults))
 
 
-def _tune_from(
-    start: dict[str, Any], step: Step, compiler: Compiler, capture: Callable[[Step], Advance], known_fault: str
-) -> Tuned:
-    def from_start(advance: Advance) -> Tensor:
-        step.restore(start)
-        torch.manual_seed(0)
-        return advance().to("cpu", copy=True)
-
-    with torch.no_grad():
-        eager_losses = from_start(step.losses)
-    try:
-        step.passes = step.network.passes(compiler)
-        losses = from_start(step)
-        _check_losses(losses, eager_losses)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:
-        step.passes = step.network.passes()
-        return Tuned(step, fallback=f"compiling failed: {_brief(error)}")
-    if known_fault:
-        return Tuned(step, compiled=True, fallback=known_fault)
-
-    uncaptured = step.snapshot()
-    try:
-        replay = capture(step)
-        _check_losses(from_start(replay), losses)
-        _check_update(start, step.snapshot(), uncaptured, [name for name, _ in step.network.named_parameters()])
-    except (CaptureBroke, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        return Tuned(step, compiled=True, fallback=f"capturing failed: {_brief(error)}")
-    return Tuned(replay, compiled=True, captured=True)
-
-
-def _check_losses(found: Tensor, expected: Tensor) -> None:
-    if not torch.allclose(found, expected, rtol=LOSS_TOLERANCE, atol=LOSS_TOLERANCE * abs(expected[0].item()) / 10):
-        raise ArithmeticError(f"its losses were {found.tolist()}, not {expected.tolist()}")
-
-
-def _check_update(start: dict[str, Any], found: dict[str, Any], expected: dict[str, Any], names: list[str]) -> None:
-    def apart(a: dict[str, Any], b: dict[str, Any]) -> float:
-        return float(torch.stack([(a["tensors"][name] - b["tensors"][name]).norm() for name in names]).norm())
-
-    error, update = apart(found, expected), apart(expected, start)
-    if not error <= UPDATE_TOLERANCE * update:
-        raise ArithmeticError(f"its update of size {update:.3g} was off by {error:.3g}")
+def _checked_capture(check: SelfCheck, capture: Capture) -> Advance:
+    with without_dropout(check.step.network):
+        check.verify(check.step, check.eager)
+    uncaptured = check.effect_of(check.step)  # a graph draws the same dropout as the code that it was captured from
+    replay = capture(check.step)
+    check.verify(replay, uncaptured)
+    return replay
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pywt
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.functional import conv2d, pixel_unshuffle
+from torch.nn.functional import adaptive_max_pool2d, conv2d, pixel_unshuffle
 from torchvision.models import resnet50
 
 from ablations import ASSUMPTIONS
@@ -21,6 +21,7 @@ from harness.methods.hiw.interaction import ChannelTerm, PositionTerm
 from harness.methods.hiw.wavelet import WaveletConvolution, haar, inverse_haar
 from harness.methods.network import Setup
 from harness.methods.ssrl import SSRL
+from harness.methods.ssrl.network import row_maxima, stripe_maxima
 from harness.planning.catalog import BUILT_IN
 from harness.spec.recipe import Recipe
 from harness.training.step import Step
@@ -90,6 +91,27 @@ def test_interaction_terms_are_equations_1_2_and_5():
 def test_a_new_interaction_leaves_the_backbone_as_it_was():
     network, images = small_network(HIW(wtdfm=False)).eval(), torch.randn(2, 3, 96, 32)
     torch.testing.assert_close(network.pooled(images, True), network.backbone(images, True).mean(dim=(2, 3)))
+
+
+@given(st.integers(1, 20), st.integers(1, 20))
+def test_stripes_are_adaptive_max_pooling(height, stripes):
+    maps = torch.from_numpy(np.random.default_rng(height).standard_normal((2, 3, height, 4))).requires_grad_()
+    ours = stripe_maxima(row_maxima(torch.nn.Identity(), maps), stripes)
+    expected = adaptive_max_pool2d(maps, (stripes, 1))
+    torch.testing.assert_close(ours, expected.flatten(2).mT)
+    torch.testing.assert_close(*(torch.autograd.grad(pooled.square().sum(), maps) for pooled in (ours, expected)))
+
+
+@pytest.mark.parametrize("kind", [ChannelTerm, PositionTerm])
+def test_the_biases_that_interaction_leaves_out_change_nothing_and_stored_ones_still_load(kind):
+    high, source, ours = torch.randn(4, 6, 3, 2), torch.randn(4, 4, 6, 4), awaken(kind(4, 6, 2))
+    biased = copy.deepcopy(ours)
+    for layer in biased.modules():
+        if isinstance(layer, torch.nn.Conv2d) and layer.bias is None:
+            layer.bias = torch.nn.Parameter(torch.randn(layer.out_channels))
+    torch.testing.assert_close(ours(high, source), biased(high, source), atol=1e-4, rtol=1e-4)
+    ours.load_state_dict(biased.state_dict())
+    torch.testing.assert_close(ours.eval()(high, source), biased.eval()(high, source))
 
 
 def test_regdb_drops_stage_4():

@@ -74,12 +74,13 @@ def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_rate_before_the_heads():
         terms = plain.loss_terms(batch)
         (terms["identity"] + 0.5 * terms["hct"]).backward()
         optimizer.step()
-    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-3)
+    stored = [{n: t for n, t in one.state_dict().items() if t.is_floating_point()} for one in (ours, plain)]
+    torch.testing.assert_close(*stored, atol=1e-4, rtol=1e-3)
 
 
 def test_k14_a_finished_run_has_taken_the_recipes_steps_and_records_its_environment(finished):
     weights = load_file(finished.weights_file)
-    assert weights["heads.specific.norm.num_batches_tracked"] == 3 * 3
+    assert [epoch["steps"] for epoch in finished.read("history")[1:]] == [3, 3, 3]
     assert not torch.equal(
         weights["trunks.visible.stem.conv1.weight"], small_network(BASE).trunks.visible.stem.conv1.weight
     )

@@ -1,4 +1,4 @@
-"""All of the tuned step that a CPU can run. tests/test_gpu.py has the rest."""
+"""All of the tuned step that a CPU can run. test_gpu.py has the rest."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,15 +7,17 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from harness.evaluation.embedding import embed_pixels
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
 from harness.methods.losses import distances
 from harness.methods.ssrl import SSRL
+from harness.methods.ssrl import network as ssrl_network
 from harness.runtime.precision import compute_dtype, computing_in
 from harness.training.step import Step
-from harness.training.tuning import CaptureBroke, inductor, tune
-from tests.helpers import BASE, awaken, random_batch, small_network, small_recipe
+from harness.training.tuning import CAPTURED, COMPILED, EAGER, CaptureBroke, inductor, tune
+from tests.helpers import BASE, awaken, random_batch, small_network, small_recipe, warmed_up
 
 METHODS = [SSRL(), HIW(), DEEN(), AGW(), replace(BASE, auxiliary="x"), HIW(triplet_positives="cross-modality")]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
@@ -27,14 +29,9 @@ def step_of(method=BASE, dtype=torch.float32):
     return Step(network, recipe, method.loss_weights(), random_batch(recipe), dtype)
 
 
-def as_is(function):
-    return function
-
-
-def warmed_up(step):
-    """Like a capture, it takes steps of its own first."""
-    step(), step()
-    return step
+def wrapping(function):
+    """Stands in for a compiler."""
+    return lambda *arguments: function(*arguments)
 
 
 class Uncapturable(TorchDispatchMode):
@@ -78,7 +75,7 @@ def test_each_pass_traces_as_one_graph_that_the_next_run_reuses(method):
 
     torch._dynamo.reset()
     plain, step = step_of(method), step_of(method)
-    step.passes = step.network.passes(traced)
+    step.compile_with(traced)
     for one in (plain, step):
         torch.manual_seed(0)
         one()
@@ -86,9 +83,20 @@ def test_each_pass_traces_as_one_graph_that_the_next_run_reuses(method):
     compiled = len(graphs)
     reweighted = {"ssrl": SSRL(ial_weight=3.0), "hiw": HIW(shape_weight=0.3)}.get(method.name, method)
     later = step_of(reweighted)
-    later.passes = later.network.passes(traced)
+    later.compile_with(traced)
     later()
     assert len(graphs) == compiled > 0
+
+
+def test_every_number_of_stripes_shares_one_compiled_trunk():
+    graphs = []
+    traced = partial(torch.compile, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    torch._dynamo.reset()
+    for stripes in (2, 4):
+        step = step_of(replace(BASE, stripes=stripes))
+        step.compile_with(traced)
+        step()
+    assert sum("conv2d" in graph.code for graph in graphs) == 1
 
 
 @each_method
@@ -118,7 +126,7 @@ def test_the_precision_is_one_that_the_card_supports(monkeypatch, major, dtype):
     assert compute_dtype("fp32", torch.device("cuda")) == torch.float32
 
 
-def failing(_):
+def failing(*_):
     raise RuntimeError("no luck")
 
 
@@ -126,34 +134,77 @@ def without_update(step):
     return step.losses
 
 
+def doubling(function):
+    return lambda batch: {name: 2 * term for name, term in function(batch).items()}
+
+
 @pytest.mark.parametrize(
-    ("compiler", "capture", "compiled", "captured", "reason"),
+    ("compiler", "capture", "rung", "reason"),
     [
-        (as_is, warmed_up, True, True, ""),
-        (lambda function: failing, warmed_up, False, False, "compiling failed: no luck"),
-        (lambda f: lambda b: {n: 2 * t for n, t in f(b).items()}, warmed_up, False, False, "its losses were"),
-        (as_is, failing, True, False, "capturing failed: no luck"),
-        (as_is, without_update, True, False, "its update"),
+        (wrapping, warmed_up, COMPILED, ""),
+        (None, warmed_up, CAPTURED, ""),
+        (lambda function: failing, warmed_up, CAPTURED, "compiled and captured: no luck"),
+        (doubling, warmed_up, CAPTURED, "compiled and captured: its losses were"),
+        (wrapping, failing, EAGER, "compiled and captured: no luck; captured: no luck"),
+        (wrapping, without_update, EAGER, "captured: the gradient of the whole network was off"),
     ],
 )
-def test_tuning_falls_back_says_why_and_leaves_no_trace(compiler, capture, compiled, captured, reason):
+def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, capture, rung, reason):
     plain, step = step_of(DEEN()), step_of(DEEN())
-    tuned = tune(step, compiler=compiler, capture=capture)
-    assert (tuned.compiled, tuned.captured, bool(tuned.fallback)) == (compiled, captured, not captured)
-    assert reason in tuned.fallback
+    tuned = tune(step, compiler, capture, {})
+    assert (tuned.rung, bool(tuned.fallback), reason in tuned.fallback) == (rung, bool(reason), True)
     for advance in (plain, tuned.advance):
         torch.manual_seed(1)
         advance()
     torch.testing.assert_close(step.tensors(), plain.tensors(), rtol=0, atol=0)
 
 
-def test_a_capture_that_broke_is_not_tried_again():
+def test_a_step_that_is_only_captured_keeps_its_streams(monkeypatch):
+    forked = []
+    monkeypatch.setattr(ssrl_network, "side_by_side", lambda f, calls: forked.append(1) or [f(*c) for c in calls])
+    tuned = tune(step_of(), lambda function: failing, warmed_up, {})
+    forked.clear()
+    tuned.advance()
+    assert (tuned.rung, forked) == (CAPTURED, [1])
+
+
+def test_a_capture_that_broke_names_its_rung_and_only_that_one_is_skipped():
     def breaking(_):
         raise CaptureBroke("half-way")
 
-    with pytest.raises(CaptureBroke):
-        tune(step_of(), compiler=as_is, capture=breaking)
-    assert tune(step_of(), compiler=as_is, capture=breaking, known_fault="half-way").fallback == "half-way"
+    with pytest.raises(CaptureBroke) as broke:
+        tune(step_of(), wrapping, breaking, {})
+    tuned = tune(step_of(), failing, warmed_up, {broke.value.rung: "half-way"})
+    assert (tuned.rung, tuned.fallback) == (CAPTURED, "compiled and captured: half-way")
+
+
+@each_method
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_casting_all_weights_at_once_gives_autocasts_steps_bit_for_bit(method, dtype):
+    plain, step = step_of(method, dtype), step_of(method, dtype)
+    step.compile_with(wrapping)
+    assert len(step.half_weights.copies) > 15
+    for one in (plain, step):
+        torch.manual_seed(0)
+        one(), one()
+    torch.testing.assert_close(step.tensors(), plain.tensors(), rtol=0, atol=0)
+
+
+def test_two_passes_gradients_add_up_as_in_one_backward_pass():
+    step, network = step_of(HIW()), step_of(HIW()).network
+    step.losses()
+    terms = {name: term for one_pass in network.passes() for name, term in one_pass(step.batch).items()}
+    sum(HIW().loss_weights()[name] * term for name, term in terms.items()).backward()
+    torch.testing.assert_close(*([p.grad for p in one.parameters()] for one in (step.network, network)))
+
+
+def test_fp32_is_not_tf32_and_the_callers_choice_returns():
+    seen, step = [], step_of()
+    step.network.trunks.visible.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
+    step.network.trunks.visible.stem.conv1.weight.register_hook(lambda _: seen.append(torch.backends.cudnn.allow_tf32))
+    step()
+    embed_pixels(step.network, step.batch.pixels, False)
+    assert (seen, torch.backends.cudnn.allow_tf32) == ([False] * 3, True)
 
 
 def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
@@ -167,11 +218,9 @@ def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS[:2], ids=lambda method: method.name)
-def test_inductor_gives_the_same_update(method):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("method", METHODS[:4], ids=lambda method: method.name)
+def test_inductors_code_passes_the_self_check(method, dtype):
     torch._dynamo.reset()
-    plain, step = step_of(method), step_of(method)
-    tuned = tune(step, compiler=inductor, capture=warmed_up)
-    assert tuned.fallback == ""
-    torch.testing.assert_close(tuned.advance(), plain(), rtol=1e-3, atol=1e-4)
-    torch.testing.assert_close(step.network.state_dict(), plain.network.state_dict(), rtol=0.02, atol=2e-3)
+    tuned = tune(step_of(method, dtype), inductor, warmed_up, {})
+    assert (tuned.rung, tuned.fallback) == (COMPILED, "")

@@ -1,8 +1,10 @@
 """SSRL's network (its Figure 2): a ResNet for each modality, a third for both, and heads for each stripe."""
 
+import math
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_max_pool2d, cross_entropy, leaky_relu, normalize
+from torch.nn.functional import cross_entropy, leaky_relu, normalize
 
 from harness.data.augment import to_gray
 from harness.data.index import MODALITIES
@@ -11,6 +13,20 @@ from harness.methods.losses import centres
 from harness.methods.network import Batch, Compiler, Head, Network, Pass, Setup, Terms, in_fp32, side_by_side
 from harness.methods.ssrl import SSRL
 from harness.methods.ssrl.losses import hetero_centre_triplet, inter_class_separation, intra_class_aggregation
+
+
+def row_maxima(trunk: nn.Module, images: Tensor) -> Tensor:
+    """(N, rows, channels). It is apart from the stripes so that every number of them shares one compiled trunk."""
+    return trunk(images).amax(dim=3).mT
+
+
+def stripe_maxima(rows: Tensor, stripes: int) -> Tensor:
+    """Adaptive max pooling to (N, stripes, channels), in a form whose backward pass fuses."""
+    count = rows.shape[1]
+    if count % stripes == 0:
+        return rows.unflatten(1, (stripes, -1)).amax(dim=2)
+    bands = (rows[:, n * count // stripes : math.ceil((n + 1) * count / stripes)] for n in range(stripes))
+    return torch.stack([band.amax(dim=1) for band in bands], dim=1)
 
 
 class StripeHeads(Head):
@@ -54,12 +70,12 @@ class SSRLNetwork(Network):
             self.to_x = nn.Sequential(nn.Conv2d(3, 1, 1), nn.ReLU(), nn.Conv2d(1, 3, 1))
 
     def loss_terms(self, batch: Batch) -> Terms:
-        return self.score([self.pool(*route) for route in self.routes(batch)], batch)
+        return self.score([row_maxima(*route) for route in self.routes(batch)], batch)
 
     def passes(self, compile: Compiler | None = None) -> list[Pass]:
         if compile is None:
             return [self.loss_terms]
-        routes, pool, score = compile(self.routes), compile(self.pool), compile(self.score)
+        routes, pool, score = compile(self.routes), compile(row_maxima), compile(self.score)
         return [lambda batch: score(side_by_side(pool, routes(batch)), batch)]
 
     def routes(self, batch: Batch) -> list[tuple[nn.Module, Tensor]]:
@@ -76,14 +92,10 @@ class SSRLNetwork(Network):
             routes.append((self.trunks["shared"], batch.gray_images()))  # infrared is gray already
         return routes
 
-    def pool(self, trunk: nn.Module, images: Tensor) -> Tensor:
-        """(N, stripes, channels)."""
-        return adaptive_max_pool2d(trunk(images), (self.method.stripes, 1)).flatten(2).mT
-
-    def score(self, pooled: list[Tensor], batch: Batch) -> Terms:
+    def score(self, rows: list[Tensor], batch: Batch) -> Terms:
         method = self.method
-        inputs = {"specific": torch.cat(pooled[:2]), "shared": pooled[-1]}
-        features = {branch: head(inputs[branch]) for branch, head in self.heads.items()}
+        inputs = {"specific": torch.cat(rows[:2]), "shared": rows[-1]}
+        features = {branch: head(stripe_maxima(inputs[branch], method.stripes)) for branch, head in self.heads.items()}
         modalities = 2 if method.auxiliary == "none" else 3
         labels = batch.labels.chunk(2)[0].repeat(modalities)[:, None].expand(-1, method.stripes)
         with in_fp32(labels):
@@ -106,7 +118,8 @@ class SSRLNetwork(Network):
         features = []
         for branch, head in self.heads.items():
             trunk, seen = (MODALITIES[infrared], images) if branch == "specific" else (branch, to_gray(images))
-            features.append(normalize(head(self.pool(self.trunks[trunk], seen)), dim=2).flatten(1))
+            stripes = stripe_maxima(row_maxima(self.trunks[trunk], seen), self.method.stripes)
+            features.append(normalize(head(stripes), dim=2).flatten(1))
         return torch.cat(features, dim=1)
 
     def chance_loss(self, classes: int) -> float:

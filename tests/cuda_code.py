@@ -1,0 +1,202 @@
+"""Inductor's CUDA code for a training step, written with no GPU from fake tensors and a card's properties.
+
+    python -m tests.cuda_code ssrl --json
+    python -m tests.cuda_code hiw-regdb --profile demo --card sm_75 --assemble
+
+Nothing is run, so these are counts and not times. `launches` are Triton's. `gigabytes` are Inductor's own count of each
+kernel's reads and writes, with the weights' and gradients' casts, and without the cache, the sum of two passes'
+gradients or the optimizer. It needs Linux, gcc and a CUDA build of torch.
+"""
+
+import argparse
+import ast
+import json
+import os
+import re
+import runpy
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+CARDS = {"sm_75": ("T4", 40, 1024), "sm_86": ("A10", 72, 1536), "sm_90": ("H100", 132, 2048)}  # cores, their threads
+# Autograd's engine asks the driver about the device even for fake tensors, so this process gets one that answers.
+DRIVER = """
+int cudaGetDeviceCount(int *n) { *n = 1; return 0; }
+int cudaGetDevice(int *d) { *d = 0; return 0; }
+int cudaSetDevice(int d) { return 0; }
+int cudaGetDeviceProperties(int *p, int d) { p[90] = MAJOR; p[91] = MINOR; return 0; }
+int cudaGetLastError(void) { return 0; }
+int cudaDeviceGetStreamPriorityRange(int *a, int *b) { *a = 0; *b = -1; return 0; }
+int cudaStreamIsCapturing(void *s, int *c) { *c = 0; return 0; }
+int cuDevicePrimaryCtxGetState(int d, unsigned *f, int *on) { *f = 0; *on = 1; return 0; }
+"""
+FOLDER = "CUDA_CODE_FOLDER"
+
+
+def again_with_a_stand_in_driver(major, minor):
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/libcuda.so.1"
+        gcc = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-DMAJOR={major}", f"-DMINOR={minor}"]
+        subprocess.run([*gcc, "-xc", "-", "-o", library], input=DRIVER, text=True, check=True)
+        variables = dict.fromkeys((FOLDER, "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"), folder)
+        return subprocess.run(sys.orig_argv, env=os.environ | variables | {"LD_PRELOAD": library}).returncode
+
+
+def pretend_to_have(card, major, minor):
+    import torch
+    import torch._functorch.config
+    import torch._inductor.config
+    import torch.utils._triton
+    from torch._dynamo.device_interface import CudaInterface
+
+    name, cores, threads = CARDS[card]
+    properties = SimpleNamespace(
+        name=name, gcnArchName="", major=major, minor=minor, multi_processor_count=cores, total_memory=80 * 2**30,
+        regs_per_multiprocessor=65536, max_threads_per_multi_processor=threads, max_threads_per_block=1024,
+        warp_size=32, L2_cache_size=50 * 2**20, shared_memory_per_block_optin=232448,
+    )  # fmt: skip
+    answers = {
+        "get_device_properties": properties,
+        "get_device_capability": (major, minor),
+        "get_compute_capability": 10 * major + minor,
+        "current_device": 0,
+        "is_bf16_supported": major >= 8,
+    }
+    for owner in (torch.cuda, CudaInterface, CudaInterface.Worker):
+        for question, answer in answers.items():
+            setattr(owner, question, staticmethod(lambda *_, answer=answer, **__: answer))
+    torch.cuda.is_available = torch.accelerator.is_available = lambda: False
+    torch.cuda.amp.common.amp_definitely_not_available = lambda: False
+    torch.utils._triton.has_triton = lambda: True
+    torch.utils._triton.triton_hash_with_backend = lambda: "none"
+    need_a_device = {"shape_padding": False, "joint_graph_constant_folding": False}
+    torch._inductor.config.load_config(need_a_device | {"compile_threads": 1, "fx_graph_cache": False})
+    torch._functorch.config.enable_autograd_cache = False
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+
+
+def fake_network_and_batch(spec, device):
+    import torch
+
+    from harness.data.augment import CHOICES
+    from harness.methods.network import Batch, Setup
+
+    with torch.device("meta"):
+        network = spec.method.build(Setup(spec.recipe, spec.dataset, 395)).to(memory_format=torch.channels_last)
+
+    def fakes():
+        for module in network.modules():
+            for table in (module._parameters, module._buffers):
+                for name, old in table.items():
+                    if old is not None:
+                        new = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device=device)
+                        table[name] = torch.nn.Parameter(new, old.requires_grad) if table is module._parameters else new
+        count, size = spec.recipe.batch_size, (spec.recipe.image_height, spec.recipe.image_width)
+        pixels = [torch.empty((count, *size, channels), dtype=torch.uint8, device=device) for channels in (3, 1)]
+        drawn = [torch.empty(shape, dtype=torch.int64, device=device) for shape in ((count, len(CHOICES)), count)]
+        return network, Batch(*pixels, *drawn, spec.recipe.people_per_batch)
+
+    return fakes
+
+
+def write_step(part, profile, options):
+    """The counts of one step, and the code of each graph in it."""
+    import torch
+    from torch._inductor.graph import GraphLowering
+    from torch._subclasses import FakeTensorMode
+
+    from harness.bench.steps import spec_of
+    from harness.runtime.precision import compute_dtype, computing_in
+    from harness.training.bookkeeping import HalfWeights, standing_in, without_batch_counters
+    from harness.training.tuning import inductor
+
+    graphs, total = [], Counter()
+
+    def write_only(graph):
+        code = graph.codegen()[0].value
+        counts = Counter(
+            launches=len(re.findall(r"triton_\w+\.run\(", code)),
+            convolutions=len(
+                re.findall(r"(extern_kernels\.convolution|= torch\.ops\.aten\.convolution_backward\S*)\(", code)
+            ),
+            gigabytes=sum(4 * elements for _, elements in graph.count_bytes()[1]) / 1e9,
+        )
+        if graph.is_backward:  # it is written right after its forward graph, and runs as often
+            graphs[-1].counts.update(counts)
+        graphs.append(SimpleNamespace(code=code, counts=counts))
+
+        def call(inputs):
+            total.update(counts)
+            return graph.orig_gm(*inputs)
+
+        return SimpleNamespace(call=call, key=str(len(graphs)), __file__=__file__)
+
+    device = torch.device("cuda", 0)
+    dtype, fakes = compute_dtype("mixed", device), fake_network_and_batch(spec_of(part, profile), device)
+    in_turn = patch("harness.methods.ssrl.network.side_by_side", lambda function, calls: [function(*c) for c in calls])
+    with (
+        patch.object(GraphLowering, "compile_to_module", write_only),
+        in_turn,
+        FakeTensorMode(allow_non_fake_inputs=True),
+    ):
+        network, batch = fakes()
+        half = HalfWeights(network, dtype)
+        passes = network.passes(lambda function: inductor(function, options))
+        with standing_in(half.stand_ins + without_batch_counters(network)), computing_in(dtype, device):
+            for one_pass in passes:
+                one_pass(batch)
+    casts = 1 + len(passes)  # the weights once, and each pass's gradients
+    total["gigabytes"] += casts * sum((4 + 2) * weight.numel() for weight in half.copies) / 1e9
+    return total, [graph.code for graph in graphs]
+
+
+def assemble(codes, capability, folder):
+    """Has Triton turn each distinct kernel into machine code, and returns their number."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    kernels = {}
+    for source in (
+        found for code in codes for found in re.findall(r"async_compile\.triton\('\w+', '''(.*?)'''", code, re.S)
+    ):
+        *header, function = ast.parse(source).body
+        meta = next(word.value for word in function.decorator_list[0].keywords if word.arg == "triton_meta")
+        signature = ast.literal_eval(meta.values[[key.value for key in meta.keys].index("signature")])
+        function.name, function.decorator_list = "kernel", function.decorator_list[1:]  # the first one autotunes
+        statements = [statement for statement in header if not isinstance(statement, ast.Expr)]
+        kernels["\n".join(map(ast.unparse, [*statements, function])), json.dumps(signature)] = signature
+    for number, ((source, _), signature) in enumerate(kernels.items()):
+        (file := folder / f"kernel_{number}.py").write_text(source)
+        blocks = {name: 16 for name, kind in signature.items() if kind == "constexpr"}
+        kernel = triton.compiler.ASTSource(runpy.run_path(str(file))["kernel"], signature, blocks)
+        assert triton.compile(kernel, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+    return len(kernels)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=["ssrl", "hiw-regdb", "hiw-sysu", "deen", "agw"])
+    parser.add_argument("--profile", choices=["paper", "demo"], default="paper")
+    parser.add_argument("--card", choices=CARDS, default="sm_90")
+    parser.add_argument("--option", action="append", default=[], help="A switch of Inductor's to turn on.")
+    parser.add_argument("--assemble", action="store_true", help="Also assemble every kernel for the card.")
+    parser.add_argument("--json", action="store_true")
+    asked = parser.parse_args()
+    capability = int(asked.card.removeprefix("sm_"))
+    if FOLDER not in os.environ:
+        sys.exit(again_with_a_stand_in_driver(*divmod(capability, 10)))
+
+    pretend_to_have(asked.card, *divmod(capability, 10))
+    counts, codes = write_step(asked.part, asked.profile, dict.fromkeys(asked.option, True))
+    found = {name: round(value, 2) for name, value in counts.items()}
+    if asked.assemble:
+        found["assembled"] = assemble(codes, capability, Path(os.environ[FOLDER]))
+    print(json.dumps(found) if asked.json else "\n".join(f"{name}: {value:,}" for name, value in found.items()))
+
+
+if __name__ == "__main__":
+    main()

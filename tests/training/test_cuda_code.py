@@ -1,0 +1,44 @@
+"""The code that Inductor writes for a GPU, checked with none."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.helpers import PROJECT
+
+pytestmark = pytest.mark.skipif(
+    not (torch.version.cuda and shutil.which("gcc") and sys.platform == "linux"),
+    reason="needs Linux, gcc and a CUDA build of torch",
+)
+
+
+def counts(*words):
+    command = [sys.executable, "-m", "tests.cuda_code", *words, "--json"]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_small_steps_kernels_are_written_and_assemble():
+    found = counts("agw", "--profile", "demo", "--assemble")
+    assert found["convolutions"] == 2 * (2 + 4 * 4 + 2 * 4)  # stems, stages and non-local blocks, forward and back
+    assert 50 < found["assembled"] <= found["launches"] < 200
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("card", ["sm_75", "sm_86", "sm_90"])
+@pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
+def test_both_papers_kernels_assemble_for_each_generation_of_card(part, card):
+    assert counts(part, "--profile", "demo", "--card", card, "--assemble")["assembled"] > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("part", "launches", "gigabytes"), [("ssrl", 1250, 24.8), ("hiw-regdb", 1100, 86.5)])
+def test_a_full_size_step_keeps_to_its_launches_and_bytes(part, launches, gigabytes):
+    found = counts(part)
+    assert found["launches"] <= launches
+    assert found["gigabytes"] <= gigabytes

@@ -1,0 +1,59 @@
+"""The profile `quick`, which users run first."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from harness.data.masks.sources import mask_source
+from harness.data.sources import Sources
+from harness.methods.agw import AGW
+from harness.methods.deen import DEEN
+from harness.methods.hiw import HIW
+from harness.methods.ssrl import SSRL
+from harness.spec.profiles import under_profile
+from harness.spec.run import IMAGENET, RunSpec
+from harness.training import loop
+from harness.training.tuning import COMPILED, inductor, tune
+from tests.helpers import SHARED, train_here
+
+
+@pytest.mark.parametrize("method", [SSRL(), HIW(), DEEN(), AGW()], ids=lambda method: method.name)
+def test_quick_is_the_recipes_first_steps_at_its_first_learning_rate(method):
+    recipe = method.recipe("sysu")
+    quick = under_profile(recipe, "quick")
+    assert [quick.rate(epoch) for epoch in range(quick.epochs)] == [0.01] * 5
+    assert quick.epochs * quick.steps_per_epoch <= recipe.steps(22_258, 11_909)
+    schedule = ("epochs", "steps_per_epoch", "learning_rate", "warmup_epochs", "decay_epochs")
+    assert replace(quick, **{name: getattr(recipe, name) for name in schedule}) == recipe
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (SHARED / "real").exists(), reason="needs real crops")
+@pytest.mark.parametrize("method", [SSRL(), HIW()], ids=lambda method: method.name)
+def test_a_pretrained_model_learns_real_images_through_the_compiled_step(method, workspace, monkeypatch):
+    def compiled(spec, feed, step, **_):
+        next(feed.epoch(spec.seed, 0))
+        return tune(step, inductor, lambda uncaptured: uncaptured, {})
+
+    monkeypatch.setattr(loop, "step_for", compiled)
+    sources = Sources(workspace.cache, manifest=SHARED / "real/manifest.csv")
+    spec = RunSpec(
+        method=method,
+        recipe=replace(under_profile(method.recipe("manifest"), "quick"), image_height=96, image_width=48),
+        dataset="manifest",
+        profile="quick",
+        data=sources.fingerprint("manifest"),
+        masks=mask_source(sources, "manifest") if method.needs_masks else "",
+        weights=IMAGENET,
+    )
+    run, outcome = train_here(workspace, sources, spec)
+    torch.set_num_threads(1)
+    identity, scores = (
+        [epoch["losses"]["identity"] for epoch in run.read("history")],
+        run.read("result")["scores"]["i2v"],
+    )
+    print(f"Identity loss by epoch: {identity}. mAP {scores['map']:.1f}, against chance {scores['chance']['map']:.1f}.")
+    assert (outcome.state, run.read("environment")[0]["step"]) == ("finished", COMPILED)
+    assert identity[-1] < identity[0] / 2
+    assert scores["map"] > scores["chance"]["map"]
