@@ -9,8 +9,10 @@ from pathlib import Path
 
 from harness.spec.artifacts import Column, Picture, Row, Table, label_key
 from harness.spec.published import LITERATURE, Key, Published, by_key
-from harness.workspace.requests import Request, Setting, current_requests, supplied_published
-from harness.workspace.store import FORMAT, Json, Workspace
+from harness.workspace.published import supplied_published
+from harness.workspace.requests import Request, Setting, current_requests
+from harness.workspace.run import FORMAT, Json
+from harness.workspace.store import Workspace
 from reports.stored import StoredRun
 from reports.verdicts.cells import Cell, fill_from_count, fill_from_runs, published_for
 from reports.verdicts.claims import Judgement, judge

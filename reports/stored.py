@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
 
-from harness.workspace.store import Json, Run
+from harness.workspace.run import Json, Run
 
 
 class StoredRun:

@@ -82,7 +82,7 @@ def pretend_to_have(card, major, minor):
 def fake_network_and_batch(spec, device):
     import torch
 
-    from harness.data.augment import CHOICES
+    from harness.data.augment import AUGMENTATIONS
     from harness.methods.network import Batch, Setup
 
     with torch.device("meta"):
@@ -97,7 +97,7 @@ def fake_network_and_batch(spec, device):
                         table[name] = torch.nn.Parameter(new, old.requires_grad) if table is module._parameters else new
         count, size = spec.recipe.batch_size, (spec.recipe.image_height, spec.recipe.image_width)
         pixels = [torch.empty((count, *size, channels), dtype=torch.uint8, device=device) for channels in (3, 1)]
-        drawn = [torch.empty(shape, dtype=torch.int64, device=device) for shape in ((count, len(CHOICES)), count)]
+        drawn = [torch.empty(shape, dtype=torch.int64, device=device) for shape in ((count, len(AUGMENTATIONS)), count)]
         return network, Batch(*pixels, *drawn, spec.recipe.people_per_batch)
 
     return fakes

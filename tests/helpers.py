@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.data.augment import draw_choices
+from harness.data.augment import draw_augmentations
 from harness.data.demo.pedestrians import invent, photograph
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
@@ -16,7 +16,7 @@ from harness.execution import tasks
 from harness.methods.network import Batch, Setup
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Choices, Resolver
+from harness.planning.resolve import Resolver, RunOptions
 from harness.spec.profiles import under_profile
 from harness.spec.run import RunSpec
 
@@ -55,7 +55,12 @@ def random_batch(recipe, device="cpu"):
     random, people = np.random.default_rng(0), recipe.people_per_batch
     pixels = random.integers(256, size=(recipe.batch_size, recipe.image_height, recipe.image_width, 3), dtype=np.uint8)
     labels = np.tile(np.repeat(np.arange(people), recipe.images_per_person), 2)
-    arrays = pixels, (pixels[..., :1] > 127) * np.uint8(255), draw_choices(recipe, recipe.batch_size, random), labels
+    arrays = (
+        pixels,
+        (pixels[..., :1] > 127) * np.uint8(255),
+        draw_augmentations(recipe, recipe.batch_size, random),
+        labels,
+    )
     return Batch(*(torch.from_numpy(array).to(device) for array in arrays), people)
 
 
@@ -85,12 +90,12 @@ def train_here(workspace, sources, spec, device="cpu"):
     workspace.create()
     run = workspace.run(spec.id)
     run.create(spec, "a run", "a command")
-    return run, tasks.train(tasks.Context(workspace, sources), device, spec.id)
+    return run, tasks.train(tasks.WorkerContext(workspace, sources), device, spec.id)
 
 
 def jobs_for(*targets, **choices):
     """Resolved under the paper profile by default, with no data."""
-    return Resolver(Choices(**choices), Sources(Path(), generated=True)).jobs(Catalog().select(targets))
+    return Resolver(RunOptions(**choices), Sources(Path(), generated=True)).jobs(Catalog().select(targets))
 
 
 def start(workspace, *words, environment=None, **options):

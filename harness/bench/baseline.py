@@ -24,7 +24,7 @@ LOADER_WORKERS = 4
 
 
 def draw_one(recipe: Recipe, chance: random.Random) -> list[int]:
-    """One image's augmentation, in the order of `augment.CHOICES`."""
+    """One image's augmentation, in the order of `augment.AUGMENTATIONS`."""
     height, width = recipe.image_height, recipe.image_width
     shift = [chance.randint(-recipe.padding, recipe.padding) for _ in range(2)]
     drawn = [*shift, chance.random() < 0.5, chance.random() < recipe.gray_probability]
@@ -36,8 +36,8 @@ def draw_one(recipe: Recipe, chance: random.Random) -> list[int]:
     return [*drawn, 0, 0, 0, 0]
 
 
-def transform_one(pixels: np.ndarray, choices: list[int], padding: int) -> Tensor:
-    down, right, flip, gray, top, left, height, width = choices
+def transform_one(pixels: np.ndarray, augmentations: list[int], padding: int) -> Tensor:
+    down, right, flip, gray, top, left, height, width = augmentations
     image = transforms.pad(Image.fromarray(pixels.squeeze()).convert("RGB"), padding)
     image = transforms.crop(image, padding + down, padding + right, *pixels.shape[:2])
     image = transforms.hflip(image) if flip else image
@@ -54,8 +54,8 @@ class PerImage(torch.utils.data.Dataset):
 
     def __getitem__(self, item: tuple[int, int]) -> tuple[Any, ...]:
         shot, label = item
-        choices = draw_one(self.recipe, self.chance)
-        return label, *(transform_one(array[shot], choices, self.recipe.padding) for array in self.arrays)
+        augmentations = draw_one(self.recipe, self.chance)
+        return label, *(transform_one(array[shot], augmentations, self.recipe.padding) for array in self.arrays)
 
 
 class LoadedBatch(NamedTuple):

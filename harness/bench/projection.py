@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.bench import Measure
-from harness.data.layouts import LAYOUTS
+from harness.data.datasets.reading import LAYOUTS
 from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Choices, Resolver
+from harness.planning.resolve import Resolver, RunOptions
 from harness.spec.run import RunSpec, changed_fields
 from harness.training.loop import EVALUATE_EVERY
 
@@ -18,7 +18,7 @@ def project(measures: list[Measure]) -> Iterator[Measure]:
     """For each target whose models were all measured."""
     measured = {(measure.part, measure.what): measure for measure in measures}
     for target in ("ablations", "all"):
-        jobs = Resolver(Choices(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
+        jobs = Resolver(RunOptions(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
         specs = {s.id: s for job in jobs for rows in job.specs.values() for trials in rows.values() for s in trials}
         if any((_part(spec), "step") not in measured for spec in specs.values()):
             continue

@@ -8,20 +8,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from harness.data.index import MODALITIES, Dataset, Shot, Split
-from harness.data.layouts import LAYOUTS, SYSU_INFRARED_CAMERAS
+from harness.data.datasets.reading import LAYOUTS, SYSU_INFRARED_CAMERAS
+from harness.data.index import DatasetIndex, Split
 from harness.planning.resolve import Job
 from harness.spec.artifacts import METRIC_TITLES
+from harness.spec.dataset import MODALITIES, Shot
 from harness.spec.protocol import PROTOCOLS, main_protocols
 from harness.spec.run import RunSpec
 from harness.workspace.requests import save_request
-from harness.workspace.store import Run, Workspace
+from harness.workspace.run import Run
+from harness.workspace.store import Workspace
 
 # Cameras that see each test person, which gives galleries of about the real size.
 CAMERAS_PER_PERSON = {"sysu": (3, 2), "llcm": (1.4, 1.8), "regdb": (1, 1)}
 
 
-def index_like(name: str, scale: int = 1) -> Dataset:
+def index_like(name: str, scale: int = 1) -> DatasetIndex:
     """As many test people and images as the dataset, times `scale`, and its training people with two images each."""
     classes, _, _, people, *sizes = LAYOUTS[name].counts
     shots = [Shot(f"{p}/{n}", f"train{p}", "1", n >= 2) for p in range(classes) for n in range(4)]
@@ -32,10 +34,10 @@ def index_like(name: str, scale: int = 1) -> Dataset:
             own = random.permutation(cameras)[: int(seen_by + random.random())]
             for n in range(round(size / people)):
                 shots.append(Shot(f"{person}/{infrared}/{n}", f"{person:05d}", str(own[n % len(own)]), bool(infrared)))
-    return Dataset(name, Path(), shots, [], {1: Split(list(range(trained)), list(range(trained, len(shots))))})
+    return DatasetIndex(name, Path(), shots, [], {1: Split(list(range(trained)), list(range(trained, len(shots))))})
 
 
-def features_like(dataset: Dataset, width: int) -> np.ndarray:
+def features_like(dataset: DatasetIndex, width: int) -> np.ndarray:
     """Noisy enough that about half the queries find their person first."""
     random = np.random.default_rng(0)
     people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]

@@ -74,7 +74,7 @@ def measure_model(part: str, profile: str, device: torch.device) -> list[Measure
         feed, step = assemble(spec, dataset, images, masks, device)
         tuned = step_for(spec, feed, step)
         start_up = time.perf_counter() - started
-        notes.append(tuned.fallback or ("compiled and captured" if tuned.captured else "plain fp32, as on any CPU"))
+        notes.append(tuned.rung)
         steps = (index for epoch in count() for index in feed.epoch(0, epoch))
         return {
             "step": 1000 * seconds_per_call(lambda: (next(steps), tuned.advance()), device, at_least=SECONDS),

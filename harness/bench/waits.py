@@ -23,7 +23,7 @@ from harness.figures.activations import grad_cam, outputs_of
 from harness.figures.distributions import flatten
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Choices, Resolver
+from harness.planning.resolve import Resolver, RunOptions
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
 from harness.spec.protocol import protocol_named
@@ -117,7 +117,7 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
 
     workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
     tables = [artifact for artifact in Catalog().listed if isinstance(artifact, Table)]
-    jobs = Resolver(Choices(profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
+    jobs = Resolver(RunOptions(profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
     seeds = -(-RUNS * scale // len({group for job in jobs for group in job.request().all_groups()}))
     fill(workspace, jobs, seeds, lambda *_: random.uniform(60, 70))
     full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"

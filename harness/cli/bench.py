@@ -14,7 +14,7 @@ from harness.base.errors import unknown
 from harness.bench import Measure
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.runtime.devices import usable_devices
+from harness.runtime.gpus import usable_devices
 
 PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands"
 

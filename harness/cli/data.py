@@ -11,11 +11,12 @@ from harness.base.console import counted, say
 from harness.base.errors import InputError, MissingData, require, some
 from harness.cli.options import DATA, AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.data.index import Dataset
-from harness.data.layouts import LAYOUTS
+from harness.data.datasets.reading import LAYOUTS
+from harness.data.index import DatasetIndex
 from harness.data.masks.sources import describe_source, is_supplied, mask_source, sam_folder, training_masks
 from harness.methods.hiw import HIW
-from harness.runtime.devices import cpu_count, usable_devices
+from harness.runtime.devices import cpu_count
+from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.profiles import under_profile
 from harness.spec.protocol import protocol_named
@@ -23,7 +24,7 @@ from harness.spec.protocol import protocol_named
 CHECKED_AT_ONCE = 256
 
 
-def _datasets(options: Options, names: tuple[str, ...]) -> tuple[list[Dataset], list[str]]:
+def _datasets(options: Options, names: tuple[str, ...]) -> tuple[list[DatasetIndex], list[str]]:
     """The one asked for, or those of `names` that are there, and why the others are not."""
     found, absent = [], []
     for name in [options.dataset_name] if options.dataset else names:
@@ -54,7 +55,7 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
     print("Every image can be read.", *absent, sep="\n")
 
 
-def _check_images(dataset: Dataset) -> None:
+def _check_images(dataset: DatasetIndex) -> None:
     from harness.data.images import image_problem
 
     problems: list[str] = []

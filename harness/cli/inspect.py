@@ -25,7 +25,7 @@ def list_artifacts(options: Options, as_json: AsJson = False) -> None:
 
 
 def plan_for(options: Options, targets: list[str]) -> Plan:
-    jobs = Resolver(options.choices, options.sources).jobs(options.catalog.select(targets))
+    jobs = Resolver(options.of_runs, options.sources).jobs(options.catalog.select(targets))
     return make_plan(jobs, options.seeds, options.store, options.sources, options.device)
 
 

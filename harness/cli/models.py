@@ -9,13 +9,13 @@ from typer import Argument, Option
 
 from harness.base.errors import InputError, require
 from harness.base.files import replacing
+from harness.base.folders import is_image
 from harness.cli.options import DATA, Options, command
 from harness.cli.report import print_pages, render
 from harness.data.datasets.manifest import IS_INFRARED
-from harness.data.folders import is_image
-from harness.data.layouts import LAYOUTS
+from harness.data.datasets.reading import LAYOUTS
 from harness.execution.mirror import Mirror
-from harness.runtime.devices import usable_devices
+from harness.runtime.gpus import usable_devices
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 

@@ -13,10 +13,10 @@ from typer import Option
 
 from harness.base.errors import InputError, require, unknown
 from harness.base.sheets import read_text
-from harness.data.layouts import LAYOUTS
+from harness.data.datasets.reading import LAYOUTS
 from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Choices
+from harness.planning.resolve import RunOptions
 from harness.runtime.devices import gpu_indices
 from harness.workspace.store import Workspace
 
@@ -115,8 +115,8 @@ class Options:
         return Sources(self.store.cache, data_root, manifest, masks, weights, generated)
 
     @property
-    def choices(self) -> Choices:
-        return Choices(
+    def of_runs(self) -> RunOptions:
+        return RunOptions(
             profile=self.chosen_profile,
             dataset=self.dataset_name,
             row=self.row,

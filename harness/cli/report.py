@@ -19,7 +19,8 @@ from harness.cli.output import print_table
 from harness.execution.mirror import Mirror, without_credentials
 from harness.planning.catalog import BUILT_IN, built_in_published
 from harness.spec.published import Published, read_published
-from harness.workspace.requests import current_requests, save_published
+from harness.workspace.published import save_published
+from harness.workspace.requests import current_requests
 
 if TYPE_CHECKING:
     from reports.pages import Page, Report

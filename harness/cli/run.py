@@ -24,13 +24,14 @@ from harness.cli.report import print_pages, read_supplied, render
 from harness.execution.mirror import Mirror
 from harness.execution.queue import Lane
 from harness.execution.slurm import Allocation, check_available
-from harness.execution.tasks import Context
+from harness.execution.tasks import WorkerContext
 from harness.planning.plan import Plan, PlannedRun
 from harness.planning.resolve import missing_only
 from harness.spec.artifacts import Table
 from harness.spec.overrides import as_typed
-from harness.workspace.requests import save_published, save_request
-from harness.workspace.store import SETTLED
+from harness.workspace.published import save_published
+from harness.workspace.requests import save_request
+from harness.workspace.run import SETTLED
 
 MIRROR_SECONDS = 20
 REPORT_SECONDS = 60
@@ -64,7 +65,7 @@ def run(
 
     workspace = options.store
     workspace.create()
-    context = Context(workspace, options.sources, options.plugins, options.picture_seed)
+    context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
     with _only_once(options, plan):
         _announce(options, plan)
         with prepared_lanes(plan, context, options.device, on_slurm=slurm) as lanes:

@@ -1,6 +1,6 @@
 """Per-image augmentation, applied to a whole batch on the device.
 
-The random choices are drawn beforehand on the host. A step is then a pure function of its inputs, the same on every
+Augmentations are drawn beforehand on the host. A step is then a pure function of its inputs, the same on every
 device, and resuming needs no random state.
 """
 
@@ -15,11 +15,11 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 LUMA = (0.299, 0.587, 0.114)  # SSRL, Eq. 3
 ERASE_ASPECT = (0.3, 1 / 0.3)
 ERASE_ATTEMPTS = 100
-CHOICES = ("down", "right", "flip", "gray", "erase_top", "erase_left", "erase_height", "erase_width")
+AUGMENTATIONS = ("down", "right", "flip", "gray", "erase_top", "erase_left", "erase_height", "erase_width")
 
 
-def draw_choices(recipe: Recipe, count: int, random: np.random.Generator) -> np.ndarray:
-    """(count, len(CHOICES)) integers."""
+def draw_augmentations(recipe: Recipe, count: int, random: np.random.Generator) -> np.ndarray:
+    """(count, len(AUGMENTATIONS)) integers."""
     size = np.array([recipe.image_height, recipe.image_width])
     box = np.zeros((count, 2), np.int64)
     pending = np.flatnonzero(random.random(count) < recipe.erase_probability)
@@ -35,10 +35,10 @@ def draw_choices(recipe: Recipe, count: int, random: np.random.Generator) -> np.
     return np.column_stack([shift, flip, gray, random.integers(size - box + 1), box])
 
 
-def augment(pixels: Tensor, choices: Tensor) -> Tensor:
+def augment(pixels: Tensor, augmentations: Tensor) -> Tensor:
     """uint8 (N, H, W, 3 or 1) to normalised (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase."""
     count, height, width, _ = pixels.shape
-    down, right, flip, gray, top, left, box_height, box_width = choices[:, None, None].unbind(-1)
+    down, right, flip, gray, top, left, box_height, box_width = augmentations[:, None, None].unbind(-1)
     image = torch.arange(count, device=pixels.device)[:, None, None]
     y = torch.arange(height, device=pixels.device)[:, None]
     x = torch.arange(width, device=pixels.device)
@@ -55,9 +55,11 @@ def augment(pixels: Tensor, choices: Tensor) -> Tensor:
     return _stacked([c.masked_fill(erased, fill) for c, fill in zip(normalised, IMAGENET_MEAN, strict=True)])
 
 
-def grayed(choices: Tensor) -> Tensor:
-    """The same choices, with every image turned gray."""
-    return torch.where(torch.arange(len(CHOICES), device=choices.device) == CHOICES.index("gray"), 1, choices)
+def grayed(augmentations: Tensor) -> Tensor:
+    """The same augmentations, with every image turned gray."""
+    return torch.where(
+        torch.arange(len(AUGMENTATIONS), device=augmentations.device) == AUGMENTATIONS.index("gray"), 1, augmentations
+    )
 
 
 def normalise(pixels: Tensor) -> Tensor:

@@ -6,16 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.base.errors import InputError
+from harness.spec.dataset import MODALITIES, Shot
 from harness.spec.protocol import DATASET_TITLES
-
-MODALITIES = ("visible", "infrared")
-
-
-class Shot(NamedTuple):
-    path: str  # relative to the dataset's folder, with forward slashes
-    person: str
-    camera: str
-    infrared: bool
 
 
 class Split(NamedTuple):
@@ -26,7 +18,7 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class DatasetIndex:
     name: str
     folder: Path
     shots: list[Shot]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.spec.recipe import Recipe
 
 
 class Sampler:
-    def __init__(self, dataset: Dataset, trial: int, recipe: Recipe) -> None:
+    def __init__(self, dataset: DatasetIndex, trial: int, recipe: Recipe) -> None:
         train = dataset.split(trial).train
         self.recipe = recipe
         self.people = dataset.people(train)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from harness.base.errors import InputError, MissingData
 from harness.base.files import digest, file_digest
 from harness.data.datasets.manifest import read_manifest
+from harness.data.datasets.reading import LAYOUTS, read_layout, read_released
 from harness.data.fingerprint import content_digest
-from harness.data.index import Dataset
-from harness.data.layouts import LAYOUTS, read_layout, read_released
+from harness.data.index import DatasetIndex
 from harness.spec.profiles import trials
 from harness.spec.protocol import DATASET_TITLES
 from harness.spec.recipe import Recipe
@@ -31,19 +31,19 @@ class Sources:
     masks: Path | None = None
     weights: Path | None = None
     generated: bool = False  # the demo's pedestrians stand in for the three datasets
-    _datasets: dict[str, Dataset] = field(default_factory=dict, compare=False, repr=False, init=False)
+    _datasets: dict[str, DatasetIndex] = field(default_factory=dict, compare=False, repr=False, init=False)
     _fingerprints: dict[str, str] = field(default_factory=dict, compare=False, repr=False, init=False)
 
     def __reduce__(self) -> tuple:
         """Another process reads the files afresh."""
         return Sources, (self.cache, self.data_root, self.manifest, self.masks, self.weights, self.generated)
 
-    def dataset(self, name: str) -> Dataset:
+    def dataset(self, name: str) -> DatasetIndex:
         if name not in self._datasets:
             self._datasets[name] = self._read(name)
         return self._datasets[name]
 
-    def _read(self, name: str) -> Dataset:
+    def _read(self, name: str) -> DatasetIndex:
         if name == "manifest":
             if self.manifest is None:
                 raise MissingData("This table is declared on your own data. Name its manifest with --dataset.")

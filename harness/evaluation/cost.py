@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from harness.data.layouts import LAYOUTS
+from harness.data.datasets.reading import LAYOUTS
 from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
 from harness.methods.network import Network, Setup
 from harness.runtime.environment import device_name
@@ -13,7 +13,7 @@ from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
 from harness.spec.method import Method
 from harness.spec.recipe import Recipe
-from harness.workspace.store import Json
+from harness.workspace.run import Json
 
 
 def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:

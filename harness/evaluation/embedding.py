@@ -7,7 +7,7 @@ import torch
 
 from harness.base.errors import RunFailed, some
 from harness.data.augment import normalise
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.data.pixels import Pixels
 from harness.evaluation.scoring import Features
 from harness.methods.network import Network
@@ -32,7 +32,7 @@ def batch_size(pixels: Pixels) -> int:
 
 
 def embed_shots(
-    network: Network, dataset: Dataset, images: Pixels, shots: Sequence[int], dtype: torch.dtype = torch.float32
+    network: Network, dataset: DatasetIndex, images: Pixels, shots: Sequence[int], dtype: torch.dtype = torch.float32
 ) -> Features:
     network.eval()
     ordered = np.sort(shots)

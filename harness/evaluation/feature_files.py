@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.base.errors import InputError, some
 from harness.base.files import replacing
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.evaluation.scoring import Features
 
 FORMAT = 1
@@ -23,7 +23,7 @@ def write_features(
         np.savez(stream, format=FORMAT, paths=paths, features=vectors, dataset=dataset, trained_people=trained_people)
 
 
-def read_features(file: Path, dataset: Dataset, trial: int) -> Features:
+def read_features(file: Path, dataset: DatasetIndex, trial: int) -> Features:
     arrays = _read_arrays(file)
     paths, vectors = arrays["paths"].reshape(-1), arrays["features"]
     if paths.dtype.kind not in "US":
@@ -47,7 +47,7 @@ def read_features(file: Path, dataset: Dataset, trial: int) -> Features:
     return features
 
 
-def refuse_leak(trained_people: Sequence[str], dataset: Dataset, trial: int) -> None:
+def refuse_leak(trained_people: Sequence[str], dataset: DatasetIndex, trial: int) -> None:
     tested = dataset.people(dataset.split(trial).test)
     if seen := set(trained_people) & set(tested):
         raise InputError(
@@ -77,7 +77,7 @@ def _read_arrays(file: Path) -> dict[str, np.ndarray]:
             ) from error
 
 
-def _rows_by_shot(file: Path, paths: np.ndarray, dataset: Dataset, trial: int) -> dict[int, int]:
+def _rows_by_shot(file: Path, paths: np.ndarray, dataset: DatasetIndex, trial: int) -> dict[int, int]:
     """Matches each path by its longest ending that is a test image, so that absolute and Windows paths work."""
     exact = {dataset.shots[index].path: index for index in dataset.split(trial).test}
     others = {shot.path for shot in dataset.shots} - exact.keys()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harness.base.errors import InputError, MissingData
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.spec.protocol import Protocol
 
 DRAWS = 10
@@ -21,7 +21,7 @@ class Search(NamedTuple):
     galleries: list[np.ndarray]
 
 
-def searches(dataset: Dataset, trial: int, protocol: Protocol) -> list[Search]:
+def searches(dataset: DatasetIndex, trial: int, protocol: Protocol) -> list[Search]:
     queries = []
     folders: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index in dataset.split(trial).test:
@@ -43,7 +43,7 @@ def searches(dataset: Dataset, trial: int, protocol: Protocol) -> list[Search]:
     return [Search(np.array(queries), [np.array(gallery) for gallery in galleries])]
 
 
-def _official_draws(dataset: Dataset, folders: dict[tuple[str, str], list[int]], shots: int) -> list[list[int]]:
+def _official_draws(dataset: DatasetIndex, folders: dict[tuple[str, str], list[int]], shots: int) -> list[list[int]]:
     from scipy.io import loadmat
 
     file = dataset.folder / OFFICIAL_DRAWS

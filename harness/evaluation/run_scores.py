@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.evaluation.feature_files import read_features, write_features
 from harness.evaluation.scoring import Features, Scorer, Scores, near_chance
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.protocol import main_protocols
-from harness.workspace.store import Json, Run
+from harness.workspace.run import Json, Run
 
 
 def headline(scores: Scores) -> Scores:
@@ -16,7 +16,7 @@ def headline(scores: Scores) -> Scores:
 
 def write_result(
     run: Run,
-    dataset: Dataset,
+    dataset: DatasetIndex,
     features: Features,
     scorers: dict[str, Scorer],
     trained_people: Sequence[str],
@@ -46,7 +46,7 @@ def best_on_test(evaluated: list[Json], protocol: str) -> Json:
     return {"epoch": best["epoch"], **best["scores"][protocol]}
 
 
-def score_new_protocols(run: Run, dataset: Dataset, scorers: dict[str, Scorer]) -> None:
+def score_new_protocols(run: Run, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
     """A protocol that has become available scores the stored features, and trains nothing."""
     result = run.read("result")
     new = {name: scorer for name, scorer in scorers.items() if name not in result["scores"]}

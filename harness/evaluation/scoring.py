@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness.base.errors import InputError, MissingData, some
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.evaluation.galleries import Search, searches
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, rank, summarise
 from harness.spec.protocol import PROTOCOLS, Protocol
@@ -32,7 +32,7 @@ class Features:
         lengths = np.einsum("ij,ij->i", self.vectors, self.vectors, dtype=np.float32)
         return self.shots[~(np.isfinite(lengths) & (lengths > 0))]
 
-    def constant_modality(self, dataset: Dataset) -> str | None:
+    def constant_modality(self, dataset: DatasetIndex) -> str | None:
         for modality, shots in dataset.by_modality(self.shots.tolist()).items():
             spread = np.array(shots[:: len(shots) // 500 + 1])
             if len(spread) > 1 and self.unit(spread).var(axis=0, dtype=np.float64).sum() < CONSTANT_BELOW:
@@ -43,7 +43,7 @@ class Features:
 class Scorer:
     """One protocol on one split. Galleries are drawn once, whatever is then scored."""
 
-    def __init__(self, dataset: Dataset, trial: int, protocol: Protocol) -> None:
+    def __init__(self, dataset: DatasetIndex, trial: int, protocol: Protocol) -> None:
         self.dataset, self.protocol = dataset, protocol
         self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
         self.cameras = np.array([shot.camera for shot in dataset.shots])
@@ -106,7 +106,7 @@ class Scorer:
         return map(summarise, ranked)
 
 
-def all_scorers(dataset: Dataset, trial: int) -> dict[str, Scorer]:
+def all_scorers(dataset: DatasetIndex, trial: int) -> dict[str, Scorer]:
     """By protocol. The official draws are left out where their file is."""
     scorers = {}
     for protocol in PROTOCOLS[dataset.name]:

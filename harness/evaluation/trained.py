@@ -20,7 +20,7 @@ from harness.methods.network import Network
 from harness.planning.plugins import load_plugins
 from harness.runtime.tensor_files import check_layers, read_tensors
 from harness.spec.run import RunSpec
-from harness.workspace.store import FORMAT
+from harness.workspace.run import FORMAT
 
 FILES_AT_ONCE = 32
 

@@ -10,7 +10,8 @@ from harness.evaluation.cost import count_table
 from harness.figures.scene import Scene, example_masks, pick_examples
 from harness.planning.resolve import Job
 from harness.spec.artifacts import Picture
-from harness.workspace.store import FORMAT, Workspace
+from harness.workspace.run import FORMAT
+from harness.workspace.store import Workspace
 
 
 def check_drawable(picture: Picture, sources: Sources, seed: int, device: str) -> None:
@@ -23,9 +24,9 @@ def check_drawable(picture: Picture, sources: Sources, seed: int, device: str) -
 def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.device, seed: int) -> None:
     folder = workspace.picture_folder(job.picture)
     if isinstance(job.artifact, Picture):
-        module, function = job.artifact.draw.split(".")
+        module, _, function = job.artifact.draw.rpartition(".")
         scene = Scene(job.artifact, job.first_specs(), workspace, sources, device, seed)
-        drawing = getattr(import_module(f"harness.figures.{module}"), function)(scene)
+        drawing = getattr(import_module(module if "." in module else f"harness.figures.{module}"), function)(scene)
         for suffix in ("png", "pdf"):
             with replacing(folder / f"picture.{suffix}") as temporary:
                 drawing.figure.savefig(temporary, dpi=130)

@@ -7,10 +7,11 @@ from harness.base.console import say
 from harness.base.errors import InputError
 from harness.evaluation.run_scores import score_new_protocols
 from harness.evaluation.scoring import all_scorers
-from harness.execution import slurm, tasks
+from harness.execution import slurm
+from harness.execution.prepare import prepare
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
-from harness.execution.tasks import Context
+from harness.execution.tasks import WorkerContext
 from harness.execution.worker import Worker
 from harness.planning.plan import Plan
 from harness.runtime.devices import cpu_lanes
@@ -18,7 +19,7 @@ from harness.spec.protocol import PROTOCOLS
 
 
 @contextmanager
-def prepared_lanes(plan: Plan, context: Context, device: str, *, on_slurm: bool) -> Iterator[list[Lane]]:
+def prepared_lanes(plan: Plan, context: WorkerContext, device: str, *, on_slurm: bool) -> Iterator[list[Lane]]:
     """Raises InputError before anything trains. On leaving, every worker is stopped."""
     specs = [planned.spec for planned in plan.to_train]
     lanes = [Lane("")]
@@ -28,7 +29,7 @@ def prepared_lanes(plan: Plan, context: Context, device: str, *, on_slurm: bool)
             if shortage := plan.disk_shortage(context.workspace):
                 raise InputError(shortage)
             first = lanes[0].worker = Worker(context)
-            first.start(tasks.prepare, "auto" if on_slurm else device, specs, plan.pictures)
+            first.start(prepare, "auto" if on_slurm else device, specs, plan.pictures)
             devices = first.result()
             if devices == ["cpu"] and not on_slurm:
                 devices *= cpu_lanes(specs)
@@ -43,7 +44,7 @@ def prepared_lanes(plan: Plan, context: Context, device: str, *, on_slurm: bool)
 
 def execute(
     plan: Plan,
-    context: Context,
+    context: WorkerContext,
     lanes: list[Lane],
     allocation: slurm.Allocation | None,
     deadline: float,
@@ -60,7 +61,7 @@ def execute(
     return progress.failures
 
 
-def _score_new_protocols(plan: Plan, context: Context) -> None:
+def _score_new_protocols(plan: Plan, context: WorkerContext) -> None:
     scorers = {}
     for planned in plan.runs:
         spec = planned.spec

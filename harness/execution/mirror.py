@@ -14,7 +14,8 @@ from harness.base.files import digest, discard_partial, replacing
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.overrides import as_typed
 from harness.workspace.requests import Request, current_requests
-from harness.workspace.store import SETTLED, Json, Run, Workspace
+from harness.workspace.run import SETTLED, Json, Run
+from harness.workspace.store import Workspace
 
 EXPERIMENT = "vireid-harness"
 STATUSES = {

@@ -11,7 +11,7 @@ from harness.execution.tasks import Outcome
 from harness.planning.plan import PlannedRun
 from harness.planning.resolve import Job
 from harness.spec.protocol import main_protocols
-from harness.workspace.store import Json
+from harness.workspace.run import Json
 
 
 def share_done(status: Json) -> float:

@@ -8,12 +8,12 @@ from multiprocessing.connection import wait
 from harness.base.errors import RunFailed
 from harness.execution import tasks
 from harness.execution.progress import Progress
-from harness.execution.tasks import Context, Outcome
+from harness.execution.tasks import Outcome, WorkerContext
 from harness.execution.worker import Worker
 from harness.planning.plan import PlannedRun
 from harness.planning.resolve import Job
 from harness.spec.artifacts import Table
-from harness.workspace.store import SETTLED
+from harness.workspace.run import SETTLED
 
 Task = PlannedRun | Job
 
@@ -35,7 +35,9 @@ class Lane:
 
 
 class Queue:
-    def __init__(self, context: Context, lanes: list[Lane], progress: Progress, on_result: Callable[[], None]) -> None:
+    def __init__(
+        self, context: WorkerContext, lanes: list[Lane], progress: Progress, on_result: Callable[[], None]
+    ) -> None:
         self.context, self.lanes, self.progress, self.on_result = context, lanes, progress, on_result
         self.waiting: list[Task] = []
 

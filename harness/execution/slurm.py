@@ -14,10 +14,10 @@ from harness.base.console import say
 from harness.base.errors import InputError
 from harness.execution import tasks
 from harness.execution.progress import Progress
-from harness.execution.tasks import Context, Outcome
+from harness.execution.tasks import Outcome, WorkerContext
 from harness.planning.plan import PlannedRun
-from harness.runtime.devices import usable_devices
-from harness.workspace.store import SETTLED
+from harness.runtime.gpus import usable_devices
+from harness.workspace.run import SETTLED
 
 POLL_SECONDS = 5
 MOST_TIME_OUTS = 100
@@ -36,7 +36,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class TrainingJob:
-    context: Context
+    context: WorkerContext
     run_id: str
     device: str
 
@@ -62,7 +62,7 @@ def check_available() -> None:
         raise InputError("--slurm needs sbatch, which is not on the PATH. Run this on the cluster's login node.")
 
 
-def submit(context: Context, runs: list[PlannedRun], allocation: Allocation) -> dict[str, PlannedRun]:
+def submit(context: WorkerContext, runs: list[PlannedRun], allocation: Allocation) -> dict[str, PlannedRun]:
     """By job id. A run whose job is still in the queue is not submitted again."""
     from submitit import SlurmExecutor
 

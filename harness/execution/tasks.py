@@ -17,17 +17,17 @@ from harness.base.files import discard_partial
 from harness.data.sources import Sources
 from harness.planning.plugins import load_plugins
 from harness.planning.resolve import Job
-from harness.runtime.devices import cpu_count, cpu_threads, usable_devices
-from harness.spec.artifacts import Picture
+from harness.runtime.devices import cpu_count, cpu_threads
 from harness.spec.run import RunSpec
-from harness.workspace.store import SETTLED, Run, Workspace
+from harness.workspace.run import SETTLED, Run
+from harness.workspace.store import Workspace
 
 if TYPE_CHECKING:
     import torch
 
 
 @dataclass(frozen=True)
-class Context:
+class WorkerContext:
     workspace: Workspace
     sources: Sources
     plugins: Sequence[Path] = ()
@@ -44,35 +44,7 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-def prepare(context: Context, device: str, specs: list[RunSpec], pictures: list[Job]) -> list[str]:
-    """Does first all that can fail early, and returns the devices to use."""
-    from harness.data.masks.review import refuse_blank, review
-    from harness.data.masks.sources import training_masks
-    from harness.execution.drawing import check_drawable
-    from harness.methods.pretrained import load_resnet50
-
-    sources, devices = context.sources, usable_devices(device)
-    for spec in specs:
-        dataset = sources.dataset(spec.dataset)
-        if (people := len(dataset.people(dataset.split(spec.trial).train))) < spec.recipe.people_per_batch:
-            raise InputError(
-                f"A batch holds {spec.recipe.people_per_batch} people, and the data has {people} to train on. "
-                f"Add people, or use --set people_per_batch={people}."
-            )
-    if any(spec.weights for spec in specs):
-        load_resnet50(sources.weights)
-    for name, recipe in {(spec.dataset, spec.recipe) for spec in specs}:
-        sources.images(name, recipe)
-    for name, recipe in {(spec.dataset, spec.recipe) for spec in specs if spec.masks}:
-        dataset = sources.dataset(name)
-        refuse_blank(dataset, review(dataset, training_masks(sources, name, recipe, devices[0])))
-    for job in pictures:
-        if isinstance(job.artifact, Picture):
-            check_drawable(job.artifact, sources, context.picture_seed, devices[0])
-    return devices
-
-
-def train(context: Context, device: str, run_id: str) -> Outcome:
+def train(context: WorkerContext, device: str, run_id: str) -> Outcome:
     run = context.workspace.run(run_id)
     try:
         with run.lock():
@@ -84,7 +56,7 @@ def train(context: Context, device: str, run_id: str) -> Outcome:
         return Outcome("busy")
 
 
-def _train_and_record(context: Context, device: str, run: Run) -> Outcome:
+def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
     from harness.training.checkpoints import Checkpoints
     from harness.training.loop import Training
     from harness.training.tuning import CaptureBroke
@@ -117,7 +89,7 @@ def record(run: Run, outcome: Outcome) -> None:
         run.log(f"{outcome.state.capitalize()}. {outcome.reason}".strip())
 
 
-def draw(context: Context, device: str, job: Job) -> Outcome:
+def draw(context: WorkerContext, device: str, job: Job) -> Outcome:
     from harness.execution.drawing import draw_job
 
     threads = min((cpu_threads(spec.recipe) for spec in job.first_specs().values()), default=cpu_count())

@@ -12,11 +12,11 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from harness.base.errors import InputError, RunFailed
-from harness.execution.tasks import Context
+from harness.execution.tasks import WorkerContext
 
 
 class Worker:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         spawn = multiprocessing.get_context("spawn")
         self.connection, theirs = spawn.Pipe()
         self.process = spawn.Process(target=_serve, args=(theirs, context))
@@ -46,7 +46,7 @@ class Worker:
         self.connection.close()
 
 
-def _serve(connection: Connection, context: Context) -> None:
+def _serve(connection: Connection, context: WorkerContext) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_end_with_parent, daemon=True).start()
     context.enter()

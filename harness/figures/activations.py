@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, interpolate, normalize
 
-from harness.data.index import MODALITIES
 from harness.figures.scene import SHOWN_SIZE, Drawing, Scene, example_masks, image_grid, pick_examples
 from harness.methods.network import Network
 from harness.spec.artifacts import Row
+from harness.spec.dataset import MODALITIES
 
 SHOWN_PER_MODALITY = 3
 CENTRE_IMAGES = 4

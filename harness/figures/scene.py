@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from harness.base.errors import RunFailed
 from harness.data.augment import normalise
 from harness.data.images import read_image, read_mask
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.data.masks.sources import is_supplied, mask_files, supplied_masks
 from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features
@@ -23,7 +23,8 @@ from harness.methods.network import Network
 from harness.methods.pretrained import load_resnet50
 from harness.spec.artifacts import Picture, Row
 from harness.spec.run import RunSpec
-from harness.workspace.store import Run, Workspace
+from harness.workspace.run import Run
+from harness.workspace.store import Workspace
 
 SHOWN_SIZE = (192, 72)
 EXAMPLES_PER_MODALITY = 16
@@ -46,7 +47,7 @@ class Scene:
     seed: int
 
     @property
-    def dataset(self) -> Dataset:
+    def dataset(self) -> DatasetIndex:
         return self.sources.dataset(self.picture.dataset)
 
     @property
@@ -103,7 +104,7 @@ class Scene:
         return run
 
 
-def pick_examples(sources: Sources, dataset: Dataset, seed: int, trial: int = 1) -> dict[str, list[int]]:
+def pick_examples(sources: Sources, dataset: DatasetIndex, seed: int, trial: int = 1) -> dict[str, list[int]]:
     """Seeded test images of each modality, or training images if the user's masks cover only those."""
     random, split = np.random.default_rng(seed), dataset.split(trial)
     covered = not is_supplied(sources, dataset) or all(supplied_masks(sources, dataset, split.test))
@@ -112,7 +113,7 @@ def pick_examples(sources: Sources, dataset: Dataset, seed: int, trial: int = 1)
 
 
 def example_masks(
-    sources: Sources, dataset: Dataset, examples: dict[str, list[int]], device: str
+    sources: Sources, dataset: DatasetIndex, examples: dict[str, list[int]], device: str
 ) -> dict[int, np.ndarray]:
     shots = [index for picked in examples.values() for index in picked]
     files = mask_files(sources, dataset, shots, device)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
-from harness.data.augment import CHOICES
+from harness.data.augment import AUGMENTATIONS
 from harness.evaluation.cost import full_size, parameter_count
 from harness.figures.scene import Drawing, Scene
 from harness.methods.network import Batch
@@ -103,15 +103,18 @@ def _draw(boxes: dict[str, Box]) -> Figure:
     return figure
 
 
-def _diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence[str]) -> Drawing:
+def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence[str]) -> Drawing:
     row = scene.picture.rows[0]
     assert row.method is not None
     with torch.device("meta"):
         network, recipe = full_size(row.method, row.dataset)
         size = recipe.batch_size
         pixels = torch.empty((size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8)
-        choices, labels = torch.empty((size, len(CHOICES)), dtype=torch.int64), torch.empty(size, dtype=torch.int64)
-    trace(network, Batch(pixels, None, choices, labels, recipe.people_per_batch), boxes)
+        augmentations, labels = (
+            torch.empty((size, len(AUGMENTATIONS)), dtype=torch.int64),
+            torch.empty(size, dtype=torch.int64),
+        )
+    trace(network, Batch(pixels, None, augmentations, labels, recipe.people_per_batch), boxes)
     counts = {name or "whole model": parameter_count(network.get_submodule(name)) / 1e6 for name in ("", *counted)}
     return Drawing(
         _draw(boxes),
@@ -119,59 +122,3 @@ def _diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequenc
         f"{recipe.image_height} × {recipe.image_width}. Traced from the full-size model under every profile.",
         {"Parameters, M": counts},
     )
-
-
-def ssrl(scene: Scene) -> Drawing:
-    boxes = {}
-    for trunk, title in {"visible": "Visible", "infrared": "Infrared", "shared": "Gray and infrared"}.items():
-        boxes[f"trunks.{trunk}.stem"] = Box(f"{title}: stem")
-        boxes |= {f"trunks.{trunk}.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
-    boxes |= {f"heads.{branch}": Box(f"{branch.capitalize()} stripe heads", "own") for branch in ("specific", "shared")}
-    boxes |= {
-        f"classifiers.{name}": Box(f"{name.capitalize()} classifiers", "head")
-        for name in ("specific", "fused", "shared")
-    }
-    caption = "Three ResNet-50s, max-pooled into six stripes. HCT, IAL and ISL act on the heads' outputs."
-    return _diagram(scene, boxes, caption, ("trunks", "heads", "classifiers"))
-
-
-def _stems() -> dict[str, Box]:
-    return {f"backbone.stems.{m}": Box(f"{m.capitalize()} stem") for m in ("visible", "infrared")}
-
-
-def hiw(scene: Scene) -> Drawing:
-    boxes = _stems() | {f"backbone.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
-    boxes |= {f"interactions.{n}": Box("TPFI" if n else "Feature interaction", "own") for n in range(3)}
-    boxes |= {
-        "expansion": Box("wtDFM", "own"),
-        "neck": Box("Pooling and neck", "head"),
-        "neck.classifier": Box("Classifier", "head"),
-    }
-    caption = "HIW-Net for SYSU-MM01. Silhouettes take the same path in a second pass."
-    return _diagram(scene, boxes, caption, ("backbone", "interactions", "expansion", "neck"))
-
-
-def tpfi(scene: Scene) -> Drawing:
-    boxes = _stems() | {
-        "interactions.0": Box("After stage 1: low-order feature"),
-        "backbone.stages.1": Box("Stage 2: high-order feature"),
-    }
-    for terms, title in {"channels": "Channel term", "positions": "Position term"}.items():
-        boxes |= {
-            f"interactions.1.{terms}.{source}": Box(f"{title} from the {source}", "own")
-            for source in ("input", "primitive")
-        }
-    boxes["interactions.1"] = Box("Sum: TPFI's output", "head")
-    caption = "TPFI after stage 2. The stems' output is the primitive feature."
-    return _diagram(scene, boxes, caption, ("interactions.1",))
-
-
-def wtdfm(scene: Scene) -> Drawing:
-    boxes = _stems() | {"interactions.2": Box("TPFI after stage 3", "own")}
-    for branch in range(2):
-        for n, kernel in enumerate(getattr(scene.picture.rows[0].method, "kernels", ())):
-            boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"Wavelet convolution {kernel} × {kernel}", "own")
-        boxes[f"expansion.branches.{branch}.project"] = Box(f"Sum, ReLU, 1 × 1: view {branch + 2}", "own")
-    boxes["backbone.stages.3"] = Box("Stage 4, on all three views")
-    caption = "TPFI brings early features back into the deep ones, and wtDFM then makes two more views of them."
-    return _diagram(scene, boxes, caption, ("interactions", "expansion"))

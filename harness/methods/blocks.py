@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck
 
-from harness.data.index import MODALITIES
 from harness.methods.network import Head, Setup, in_fp32
+from harness.spec.dataset import MODALITIES
 
 STAGE_STRIDES = (1, 2, 2, 1)  # re-identification keeps stage 4 at full resolution
 

@@ -31,21 +31,21 @@ class Batch(NamedTuple):
 
     pixels: Tensor  # uint8 (N, H, W, 3), not yet augmented
     masks: Tensor | None  # uint8 (N, H, W, 1)
-    choices: Tensor  # the augmentation drawn for each image
+    augmentations: Tensor  # the augmentation drawn for each image
     labels: Tensor  # (N,)
     people: int  # P
 
     def images(self) -> Tensor:
         """(N, 3, H, W), augmented and normalised."""
-        return augment(self.pixels, self.choices)
+        return augment(self.pixels, self.augmentations)
 
     def gray_images(self) -> Tensor:
-        return augment(self.pixels, grayed(self.choices))
+        return augment(self.pixels, grayed(self.augmentations))
 
     def shapes(self) -> Tensor:
         """White-on-black silhouettes, with the crop, flip and erasure of their images."""
         assert self.masks is not None, "a method that uses shapes must set needs_masks"
-        return augment(self.masks, self.choices)
+        return augment(self.masks, self.augmentations)
 
 
 Pass = Callable[[Batch], Terms]

@@ -53,6 +53,6 @@ class Catalog:
 
 @cache
 def built_in_published() -> list[Published]:
-    folder = Path(str(files(paper_tables))) / "published"
+    folder = Path(str(files(paper_tables)))
     ids = [artifact.id for artifact in BUILT_IN]
-    return [number for file in sorted(folder.glob("*.csv")) for number in read_published(file, ids)]
+    return [number for file in sorted(folder.rglob("*.csv")) for number in read_published(file, ids)]

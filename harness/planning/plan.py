@@ -3,28 +3,16 @@
 import shutil
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from harness.base.console import disk_size, plural
 from harness.data.sources import Sources
+from harness.planning.estimates import TIMING_FIELDS, disk_bytes_for
 from harness.planning.resolve import Job
 from harness.runtime.devices import local_device_names
 from harness.spec.artifacts import Picture
 from harness.spec.run import RunSpec
-from harness.workspace.store import SETTLED, Json, Run, Workspace
-
-# Of the largest built-in method, so that estimates err on the safe side.
-FULL_SIZE_WEIGHT_BYTES = 360e6
-FULL_SIZE_FEATURE_BYTES = 2 * 12_288
-CHECKPOINT_COPIES = 6  # weights and momentum: two checkpoints kept, and one being written
-TIMING_FIELDS = (
-    "image_height",
-    "image_width",
-    "people_per_batch",
-    "images_per_person",
-    "backbone_width",
-    "backbone_blocks",
-)
+from harness.workspace.run import SETTLED, Json, Run
+from harness.workspace.store import Workspace
 
 
 @dataclass
@@ -109,7 +97,7 @@ def make_plan(jobs: list[Job], seeds: int, workspace: Workspace, sources: Source
         _explain_reruns(to_train, stored)
         _estimate_seconds(to_train, stored, sources, set(names))
     return Plan(
-        jobs, runs, pictures, _disk_bytes([planned.spec for planned in to_train], sources, len(names)), len(names)
+        jobs, runs, pictures, disk_bytes_for([planned.spec for planned in to_train], sources, len(names)), len(names)
     )
 
 
@@ -182,19 +170,3 @@ def _estimate_seconds(to_train: list[PlannedRun], stored: list[Run], sources: So
                 dataset = sources.dataset(spec.dataset)
                 steps = spec.recipe.steps(*map(len, dataset.by_modality(dataset.split(spec.trial).train).values()))
             planned.seconds = timing[0] * steps * (spec.recipe.epochs - planned.status.get("epoch", 0)) + timing[1]
-
-
-def _disk_bytes(specs: list[RunSpec], sources: Sources, lanes: int) -> float:
-    weights, features = [0.0], 0.0
-    caches: dict[Path, int] = {}
-    for spec in specs:
-        scale = spec.recipe.backbone_width / 64
-        weights.append(FULL_SIZE_WEIGHT_BYTES * scale**2)
-        if sources.is_generated(spec.dataset):
-            continue
-        dataset = sources.dataset(spec.dataset)
-        features += len(dataset.split(spec.trial).test) * FULL_SIZE_FEATURE_BYTES * scale
-        pixels = len(dataset.shots) * spec.recipe.image_height * spec.recipe.image_width
-        if not (file := sources.images_file(spec.dataset, spec.recipe)).exists():
-            caches[file] = max(caches.get(file, 0), pixels * (4 if spec.masks else 3))
-    return sum(weights) + features + sum(caches.values()) + CHECKPOINT_COPIES * max(weights) * min(lanes, len(specs))

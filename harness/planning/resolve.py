@@ -1,4 +1,4 @@
-"""Turns a declaration and the user's choices into the exact runs behind each of its rows."""
+"""Turns a declaration and the user's options into the exact runs behind each of its rows."""
 
 import os
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ DRAWING_REVISION = 1  # raise it when a picture would now be drawn differently
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
+class RunOptions:
     profile: str = "paper"
     dataset: str = ""  # puts every run on this one
     row: str = ""
@@ -56,46 +56,46 @@ class Job:
 
 
 class Resolver:
-    def __init__(self, choices: Choices, sources: Sources) -> None:
-        self.choices, self.sources = choices, sources
+    def __init__(self, options: RunOptions, sources: Sources) -> None:
+        self.options, self.sources = options, sources
         self.weights = sources.weights_name()
         self._inputs: dict[tuple[str, bool], str | InputError] = {}
 
     def jobs(self, artifacts: Sequence[Declared]) -> list[Job]:
-        if self.choices.row:
+        if self.options.row:
             artifacts = self._with_the_row(artifacts)
         methods = [row.method for artifact in artifacts for row in artifact.rows if row.method]
-        overrides = parse_overrides(self.choices.overrides, methods)
+        overrides = parse_overrides(self.options.overrides, methods)
         return [self._job(artifact, overrides) for artifact in artifacts]
 
     def _is_wanted(self, row: Row) -> bool:
-        return row.method is not None and label_key(self.choices.row) in ("", label_key(row.label))
+        return row.method is not None and label_key(self.options.row) in ("", label_key(row.label))
 
     def _with_the_row(self, artifacts: Sequence[Declared]) -> list[Declared]:
         tables = [artifact for artifact in artifacts if isinstance(artifact, Table)]
         require(bool(tables), "--row narrows a table, and the targets hold none.")
         if having := [table for table in tables if any(map(self._is_wanted, table.rows))]:
             return list(having)
-        raise unknown("trained row", self.choices.row, (r.label for t in tables for r in t.rows if r.method))
+        raise unknown("trained row", self.options.row, (r.label for t in tables for r in t.rows if r.method))
 
     def _job(self, declared: Declared, overrides: list[Override]) -> Job:
-        choices = self.choices
-        setting = Setting(profile=choices.profile, generated=choices.profile == "demo" and self.sources.generated)
+        options = self.options
+        setting = Setting(profile=options.profile, generated=options.profile == "demo" and self.sources.generated)
         if not declared.datasets:
             revisions = [row.method.revision for row in declared.rows if row.method]
             return Job(declared, setting, picture=self._picture_key(declared, revisions))
         setting = replace(
-            setting, precision=choices.precision, weights=self.weights if choices.profile != "demo" else IMAGENET
+            setting, precision=options.precision, weights=self.weights if options.profile != "demo" else IMAGENET
         )
         artifact = declared
-        if choices.dataset == "manifest" or (choices.dataset and choices.dataset not in declared.datasets):
-            artifact, setting = _moved(declared, choices.dataset), self._on_other_data(setting)
+        if options.dataset == "manifest" or (options.dataset and options.dataset not in declared.datasets):
+            artifact, setting = _moved(declared, options.dataset), self._on_other_data(setting)
         artifact, setting = self._overridden(artifact, setting, overrides)
 
         # An altered table has been cut down to the wanted rows already, and may have relabelled them.
         wanted = [row.label for row in artifact.rows if setting.changes or self._is_wanted(row)]
         job = Job(artifact, setting, wanted_rows=wanted)
-        for dataset in [choices.dataset] if choices.dataset else artifact.datasets:
+        for dataset in [options.dataset] if options.dataset else artifact.datasets:
             unbound = {row.label: self._specs(artifact, row, dataset) for row in artifact.rows if row.method}
             job.specs[dataset] = {}
             for label, specs in unbound.items():
@@ -113,13 +113,13 @@ class Resolver:
     def _on_other_data(self, setting: Setting) -> Setting:
         manifest = self.sources.manifest
         if manifest is None:
-            return replace(setting, dataset=DATASET_TITLES[self.choices.dataset])
+            return replace(setting, dataset=DATASET_TITLES[self.options.dataset])
         shown = os.fsencode(f"{manifest.parent.name}/{manifest.name}").decode(errors="replace")
         return replace(setting, generated=False, dataset=shown, manifest=digest(str(manifest)))
 
     def _overridden(self, artifact: Declared, setting: Setting, overrides: list[Override]) -> tuple[Declared, Setting]:
         rows = [row for row in artifact.rows if self._is_wanted(row)]
-        datasets = [self.choices.dataset] if self.choices.dataset else artifact.datasets
+        datasets = [self.options.dataset] if self.options.dataset else artifact.datasets
 
         def slots(changes: Changes) -> list[str]:
             altered = [replace(row, changes=row.changes + changes) for row in rows]
@@ -137,7 +137,7 @@ class Resolver:
         if len(combinations) == 1 and (not overrides or slots(combinations[0]) == slots(())):
             return artifact, setting
 
-        setting = replace(setting, changes=tuple(map(str, overrides)), row=rows[0].label if self.choices.row else "")
+        setting = replace(setting, changes=tuple(map(str, overrides)), row=rows[0].label if self.options.row else "")
         if len(combinations) == 1:
             altered = tuple(replace(row, changes=row.changes + combinations[0]) for row in rows)
             if isinstance(artifact, Table) and len(altered) < len(artifact.rows):
@@ -150,7 +150,7 @@ class Resolver:
     def _specs(self, artifact: Declared, row: Row, dataset: str) -> list[RunSpec]:
         """For each trial, without the fingerprints of the inputs."""
         assert row.method is not None
-        profile, of_the_run = self.choices.profile, dict(row.changes)
+        profile, of_the_run = self.options.profile, dict(row.changes)
         try:
             method = changed(row.method, row.changes)
             recipe = changed(under_profile(method.recipe(dataset), profile), row.changes)
@@ -161,7 +161,7 @@ class Resolver:
         if "trial" in of_the_run and dataset == "regdb":
             require(of_the_run["trial"] in available, f"trial must be from 1 to {available[-1]}.")
             chosen = [of_the_run["trial"]]
-        precision = of_the_run.get("precision", self.choices.precision)
+        precision = of_the_run.get("precision", self.options.precision)
         spec = RunSpec(method=method, recipe=recipe, dataset=dataset, profile=profile, precision=precision, data="")
         return [replace(spec, trial=trial) for trial in chosen]
 
@@ -190,7 +190,7 @@ class Resolver:
             job.blocked[picture.dataset] = error
             return
         runs = [spec.id for spec in job.first_specs().values()]
-        job.picture = self._picture_key(picture, [*inputs, *runs, self.choices.picture_seed])
+        job.picture = self._picture_key(picture, [*inputs, *runs, self.options.picture_seed])
 
     def _picture_key(self, artifact: Declared, inputs: list) -> str:
         return f"{artifact.paper}-{artifact.number}-{digest([DRAWING_REVISION, encode(artifact), inputs])}"

@@ -43,16 +43,6 @@ def gpu_indices(option: str) -> list[int] | None:
     return list(dict.fromkeys(map(int, re.findall(r"\d+", option))))
 
 
-def usable_devices(option: str) -> list[str]:
-    import torch
-
-    wanted = gpu_indices(option)
-    count = torch.cuda.device_count() if wanted != [] and torch.cuda.is_available() else 0
-    if (wanted and max(wanted) >= count) or (option.lower() == "cuda" and not count):
-        raise InputError(f"--device {option} is not here: torch sees {count} GPUs. Leave it out, or use --device cpu.")
-    return [f"cuda:{index}" for index in (range(count) if wanted is None else wanted)] or ["cpu"]
-
-
 def local_device_names(option: str, specs: Sequence[RunSpec]) -> list[str]:
     """One name for each worker that `run` would start."""
     wanted = gpu_indices(option)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from harness.runtime.devices import cpu_name
-from harness.workspace.store import Json
+from harness.workspace.run import Json
 
 LIBRARIES = ("vireid-harness", "torch", "torchvision", "numpy", "pillow")
 

@@ -91,7 +91,9 @@ def _artifact(name: str, path: Path, artifacts: Collection[str]) -> str:
         return LITERATURE
     matches = [artifact for artifact in artifacts if name in (artifact, artifact.split("/")[1])]
     if len(matches) > 1:
-        matches = [artifact for artifact in matches if artifact.split("/")[0] in path.stem.lower()] or matches
+        matches = [
+            artifact for artifact in matches if artifact.split("/")[0] in f"{path.parent.name} {path.stem}".lower()
+        ] or matches
     if len(matches) > 1:
         raise InputError(f"{name!r} could be {' or '.join(matches)}. Write one of those.")
     if not matches:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.data.pixels import Pixels, fits
 from harness.data.sampler import Sampler
 from harness.methods.build import build_network
@@ -24,7 +24,7 @@ class Assembly(NamedTuple):
 
 def assemble(
     spec: RunSpec,
-    dataset: Dataset,
+    dataset: DatasetIndex,
     images: np.ndarray,
     masks: np.ndarray | None,
     device: torch.device,

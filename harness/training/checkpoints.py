@@ -11,7 +11,7 @@ from harness.base.errors import InputError
 from harness.base.files import replacing
 from harness.runtime.tensor_files import read_tensors
 from harness.training.step import Snapshot
-from harness.workspace.store import FORMAT, Json, Run
+from harness.workspace.run import FORMAT, Json, Run
 
 KEPT = 2
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from harness.data.augment import CHOICES, draw_choices
+from harness.data.augment import AUGMENTATIONS, draw_augmentations
 from harness.data.pixels import Pixels
 from harness.data.sampler import Sampler
 from harness.methods.network import Batch
@@ -18,7 +18,7 @@ class Feed:
         self.batch = Batch(
             pixels=images.buffer(size),
             masks=masks.buffer(size) if masks else None,
-            choices=torch.zeros((size, len(CHOICES)), dtype=torch.int64, device=images.device),
+            augmentations=torch.zeros((size, len(AUGMENTATIONS)), dtype=torch.int64, device=images.device),
             labels=torch.zeros(size, dtype=torch.int64, device=images.device),
             people=sampler.recipe.people_per_batch,
         )
@@ -28,13 +28,15 @@ class Feed:
         random = np.random.default_rng([seed, epoch])
         torch.manual_seed(int(random.integers(2**62)))  # for dropout
         shots, labels = self.sampler.epoch(random)
-        choices = draw_choices(self.sampler.recipe, shots.size, random).reshape(*shots.shape, -1)
+        augmentations = draw_augmentations(self.sampler.recipe, shots.size, random).reshape(*shots.shape, -1)
         rows = self.images.rows(shots)
-        all_labels, all_choices = (torch.from_numpy(drawn).to(self.images.device) for drawn in (labels, choices))
+        all_labels, all_augmentations = (
+            torch.from_numpy(drawn).to(self.images.device) for drawn in (labels, augmentations)
+        )
         for step in range(len(rows)):
             self.images.take(rows[step], into=self.batch.pixels)
             if self.masks:
                 self.masks.take(rows[step], into=self.batch.masks)
             self.batch.labels.copy_(all_labels[step])
-            self.batch.choices.copy_(all_choices[step])
+            self.batch.augmentations.copy_(all_augmentations[step])
             yield step

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from harness.base.errors import Collapsed, RunFailed
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.evaluation.scoring import Features
 from harness.spec.recipe import Recipe
 
@@ -32,7 +32,7 @@ def check_learning(identity_loss: float, chance: float, epochs_done: int, steps:
         )
 
 
-def check_varied(features: Features, dataset: Dataset, epochs_done: int) -> None:
+def check_varied(features: Features, dataset: DatasetIndex, epochs_done: int) -> None:
     if modality := features.constant_modality(dataset):
         raise Collapsed(f"Every {modality} test image has the same feature after {epochs_done} epochs.")
 

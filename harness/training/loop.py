@@ -23,7 +23,7 @@ from harness.training.assemble import assemble
 from harness.training.checkpoints import Checkpoints
 from harness.training.step import Snapshot
 from harness.training.tuning import Tuned, step_for
-from harness.workspace.store import Json, Run
+from harness.workspace.run import Json, Run
 
 EVALUATE_EVERY = 5  # epochs
 CHECK_EVERY = 100  # steps on a GPU, which has to be waited for

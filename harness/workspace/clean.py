@@ -8,7 +8,8 @@ from filelock import FileLock, Timeout
 
 from harness.base.errors import InputError
 from harness.workspace.requests import all_requests, current_requests
-from harness.workspace.store import Run, Workspace
+from harness.workspace.run import Run
+from harness.workspace.store import Workspace
 
 # SAM's masks are not among them: they take long to make, and would not come out exactly the same elsewhere.
 REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints")

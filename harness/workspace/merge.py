@@ -5,7 +5,8 @@ from pathlib import Path
 
 from harness.base.errors import InputError
 from harness.base.files import read_json, replacing
-from harness.workspace.store import SETTLED, Run, Workspace
+from harness.workspace.run import SETTLED, Run
+from harness.workspace.store import Workspace
 
 
 def merge(workspace: Workspace, other: Workspace) -> dict[str, int]:

@@ -6,14 +6,13 @@ workspaces merge as a union of files.
 
 import time
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from harness.base.files import digest, read_json, write_json
 from harness.base.serialisation import decode, encode
 from harness.spec.artifacts import Picture, Table
-from harness.spec.published import Published
 from harness.spec.run import IMAGENET
-from harness.workspace.store import FORMAT, Workspace
+from harness.workspace.run import FORMAT
+from harness.workspace.store import Workspace
 
 Groups = dict[str, dict[str, list[str]]]  # by dataset and row: for each trial, the group of runs that differ by seed
 
@@ -128,14 +127,3 @@ def artifacts_by_group(requests: list[Request]) -> dict[str, list[str]]:
         for group in request.all_groups():
             found.setdefault(group, {})[request.artifact.id] = None
     return {group: list(artifacts) for group, artifacts in found.items()}
-
-
-def save_published(workspace: Workspace, source: Path, numbers: list[Published]) -> None:
-    """A user's numbers stay with the workspace. A file of the same name replaces them."""
-    stored = {"format": FORMAT, "given": time.time(), "numbers": encode(numbers)}
-    write_json(workspace.root / "published" / f"{source.name}.json", stored)
-
-
-def supplied_published(workspace: Workspace) -> list[Published]:
-    stored = filter(None, map(read_json, (workspace.root / "published").glob("[!.]*.json")))
-    return [decode(Published, n) for file in sorted(stored, key=lambda file: file["given"]) for n in file["numbers"]]

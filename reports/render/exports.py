@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.base.errors import InputError
 from harness.base.files import read_json, write_json, write_text
 from harness.spec.artifacts import Picture
-from harness.workspace.store import FORMAT
+from harness.workspace.run import FORMAT
 from reports.pages import Page, Report
 from reports.render import plots
 from reports.render.explain import Grid

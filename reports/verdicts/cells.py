@@ -9,7 +9,7 @@ from harness.base.console import plural
 from harness.spec.artifacts import Column, Row, Table
 from harness.spec.published import LITERATURE, Key, Published, key_of
 from harness.workspace.requests import Request
-from harness.workspace.store import Json
+from harness.workspace.run import Json
 from reports.stored import StoredRun, mean_of
 from reports.verdicts.statistics import Sample, cell_verdict, difference
 

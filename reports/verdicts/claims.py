@@ -8,7 +8,7 @@ from harness.base.console import plural
 from harness.base.errors import some
 from harness.spec.artifacts import Claim, Table
 from harness.workspace.requests import Request
-from harness.workspace.store import Json
+from harness.workspace.run import Json
 from reports.verdicts.cells import Cell, signed
 from reports.verdicts.statistics import MOST_SEEDS, Effect, Sample, claim_verdict, difference, seeds_to_decide
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
 from harness.bench.baseline import draw_one, transform_one
-from harness.data.augment import CHOICES, augment, draw_choices, grayed, normalise, to_gray
+from harness.data.augment import AUGMENTATIONS, augment, draw_augmentations, grayed, normalise, to_gray
 from harness.data.sampler import Sampler
 from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
@@ -21,9 +21,11 @@ SMALL = Recipe(image_height=48, image_width=16, padding=4, gray_probability=0.5)
 def test_a_batch_equals_pil_one_image_at_a_time(seed, channels):
     generator = np.random.default_rng(seed)
     pixels = generator.integers(256, size=(4, 48, 16, channels), dtype=np.uint8)
-    choices = draw_choices(SMALL, 4, generator)
-    expected = torch.stack([transform_one(image, own, 4) for image, own in zip(pixels, choices.tolist(), strict=True)])
-    found = augment(torch.from_numpy(pixels), torch.from_numpy(choices))
+    augmentations = draw_augmentations(SMALL, 4, generator)
+    expected = torch.stack(
+        [transform_one(image, own, 4) for image, own in zip(pixels, augmentations.tolist(), strict=True)]
+    )
+    found = augment(torch.from_numpy(pixels), torch.from_numpy(augmentations))
     torch.testing.assert_close(found, expected, atol=0.01, rtol=0)  # PIL rounds gray to 8 bits
 
 
@@ -31,10 +33,10 @@ def test_a_batch_equals_pil_one_image_at_a_time(seed, channels):
 def test_choices_are_distributed_as_when_drawn_one_at_a_time(recipe):
     chance = random.Random(0)
     plain = np.array([draw_one(recipe, chance) for _ in range(20_000)])
-    ours = draw_choices(recipe, 20_000, np.random.default_rng(0))
+    ours = draw_augmentations(recipe, 20_000, np.random.default_rng(0))
     for found in (plain, ours):
         found[found[:, -1] == 0, 4:] = 0  # where an empty box lies is of no account
-    for column, name in enumerate(CHOICES):
+    for column, name in enumerate(AUGMENTATIONS):
         assert ks_2samp(plain[:, column], ours[:, column], method="asymp").pvalue > 0.001, name
     assert ks_2samp(plain[:, -1] * plain[:, -2], ours[:, -1] * ours[:, -2], method="asymp").pvalue > 0.001
 

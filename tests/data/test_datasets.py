@@ -11,8 +11,8 @@ from PIL import Image
 
 from harness.base.errors import InputError, MissingData
 from harness.data.cache import cached_stack
+from harness.data.datasets.reading import read_layout, read_released
 from harness.data.images import read_image
-from harness.data.layouts import read_layout, read_released
 from harness.data.sources import Sources
 from harness.evaluation.scoring import Features, Scorer
 from harness.spec.protocol import protocol_named

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from harness.base.errors import InputError
-from harness.data.augment import augment, draw_choices
+from harness.data.augment import augment, draw_augmentations
 from harness.data.images import read_mask
 from harness.data.masks import sam
 from harness.data.masks.review import review
@@ -42,8 +42,8 @@ def test_masks_pair_by_path_whatever_their_suffix_and_neighbours(unmasked, tmp_p
 
 def test_a_silhouette_shares_its_images_crop_flip_and_erasure():
     masks = torch.randint(2, (16, 144, 48, 1), dtype=torch.uint8) * 255
-    choices = torch.from_numpy(draw_choices(NATIVE, 16, np.random.default_rng(0)))
-    assert torch.equal(augment(masks, choices), augment(masks.repeat(1, 1, 1, 3), choices))
+    augmentations = torch.from_numpy(draw_augmentations(NATIVE, 16, np.random.default_rng(0)))
+    assert torch.equal(augment(masks, augmentations), augment(masks.repeat(1, 1, 1, 3), augmentations))
 
 
 def test_a_missing_mask_is_refused_but_test_images_need_none(unmasked, tmp_path):

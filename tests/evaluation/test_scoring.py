@@ -11,17 +11,18 @@ from sklearn.metrics import average_precision_score
 from harness.base.errors import InputError
 from harness.bench.baseline import score_by_loop
 from harness.bench.stand_ins import features_like, index_like
-from harness.data.index import Dataset, Shot, Split
+from harness.data.index import DatasetIndex, Split
 from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features, write_features
 from harness.evaluation.metrics import rank, summarise
 from harness.evaluation.scoring import Features, Scorer
+from harness.spec.dataset import Shot
 from harness.spec.protocol import protocol_named
 from tests.helpers import SHARED
 
 
 def scored(name, protocol, shots, angles):
-    dataset = Dataset(
+    dataset = DatasetIndex(
         name, None, [Shot(str(n), *s) for n, s in enumerate(shots)], [], {1: Split([], range(len(shots)))}
     )
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1)

@@ -13,9 +13,9 @@ from harness.data.sources import Sources
 from harness.execution.mirror import Mirror
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
-from harness.execution.tasks import Context
+from harness.execution.tasks import WorkerContext
 from harness.planning.plan import make_plan
-from harness.planning.resolve import Choices, Resolver
+from harness.planning.resolve import Resolver, RunOptions
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until, write_manifest
 
@@ -81,13 +81,13 @@ def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace,
 
     monkeypatch.setenv("FRAGILE_CAPTURE", str(workspace.root))
     sources = Sources(workspace.cache, manifest=manifest)
-    choices = Choices(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
+    choices = RunOptions(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
     jobs = Resolver(choices, sources).jobs(Catalog([FRAGILE]).select(["fragile"]))
     (planned,) = make_plan(jobs, 1, workspace, sources, "cpu").runs
     planned.run.create(planned.spec, "", "")
     lane = Lane("cpu")
     try:
-        Queue(Context(workspace, sources, [FRAGILE]), [lane], Progress(1), lambda: None).work(
+        Queue(WorkerContext(workspace, sources, [FRAGILE]), [lane], Progress(1), lambda: None).work(
             [planned], [], float("inf")
         )
     finally:

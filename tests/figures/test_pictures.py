@@ -14,7 +14,7 @@ from harness.figures.examples import threshold_mask
 from harness.figures.schematics import Box, trace
 from harness.methods.hiw import HIW
 from harness.planning.catalog import BUILT_IN
-from harness.planning.resolve import Choices, Resolver
+from harness.planning.resolve import Resolver, RunOptions
 from harness.spec.artifacts import Picture
 from harness.workspace.requests import save_request
 from tests.helpers import BASE, random_batch, small_network, small_recipe, train_here
@@ -56,7 +56,7 @@ def test_a_schematic_follows_the_real_data_flow():
 
 def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, workspace, cli, tmp_path):
     sources = Sources(workspace.cache, manifest=manifest)
-    choices = Choices(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
+    choices = RunOptions(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
     pictures = [artifact for artifact in BUILT_IN if isinstance(artifact, Picture)]
     jobs = Resolver(choices, sources).jobs(pictures)
     workspace.create()
@@ -64,7 +64,7 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
         for spec in job.first_specs().values():
             train_here(workspace, sources, spec)
         save_request(workspace, job.request())
-        assert tasks.draw(tasks.Context(workspace, sources), "cpu", job) == ("finished", ""), job.artifact.id
+        assert tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job) == ("finished", ""), job.artifact.id
         assert np.asarray(Image.open(workspace.picture_folder(job.picture) / "picture.png")).std() > 5
     torch.set_num_threads(1)
 

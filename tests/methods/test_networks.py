@@ -154,7 +154,7 @@ def total_loss(method):
     network, batch = awaken(small_network(method)), random_batch(recipe)
     if isinstance(method, DEEN):  # with no modality gap, the hardest positive can be of either modality
         network.backbone.stems.infrared.load_state_dict(network.backbone.stems.visible.state_dict())
-    for drawn in (batch.pixels, batch.choices):  # two people look alike, or ISL would be zero
+    for drawn in (batch.pixels, batch.augmentations):  # two people look alike, or ISL would be zero
         by_person = drawn.unflatten(0, (2, 4, -1))
         by_person[:, 1] = by_person[:, 0]
     step = Step(network, recipe, method.loss_weights(), batch, torch.float32)

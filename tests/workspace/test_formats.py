@@ -12,7 +12,8 @@ import pytest
 from harness import InputError, load_model
 from harness.spec.run import RunSpec
 from harness.training.checkpoints import Checkpoints
-from harness.workspace.store import FORMAT, Workspace
+from harness.workspace.run import FORMAT
+from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, jobs_for, states
 
 

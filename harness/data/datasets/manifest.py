@@ -5,9 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from harness.base.errors import InputError, some
+from harness.base.folders import Folder
 from harness.base.sheets import Line, read_sheet
-from harness.data.folders import Tree
-from harness.data.index import MODALITIES, Dataset, Shot, Split
+from harness.data.index import DatasetIndex, Split
+from harness.spec.dataset import MODALITIES, Shot
 
 LARGEST_IMAGE_COUNT = 1_000_000
 IS_INFRARED = dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False) | dict.fromkeys(
@@ -17,11 +18,11 @@ IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
 COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity"}
 
 
-def read_manifest(file: Path) -> Dataset:
+def read_manifest(file: Path) -> DatasetIndex:
     lines = read_sheet(file, ("path", "identity", "modality", "split"), COLUMN_ALIASES)
     if len(lines) > LARGEST_IMAGE_COUNT:
         raise InputError(f"{file} lists {len(lines):,} images. The limit is {LARGEST_IMAGE_COUNT:,}.")
-    tree = Tree(file.parent)
+    tree = Folder(file.parent)
     listed = sorted(((_shot(line, tree), line) for line in lines), key=lambda pair: pair[0])
     shots, lines = [shot for shot, _ in listed], [line for _, line in listed]
     tested = [_word(line, "split", IS_TEST) for line in lines]
@@ -43,14 +44,14 @@ def read_manifest(file: Path) -> Dataset:
         if mask := line.cells.get("mask"):
             masks[index] = Path(_find(tree, _tidy(mask, tree)) or file.parent / mask)
     split = Split(*([index for index, test in enumerate(tested) if test == wanted] for wanted in (False, True)))
-    dataset = Dataset("manifest", file.parent, shots, [found for found in files if found], {1: split}, masks)
+    dataset = DatasetIndex("manifest", file.parent, shots, [found for found in files if found], {1: split}, masks)
     for name, part in split._asdict().items():
         if len(dataset.people(part)) < 2:
             raise InputError(f"{file} needs at least two people in its {name} split.")
     return dataset
 
 
-def _shot(line: Line, tree: Tree) -> Shot:
+def _shot(line: Line, tree: Folder) -> Shot:
     """The camera is left out: no protocol for a manifest uses it, so editing it must not give new runs."""
     return Shot(_tidy(line.cells["path"], tree), line.cells["identity"], "", _word(line, "modality", IS_INFRARED))
 
@@ -62,11 +63,11 @@ def _word(line: Line, column: str, meanings: dict[str, bool]) -> bool:
     return meanings[word.lower()]
 
 
-def _tidy(path: str, tree: Tree) -> str:
+def _tidy(path: str, tree: Folder) -> str:
     return posixpath.normpath(path.replace("\\", "/")).removeprefix(f"{tree.root.as_posix()}/")
 
 
-def _find(tree: Tree, path: str) -> str | None:
+def _find(tree: Folder, path: str) -> str | None:
     if path.startswith("/") or path[1:3] == ":/":
         return path if Path(path).is_file() else None
     return tree.find(path)

@@ -10,8 +10,8 @@ from filelock import FileLock
 
 from harness.base.console import counted
 from harness.base.files import write_text
+from harness.data.datasets.reading import SYSU_INFRARED_CAMERAS
 from harness.data.demo.pedestrians import invent, photograph
-from harness.data.layouts import SYSU_INFRARED_CAMERAS
 from harness.spec.profiles import trials
 
 PEOPLE = range(1, 121)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from harness.base.errors import InputError
 from harness.base.files import replacing
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 
 PLAUSIBLE_AREA = (0.15, 0.8)  # of the crop
 PLAUSIBLE_HEIGHT = 0.6  # of the crop's rows
@@ -16,7 +16,7 @@ SHEET_COLUMNS, SHEET_ROWS_PER_MODALITY = 10, 2
 Review = dict[str, dict[str, float]]
 
 
-def review(dataset: Dataset, masks: np.ndarray) -> Review:
+def review(dataset: DatasetIndex, masks: np.ndarray) -> Review:
     """The count, and the shares that are blank and implausible (blank included), for each modality."""
     found = {}
     for modality, shots in dataset.by_modality(dataset.trained_shots()).items():
@@ -41,7 +41,7 @@ def describe(found: Review) -> str:
     )
 
 
-def refuse_blank(dataset: Dataset, found: Review) -> None:
+def refuse_blank(dataset: DatasetIndex, found: Review) -> None:
     if any(shares["blank"] > 0.5 for shares in found.values()):
         raise InputError(
             f"Most masks of one modality of {dataset.title} are blank ({describe(found)}), so the shape pass would "
@@ -49,7 +49,7 @@ def refuse_blank(dataset: Dataset, found: Review) -> None:
         )
 
 
-def write_contact_sheet(file: Path, dataset: Dataset, images: np.ndarray, masks: np.ndarray) -> None:
+def write_contact_sheet(file: Path, dataset: DatasetIndex, images: np.ndarray, masks: np.ndarray) -> None:
     """Seeded examples of each modality, each beside its mask."""
     random = np.random.default_rng(0)
     rows = []

@@ -17,7 +17,7 @@ from harness.base.errors import InputError
 from harness.base.files import replacing
 from harness.data.augment import normalise
 from harness.data.images import read_image
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.data.masks.sources import NEEDS_SAM
 
 MODEL = "facebook/sam-vit-base"
@@ -29,7 +29,7 @@ CELLS = [(top, left) for top in range(0, CANVAS, CELL[0]) for left in range(0, C
 AXIS_POINTS = (0.12, 0.3, 0.5)  # head, chest and hips, as shares of the height
 
 
-def ensure_masks(dataset: Dataset, files: dict[int, Path], device: str) -> None:
+def ensure_masks(dataset: DatasetIndex, files: dict[int, Path], device: str) -> None:
     """Makes those that are missing. Canvases are always filled alike, so a resumed job ends as a whole one does."""
     shots = list(files)
     canvases = [shots[start : start + len(CELLS)] for start in range(0, len(shots), len(CELLS))]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from harness.base.errors import InputError, some
 from harness.base.files import digest
+from harness.base.folders import Folder, is_image
 from harness.data.fingerprint import content_digest
-from harness.data.folders import Tree, is_image
-from harness.data.index import Dataset
+from harness.data.index import DatasetIndex
 from harness.data.sources import GENERATED, Sources
 from harness.spec.recipe import Recipe
 
@@ -36,17 +36,17 @@ def describe_source(source: str) -> str:
     return "SAM (facebook/sam-vit-base), prompted automatically" if source.startswith("sam") else "supplied by the user"
 
 
-def is_supplied(sources: Sources, dataset: Dataset) -> bool:
+def is_supplied(sources: Sources, dataset: DatasetIndex) -> bool:
     return bool(dataset.masks) or _own_folder(sources, dataset) is not None
 
 
-def supplied_masks(sources: Sources, dataset: Dataset, shots: Sequence[int]) -> list[str | None]:
+def supplied_masks(sources: Sources, dataset: DatasetIndex, shots: Sequence[int]) -> list[str | None]:
     """Paired by path, with any image suffix. None where there is no such file."""
     folder = _own_folder(sources, dataset)
     if folder is None:
         named = [dataset.masks.get(index) for index in shots]
         return [str(file) if file and file.is_file() else None for file in named]
-    tree = Tree(folder)
+    tree = Folder(folder)
     stems = [posixpath.splitext(_inside(dataset.shots[index].path))[0] for index in shots]
     by_stem = {}
     for parent in {posixpath.dirname(stem) for stem in stems}:
@@ -60,7 +60,7 @@ def supplied_masks(sources: Sources, dataset: Dataset, shots: Sequence[int]) -> 
     ]
 
 
-def mask_files(sources: Sources, dataset: Dataset, shots: Sequence[int], device: str = "cpu") -> list[str]:
+def mask_files(sources: Sources, dataset: DatasetIndex, shots: Sequence[int], device: str = "cpu") -> list[str]:
     """The user's or the generator's files; else SAM's, which are made now if need be."""
     if not is_supplied(sources, dataset):
         from harness.data.masks.sam import ensure_masks
@@ -78,7 +78,7 @@ def mask_files(sources: Sources, dataset: Dataset, shots: Sequence[int], device:
     return [file for file in found if file]
 
 
-def sam_folder(sources: Sources, dataset: Dataset) -> Path:
+def sam_folder(sources: Sources, dataset: DatasetIndex) -> Path:
     return sources.cache / "masks" / f"{dataset.name}-{sources.fingerprint(dataset.name)}-{SAM}"
 
 
@@ -101,13 +101,13 @@ def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "c
     return cached_stack(file, len(dataset.shots), read, f"Decoding {dataset.title}'s masks")
 
 
-def _own_folder(sources: Sources, dataset: Dataset) -> Path | None:
+def _own_folder(sources: Sources, dataset: DatasetIndex) -> Path | None:
     """`--masks` mirrors either the data root or one dataset's folder."""
     if sources.is_generated(dataset.name):
         return dataset.folder / "masks"
     if sources.masks is None:
         return None
-    tree = Tree(sources.masks)
+    tree = Folder(sources.masks)
     nested = tree.find(dataset.title) or tree.find(dataset.folder.name)
     return Path(nested) if nested else sources.masks
 

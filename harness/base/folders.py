@@ -14,7 +14,7 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
 
 
-class Tree:
+class Folder:
     """Lists each folder once. Paths are text here because pathlib is too slow for 100,000 of them."""
 
     def __init__(self, root: Path) -> None:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import InputError, MissingData, some
-from harness.data.folders import Tree
-from harness.data.index import Dataset, Shot, Split
+from harness.base.folders import Folder
+from harness.data.index import DatasetIndex, Split
+from harness.spec.dataset import Shot
 from harness.spec.protocol import DATASET_TITLES
 
 Trials = dict[int, tuple[list[Shot], list[Shot]]]  # training and test shots
 SYSU_INFRARED_CAMERAS = (3, 6)
 
 
-def read_sysu(tree: Tree, trials: range) -> Trials:
+def read_sysu(tree: Folder, trials: range) -> Trials:
     def shots(people: list[str]) -> list[Shot]:
         return [
             Shot(path, person, str(camera), camera in SYSU_INFRARED_CAMERAS)
@@ -27,7 +28,7 @@ def read_sysu(tree: Tree, trials: range) -> Trials:
     return {1: (shots(train), shots(tree.listed_people("exp/test_id.txt")))}
 
 
-def read_regdb(tree: Tree, trials: range) -> Trials:
+def read_regdb(tree: Folder, trials: range) -> Trials:
     seen: dict[str, Shot] = {}
 
     def shots(split: str, trial: int) -> list[Shot]:
@@ -40,7 +41,7 @@ def read_regdb(tree: Tree, trials: range) -> Trials:
     return {trial: (shots("train", trial), shots("test", trial)) for trial in trials}
 
 
-def read_llcm(tree: Tree, trials: range) -> Trials:
+def read_llcm(tree: Folder, trials: range) -> Trials:
     train = [
         Shot(path, _person(path), "", modality == "nir")
         for modality in ("vis", "nir")
@@ -65,7 +66,7 @@ def _person(path: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    read: Callable[[Tree, range], Trials]
+    read: Callable[[Folder, range], Trials]
     landmarks: set[str]  # any of these marks the dataset's own folder
     counts: tuple[int, ...]  # people, visible and infrared images for training, then the same for testing
     obtain: str
@@ -94,8 +95,8 @@ LAYOUTS = {
 }
 
 
-def read_layout(name: str, folder: Path, trials: range) -> Dataset:
-    tree = Tree(folder)
+def read_layout(name: str, folder: Path, trials: range) -> DatasetIndex:
+    tree = Folder(folder)
     listed = LAYOUTS[name].read(tree, trials)
     shots = sorted({shot for split in listed.values() for part in split for shot in part})
     position = {shot: index for index, shot in enumerate(shots)}
@@ -107,10 +108,10 @@ def read_layout(name: str, folder: Path, trials: range) -> Dataset:
                 "Copy the index files from the dataset's download."
             )
         splits[trial] = Split(sorted({position[s] for s in train}), sorted({position[s] for s in test}))
-    return Dataset(name, folder, shots, tree.files([shot.path for shot in shots]), splits)
+    return DatasetIndex(name, folder, shots, tree.files([shot.path for shot in shots]), splits)
 
 
-def read_released(name: str, data_root: Path) -> Dataset:
+def read_released(name: str, data_root: Path) -> DatasetIndex:
     """Refuses a copy with other counts than the release: its scores would not be comparable."""
     dataset = read_layout(name, locate(name, data_root), range(1, 11))
     for trial in dataset.splits:

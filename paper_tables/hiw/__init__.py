@@ -75,7 +75,7 @@ ARTIFACTS = (
         dataset="regdb",
         rows=(Row("HIW-Net", FULL),),
     ),
-    Picture(id="hiw/fig2", title="The modules' roles", draw="schematics.wtdfm", rows=_SCHEMATIC),
+    Picture(id="hiw/fig2", title="The modules' roles", draw="paper_tables.hiw.figures.wtdfm", rows=_SCHEMATIC),
     Picture(
         id="hiw/fig3",
         title="Shape masks from two sources",
@@ -84,8 +84,13 @@ ARTIFACTS = (
         needs_masks=True,
         shows_people=True,
     ),
-    Picture(id="hiw/fig4", title="Architecture", draw="schematics.hiw", rows=_SCHEMATIC),
-    Picture(id="hiw/fig5", title="Third-order primitive feature interaction", draw="schematics.tpfi", rows=_SCHEMATIC),
+    Picture(id="hiw/fig4", title="Architecture", draw="paper_tables.hiw.figures.architecture", rows=_SCHEMATIC),
+    Picture(
+        id="hiw/fig5",
+        title="Third-order primitive feature interaction",
+        draw="paper_tables.hiw.figures.tpfi",
+        rows=_SCHEMATIC,
+    ),
     Picture(
         id="hiw/fig9",
         title="Distances within and between people",
