@@ -1,8 +1,3 @@
 """The papers' component ablations and sweeps, and the other readings of what they leave open."""
 
-from ablations import hiw, ssrl
-from ablations.assumptions import ASSUMPTIONS
-
-ARTIFACTS = (*ssrl.ARTIFACTS, *hiw.ARTIFACTS)
-
-__all__ = ["ARTIFACTS", "ASSUMPTIONS"]
+MAY_COLLAPSE = "Some readings give a model that learns nothing. Such a run is stopped, and shown as collapsed."

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
+from ablations import MAY_COLLAPSE
+from harness.methods.agw import AGW
 from harness.methods.hiw import HIW
 from harness.spec.artifacts import Claim, Column, Picture, Row, Table, columns, is_best
-from paper_tables.hiw import BASE, FULL
 
+FULL = HIW()
+BASE = HIW(interaction="none", wtdfm=False, shape=False)
 RANK_1 = Column("regdb", "i2v", "rank1")
 ablation = partial(
     Table,
@@ -80,4 +83,25 @@ FIGURE_8 = feature_maps(
     rows=tuple(Row(f"Shape weight {s}", HIW(shape_weight=s), layer="expansion") for s in (0.1, 0.2, 0.3)),
 )
 
-ARTIFACTS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_6, FIGURE_7, FIGURE_8)
+ABLATIONS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_6, FIGURE_7, FIGURE_8)
+
+READINGS = (
+    ablation(
+        id="hiw/assumptions",
+        title="Other readings of HIW-Net",
+        rows=(
+            Row("Our reading", HIW()),
+            Row("Cross-modality positives only", HIW(triplet_positives="cross-modality")),
+            Row("Eq. 9 to 12 as printed", HIW(branch_losses="printed", cpm_weight=1.0, orthogonality_weight=1.0)),
+            Row("Shapes update batch norm", HIW(shape_updates_norms=True)),
+        ),
+        against_first_row=True,
+        notes=(MAY_COLLAPSE,),
+    ),
+    ablation(
+        id="hiw/assumptions-baseline",
+        title="Other readings of HIW-Net's baseline",
+        rows=(Row("Our reading", BASE), Row("AGW", AGW())),
+        against_first_row=True,
+    ),
+)

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+from ablations import MAY_COLLAPSE
 from harness.methods.ssrl import SSRL
 from harness.spec.artifacts import Claim, Column, Row, Table, columns, is_best
-from paper_tables.ssrl import BASE, DUAL_BRANCH, FULL
 
+FULL = SSRL()
+DUAL_BRANCH = SSRL(ial=False, isl=False)
+BASE = SSRL(branches="specific", ial=False, isl=False)
 COLUMNS = columns("sysu", "all", "rank1 rank10 map")
 RANK_1 = Column("sysu", "all", "rank1")
 
@@ -86,4 +89,21 @@ FIGURE_10 = Table(
     claims=(is_best("Six parts are best", "p=6", _PARTS, RANK_1),),
 )
 
-ARTIFACTS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_8, FIGURE_9, FIGURE_10)
+ABLATIONS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_8, FIGURE_9, FIGURE_10)
+
+READINGS = (
+    Table(
+        id="ssrl/assumptions",
+        title="Other readings of SSRL",
+        columns=COLUMNS,
+        rows=(
+            Row("Our reading", SSRL()),
+            Row("HCT on unscaled features", SSRL(hct_unit_length=False)),
+            Row("IAL summed over people", SSRL(ial_over_people="sum")),
+            Row("ISL with margin 0", SSRL(isl_margin=0.0)),
+            Row("ISL with cos as similarity", SSRL(isl_cos="similarity")),
+        ),
+        against_first_row=True,
+        notes=(MAY_COLLAPSE,),
+    ),
+)

@@ -1,26 +1,33 @@
-"""The public Python API: all that a file declaring its own method and table needs. See docs/extending.md."""
+"""The public Python API: all that a file declaring its own method, dataset or paper needs. See docs/extending.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from harness.base.errors import InputError
-from harness.spec.artifacts import Claim, Column, Row, Table, columns
-from harness.spec.method import Method
+from harness.base.folders import Folder
+from harness.data import datasets  # noqa: F401  (registers them)
+from harness.methods import agw, deen, hiw, ssrl  # noqa: F401  (registers them)
+from harness.spec.artifacts import Claim, Column, Picture, Row, Table, columns
+from harness.spec.dataset import Dataset, Shot
+from harness.spec.method import Method, Setup
+from harness.spec.paper import Paper
+from harness.spec.protocol import Protocol
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from harness.evaluation.trained import load_model
     from harness.methods.blocks import Neck, TwoStreamResNet
     from harness.methods.losses import batch_hard_triplet, centres
-    from harness.methods.network import Batch, Network, Setup
+    from harness.methods.network import Batch, Network
+    from harness.planning.models import load_model
 
 __all__ = [
-    "Batch", "Claim", "Column", "InputError", "Method", "Neck", "Network", "Recipe", "Row", "Setup", "Table",
-    "TwoStreamResNet", "batch_hard_triplet", "centres", "columns", "load_model",
+    "Batch", "Claim", "Column", "Dataset", "Folder", "InputError", "Method", "Neck", "Network", "Paper", "Picture",
+    "Protocol", "Recipe", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet", "centres",
+    "columns", "load_model",
 ]  # fmt: skip
 
 # These import torch, which `list`, `plan` and `status` must not wait for.
-_ON_FIRST_USE = ("methods.network", "methods.blocks", "methods.losses", "evaluation.trained")
+_ON_FIRST_USE = ("methods.network", "methods.blocks", "methods.losses", "planning.models")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,5 @@
-"""The papers' comparison tables, cost table and pictures, and their published numbers."""
+"""The built-in papers: their comparison tables, cost table and figures, and their published numbers."""
 
 from paper_tables import hiw, ssrl
 
-ARTIFACTS = (*ssrl.ARTIFACTS, *hiw.ARTIFACTS)
+SSRL, HIW_NET = ssrl.PAPER, hiw.PAPER

@@ -1,23 +1,24 @@
-"""Everything that a report shows, gathered from a workspace. Pages and exports all render these objects."""
+"""Everything that a report shows. Pages and exports all render these objects."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from harness.spec.artifacts import Column, Picture, Row, Table, label_key
-from harness.spec.published import LITERATURE, Key, Published, by_key
-from harness.workspace.published import supplied_published
-from harness.workspace.requests import Request, Setting, current_requests
-from harness.workspace.run import FORMAT, Json
+from harness.base.files import digest
+from harness.spec.artifacts import Column, Picture, Row, Table
+from harness.spec.paper import Paper
+from harness.spec.published import Published
+from harness.workspace.merge import mixed_masks
+from harness.workspace.records import TROUBLED, PictureRecord
+from harness.workspace.requests import Request, Setting
 from harness.workspace.store import Workspace
+from reports.results_file import PictureResult, Results
 from reports.stored import StoredRun
-from reports.verdicts.cells import Cell, fill_from_count, fill_from_runs, published_for
-from reports.verdicts.claims import Judgement, judge
+from reports.verdicts.cells import Cell
+from reports.verdicts.claims import Judgement
 
-PAPER_TITLES = {"ssrl": "SSRL", "hiw": "HIW-Net", "deen": "DEEN"}
 WIDEST_TABLE = 8  # columns
 
 
@@ -37,13 +38,17 @@ class Line:
 
 @dataclass
 class Page:
-    """One artifact under one setting."""
+    """One artifact under one setting, on one set of inputs."""
 
     request: Request
+    paper: Paper | None = None
+    inputs: str = ""  # what tells it from the artifact's other pages under this setting, if it has any
+    is_latest: bool = True  # of those
+    missing: list[str] = field(default_factory=list)  # the ids of runs whose folder is gone
     lines: list[Line] = field(default_factory=list)
     judgements: list[Judgement] = field(default_factory=list)
     runs: list[StoredRun] = field(default_factory=list)
-    record: Json | None = None  # the caption and numbers of what was drawn or counted
+    record: PictureRecord | None = None  # the caption and numbers of what was drawn or counted
     folder: Path | None = None  # where that is
     literature: list[Published] = field(default_factory=list)
 
@@ -53,17 +58,22 @@ class Page:
 
     @property
     def name(self) -> str:
-        return f"{self.request.setting.key}-{self.artifact.paper}-{self.artifact.number}"
+        version = "" if self.is_latest else f"-{digest(self.request.groups)[:8]}"
+        return f"{self.request.setting.key}-{self.artifact.paper}-{self.artifact.number}{version}"
+
+    @property
+    def paper_title(self) -> str:
+        return self.paper.title if self.paper else self.artifact.paper
 
     @property
     def short_title(self) -> str:
-        paper, number = PAPER_TITLES.get(self.artifact.paper, self.artifact.paper), self.artifact.number
+        paper, number = self.paper_title, self.artifact.number
         digits = number.removeprefix("table").removeprefix("fig")
         return f"{paper} {self.artifact.kind.capitalize()} {digits}" if digits.isdecimal() else paper
 
     @property
     def title(self) -> str:
-        return f"{self.short_title}: {self.artifact.title}"
+        return f"{self.short_title}: {self.artifact.title}" + (f" ({self.inputs})" if self.inputs else "")
 
     @property
     def cells(self) -> list[Cell]:
@@ -79,7 +89,11 @@ class Page:
 
     @property
     def mask_sources(self) -> list[str]:
-        return sorted({found["masks"] for run in self.runs for found in run.environments if "masks" in found})
+        return sorted({found.masks for run in self.runs for found in run.environments} - {""})
+
+    @property
+    def mixes_masks(self) -> bool:
+        return bool(mixed_masks(run.run for run in self.runs))
 
     @cached_property
     def headings(self) -> dict[str, list[int]]:
@@ -129,7 +143,7 @@ class Page:
         if self.record:
             return "drawn" if isinstance(self.artifact, Picture) else "counted"
         states = [cell.state for line in self.rerun_lines for cell in line.cells]
-        troubles = sorted({run.state for run in self.runs} & {"failed", "collapsed"})
+        troubles = [s for s in TROUBLED if any(run.state == s for run in self.runs) or (s == "lost" and self.missing)]
         if "finished" in states or "partial" in states:
             rows = self.rerun_lines
             done = sum(all(cell.state == "finished" for cell in line.cells) for line in rows)
@@ -153,6 +167,18 @@ class Report:
     sections: list[Section]
     runs: list[StoredRun]
     tolerance: float
+    papers: list[Paper]
+    workspace: Workspace
+
+    @property
+    def problems(self) -> list[str]:
+        """Those found so far: some files are read only when a page needs them."""
+        return self.workspace.problems.described(self.workspace.root)
+
+    @property
+    def question(self) -> str:
+        *others, last = [paper.title for paper in self.papers if paper.doi or paper.listed]
+        return f"Do {', '.join(others)} and {last} reproduce?" if others else f"Does {last} reproduce?"
 
     @property
     def pages(self) -> list[Page]:
@@ -181,29 +207,25 @@ class Report:
         ]
         return [p for p in alike if getattr(p.artifact, "against_first_row", False) and p is not page]
 
-    def to_json(self) -> Json:
-        pages = self.exported_pages
-        return {
-            "format": FORMAT,
-            "tolerance": self.tolerance,
-            "cells": [cell.to_json() for page in pages for cell in page.cells],
-            "claims": [judged.to_json() for page in pages for judged in page.judgements],
-            "pictures": [
-                {
-                    "artifact": page.artifact.id,
-                    "profile": page.request.setting.profile,
-                    "numbers": page.record["numbers"],
-                }
-                for page in pages
+    def results(self) -> Results:
+        pages = [(page, page.inputs or None) for page in self.exported_pages]
+        return Results(
+            tolerance=self.tolerance,
+            cells=[cell.result(inputs) for page, inputs in pages for cell in page.cells],
+            claims=[judged.result(inputs) for page, inputs in pages for judged in page.judgements],
+            pictures=[
+                PictureResult(page.artifact.id, page.request.setting.profile, page.record.numbers, inputs)
+                for page, inputs in pages
                 if page.record and isinstance(page.artifact, Picture)
             ],
-        }
+            problems=self.problems,
+        )
 
     def failures(self) -> list[str]:
         """What `report --check` fails on. A number with two readings fails only if both do."""
         found = []
         for page in self.pages:
-            where = f"{page.artifact.id} ({page.request.setting.title})"
+            where = f"{page.artifact.id} ({', '.join(filter(None, [page.request.setting.title, page.inputs]))})"
             readings = defaultdict(list)
             for cell in page.cells:
                 if cell.verdict:
@@ -214,80 +236,8 @@ class Report:
                     found.append(f"{where}: {first.row.label}, {column} is {first.verdict} ({first.gap_text})")
             found += [f"{where}: contradicted: {j.claim.text}" for j in page.judgements if j.verdict == "contradicted"]
             expected = ("collapsed",) if getattr(page.artifact, "against_first_row", False) else ()
-            lost = [run for run in page.runs if run.state in ("failed", "collapsed") and run.state not in expected]
+            lost = [run for run in page.runs if run.state in TROUBLED and run.state not in expected]
             found += [f"{where}: {run.label} {run.state}" for run in lost]
-        return found
-
-
-def gather(
-    workspace: Workspace,
-    declared: Sequence[Table | Picture],
-    published: Sequence[Published],
-    tolerance: float,
-) -> Report:
-    """`declared` gives the order, and shows as not run what the papers have and the workspace lacks."""
-    runs = [StoredRun(run) for run in workspace.runs()]
-    by_group = defaultdict(list)
-    for run in runs:
-        by_group[run.run.record["group"]].append(run)
-    supplied = supplied_published(workspace)
-    numbers = by_key([*published, *supplied])
-
-    requests: dict[Setting, dict[str, Request]] = defaultdict(dict)
-    for request in current_requests(workspace):
-        requests[request.setting][request.artifact.id] = request
-    requested = set(requests)
-    requests[Setting()] = {artifact.id: Request(Setting(), artifact) for artifact in declared} | requests[Setting()]
-
-    order = {artifact.id: position for position, artifact in enumerate(declared)}
-    sections = []
-    for setting in sorted(requests, key=lambda s: (s not in requested, not s.is_reproduction, s.title)):
-        own = sorted(requests[setting].values(), key=lambda request: order.get(request.artifact.id, len(order)))
-        pages = [_page(request, workspace, by_group, numbers, supplied, tolerance) for request in own]
-        sections.append(Section(setting, pages, setting in requested))
-    return Report(sections, runs, tolerance)
-
-
-def _page(
-    request: Request,
-    workspace: Workspace,
-    by_group: dict[str, list[StoredRun]],
-    numbers: dict[Key, Published],
-    supplied: list[Published],
-    tolerance: float,
-) -> Page:
-    groups = [group for rows in request.groups.values() for trials in rows.values() for group in trials]
-    page = Page(request, runs=[run for group in dict.fromkeys(groups) for run in by_group[group]])
-    if request.picture:
-        page.record, page.folder = workspace.picture(request.picture), workspace.picture_folder(request.picture)
-    table = request.artifact
-    if not isinstance(table, Table):
-        return page
-
-    def cell_of(row: Row, column: Column) -> Cell:
-        cell = Cell(request, row, column, published_for(request, row, column, numbers))
-        if not row.rerun:
-            cell.state = "quoted"
-        elif page.record:
-            fill_from_count(cell, page.record["numbers"][row.label][column.metric])
-        elif trials := request.groups.get(column.dataset, {}).get(row.label):
-            fill_from_runs(cell, [by_group[group] for group in trials], tolerance)
-        elif column.dataset in request.blocked:
-            cell.state = "blocked"
-        return cell
-
-    rows = [*table.rows, *(_added_rows(table, supplied) if not request.setting.dataset else [])]
-    page.lines = [Line(row, [cell_of(row, column) for column in table.columns]) for row in rows]
-    for claim in table.claims:
-        position = table.columns.index(claim.column)
-        page.judgements.append(judge(request, claim, {line.row.label: line.cells[position] for line in page.lines}))
-    if table.compares_methods:
-        page.literature = [n for n in numbers.values() if n.artifact == LITERATURE and n.dataset in table.datasets]
-    return page
-
-
-def _added_rows(table: Table, supplied: list[Published]) -> list[Row]:
-    """Rows that only a user's file of published numbers has."""
-    known = {label_key(label) for row in table.rows for label in (row.label, row.published_as)}
-    added = {label_key(n.row): Row(n.row) for n in supplied if n.artifact == table.id}
-    return [row for key, row in added.items() if key not in known]
+            found += [f"{where}: {name} lost" for name in page.missing if page.runs]
+        damaged = [path for path in self.workspace.problems if path.parent.name in ("requests", "published", "papers")]
+        return found + [f"{path.parent.name}/{path.name} is damaged" for path in damaged]

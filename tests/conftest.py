@@ -1,4 +1,6 @@
 import os
+import re
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,8 +12,9 @@ from hypothesis import settings
 from harness.cli import main
 from harness.data.sources import Sources
 from harness.workspace.store import Workspace
-from tests.helpers import SHARED, write_manifest
+from tests.helpers import NOT_OURS, SHARED, STARTED, write_manifest
 
+NO_GPU = "needs a CUDA device"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
@@ -21,7 +24,27 @@ for name in ("HARNESS_DATA_ROOT", "HARNESS_WORKSPACE", "HARNESS_CONFIG", "MLFLOW
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+        if re.search(r"(?<!not )\bgpu\b", item.config.option.markexpr):
+            pytest.fail("The GPU tests were asked for, and torch sees no CUDA device.", pytrace=False)
+        pytest.skip(NO_GPU)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs all that the tests need, so any other skip there is a test that has quietly stopped running."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not report.longrepr[2].endswith((NO_GPU, NOT_OURS)):
+        report.outcome, report.longrepr = "failed", f"Unexpected skip in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def leave_nothing_running():
+    yield
+    while STARTED:
+        if (process := STARTED.pop()).poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
 
 
 @pytest.fixture
@@ -33,7 +56,7 @@ def workspace(tmp_path):
 def cli(workspace, capsys, monkeypatch):
     """Runs a command in this process, in a folder whose default workspace is the `workspace` fixture."""
     monkeypatch.chdir(workspace.root.parent)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
 
     def call(*words):
         monkeypatch.setattr(sys, "argv", ["harness", *map(str, words)])
@@ -43,7 +66,9 @@ def cli(workspace, capsys, monkeypatch):
         out, err = capsys.readouterr()
         return SimpleNamespace(code=stop.value.code or 0, out=out, err=err)
 
-    return call
+    yield call
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +87,7 @@ def stand_in():
     """The tool that writes full-size trees and features from the datasets' real indexes, which are not ours to ship."""
     tool = SHARED / "tools/stand_in.py"
     if not tool.exists():
-        pytest.skip("needs the datasets' index files")
+        pytest.skip(NOT_OURS)
     return lambda *words: subprocess.run([sys.executable, tool, *map(str, words)], check=True)
 
 

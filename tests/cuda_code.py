@@ -82,8 +82,8 @@ def pretend_to_have(card, major, minor):
 def fake_network_and_batch(spec, device):
     import torch
 
-    from harness.data.augment import AUGMENTATIONS
-    from harness.methods.network import Batch, Setup
+    from harness.methods.network import blank_batch
+    from harness.spec.method import Setup
 
     with torch.device("meta"):
         network = spec.method.build(Setup(spec.recipe, spec.dataset, 395)).to(memory_format=torch.channels_last)
@@ -95,10 +95,7 @@ def fake_network_and_batch(spec, device):
                     if old is not None:
                         new = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device=device)
                         table[name] = torch.nn.Parameter(new, old.requires_grad) if table is module._parameters else new
-        count, size = spec.recipe.batch_size, (spec.recipe.image_height, spec.recipe.image_width)
-        pixels = [torch.empty((count, *size, channels), dtype=torch.uint8, device=device) for channels in (3, 1)]
-        drawn = [torch.empty(shape, dtype=torch.int64, device=device) for shape in ((count, len(AUGMENTATIONS)), count)]
-        return network, Batch(*pixels, *drawn, spec.recipe.people_per_batch)
+        return network, blank_batch(spec.recipe, device, masks=True)
 
     return fakes
 

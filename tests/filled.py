@@ -1,13 +1,12 @@
 """Workspaces whose scores are made up, to test what the reports do with them."""
 
-import shutil
 from dataclasses import replace
 
+from harness.base.serialisation import encode
 from harness.bench.stand_ins import fill
-from harness.planning.catalog import BUILT_IN, built_in_published
 from harness.spec.artifacts import Row
-from reports.pages import gather
-from tests.helpers import jobs_for
+from reports.gather import gather
+from tests.helpers import CATALOG, jobs_for
 
 AWKWARD = ("<script>alert(1)</script>", "=1+1", "a_b&c%", "[x]|$\\{~^#")
 RANK_1 = {"Base": 58.7, "Base+DB": 68.8, "Base+DB+IAL": 65.0, "Base+DB+ISL": 68.9, "Base+DB+IAL+ISL": 80.0}
@@ -33,12 +32,9 @@ def with_awkward_names(workspace):
     fill(workspace, [job], 2, made_up)
 
 
-def spoil(workspace, spec, state=None, reason=""):
-    """Removes a run, or leaves it in a state other than finished."""
+def spoil(workspace, spec, state="pending", reason=""):
+    """Takes a run's result away."""
     run = workspace.run(spec.id)
-    if state is None:
-        shutil.rmtree(run.folder)
-        return
     (run.folder / "result.json").unlink()
     run.note(state=state, reason=reason)
 
@@ -54,4 +50,8 @@ def with_troubles(workspace):
 
 
 def report_of(workspace):
-    return gather(workspace, BUILT_IN, built_in_published(), 1.5)
+    return gather(workspace, CATALOG.papers.values(), CATALOG.published(), 1.5)
+
+
+def results_of(workspace):
+    return encode(report_of(workspace).results())

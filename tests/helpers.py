@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -6,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from harness.data.augment import draw_augmentations
@@ -13,16 +15,22 @@ from harness.data.demo.pedestrians import invent, photograph
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.execution import tasks
-from harness.methods.network import Batch, Setup
+from harness.methods.network import Batch
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
 from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.revisions import code_digest
+from harness.spec.method import Setup
 from harness.spec.profiles import under_profile
 from harness.spec.run import RunSpec
 
 PROJECT = Path(__file__).parents[1]
 SHARED = PROJECT.parent / "shared"
+NOT_OURS = "needs index files or images that are not ours to ship"
+needs_real_crops = pytest.mark.skipif(not (SHARED / "real").exists(), reason=NOT_OURS)
 BASE = SSRL(branches="specific", ial=False, isl=False)
+CATALOG = Catalog()
+STARTED = []  # processes, which conftest.py ends after each test
 SHORT = ("--profile", "demo", "--device", "cpu", "--set", "epochs=3", "--set", "steps_per_epoch=3")
 
 
@@ -89,13 +97,13 @@ def train_here(workspace, sources, spec, device="cpu"):
     """As a worker does, but in this process."""
     workspace.create()
     run = workspace.run(spec.id)
-    run.create(spec, "a run", "a command")
+    run.create(spec, "a run", "a command", code_digest(spec.method))
     return run, tasks.train(tasks.WorkerContext(workspace, sources), device, spec.id)
 
 
 def jobs_for(*targets, **choices):
     """Resolved under the paper profile by default, with no data."""
-    return Resolver(RunOptions(**choices), Sources(Path(), generated=True)).jobs(Catalog().select(targets))
+    return Resolver(RunOptions(**choices), Sources(Path(), generated=True)).jobs(CATALOG.select(targets))
 
 
 def start(workspace, *words, environment=None, **options):
@@ -103,11 +111,20 @@ def start(workspace, *words, environment=None, **options):
     command = [sys.executable, "-m", "harness", *map(str, words), "--workspace", str(workspace.root)]
     variables = os.environ | {"PYTHONPATH": str(PROJECT)} | (environment or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "errors": "replace"}
-    return subprocess.Popen(command, env=variables, start_new_session=True, **pipes | options)
+    STARTED.append(
+        subprocess.Popen(command, env=variables, start_new_session=True, preexec_fn=_hear, **pipes | options)
+    )
+    return STARTED[-1]
+
+
+def _hear():
+    """Under nohup or in the background these are ignored, and a child would inherit that."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def finish(process, code=0):
-    output, _ = process.communicate(timeout=900)
+    output, _ = process.communicate(timeout=400)
     assert process.returncode == code, output
     return output
 
@@ -121,11 +138,11 @@ def wait_until(condition, seconds=180):
 
 
 def states(workspace):
-    return [run.status()["state"] for run in workspace.runs()]
+    return [run.status().state for run in workspace.runs()]
 
 
 def scores(workspace):
-    return {run.id: run.read("result")["scores"] for run in workspace.runs()}
+    return {run.id: run.result().scores for run in workspace.runs()}
 
 
 def mlflow_runs(uri):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     pass
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -17,6 +18,10 @@ class MissingData(InputError):
     """A dataset is absent rather than broken, so only what needs it is blocked."""
 
 
+class Damaged(InputError):
+    """A file is there, but is not what was written."""
+
+
 class RunFailed(Exception):
     """Training cannot go on, for a reason that the message explains."""
 
@@ -27,7 +32,8 @@ class Collapsed(RunFailed):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(dict.fromkeys(known))
-    if nearest := get_close_matches(name, choices, n=1):
+    alike = [choice for choice in choices if choice.lower() == name.lower()]
+    if nearest := alike or get_close_matches(name, choices, n=1):
         return InputError(f"There is no {kind} {name!r}. Did you mean {nearest[0]!r}?")
     return InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(choices)}.")
 
@@ -41,3 +47,8 @@ def some(names: Iterable[object], limit: int = 3) -> str:
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def require_name(kind: str, name: str) -> None:
+    is_safe = re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) is not None
+    require(is_safe, f"The {kind} name {name!r} is typed in commands and names files: use a-z, digits, - and _.")

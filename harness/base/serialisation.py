@@ -1,15 +1,25 @@
-"""Frozen dataclasses to and from JSON values."""
+"""Typed records: checked when they are made, and turned to and from JSON values."""
 
+import math
+import re
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from harness.base.errors import InputError, unknown
 
 T = TypeVar("T")
 field_types = cache(get_type_hints)
+NOT_STORED = {"stored": False}  # a field's metadata
 
 
 def encode(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.to_builtins(value)
     if is_dataclass(value):
         return {f.name: encode(getattr(value, f.name)) for f in fields(value) if f.metadata.get("stored", True)}
     if isinstance(value, tuple | list):
@@ -17,19 +27,47 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(kind: type[T], value: Any) -> T:
-    """Fields that the stored value lacks take their defaults."""
-    return _decode(kind, value)
+def decode(kind: type[T], value: object) -> T:
+    """Raises ValueError for a value that does not fit. Fields that it lacks take their defaults."""
+    return msgspec.convert(value, kind)
 
 
-def _decode(kind: Any, value: Any) -> Any:
-    if value is None:
-        return None
-    if isinstance(kind, UnionType):
-        return _decode(get_args(kind)[0], value)
+def check_fields(record: Any) -> None:
+    """Refuses a frozen dataclass's values that are not of their fields' types. Lists become tuples."""
+    owner: type = type(record)
+    types = field_types(owner)
+    for name in (field.name for field in fields(record)):
+        kind, value = types[name], _plain(getattr(record, name))
+        object.__setattr__(record, name, value)
+        if get_origin(kind) is Literal:
+            if value not in get_args(kind):
+                raise unknown(f"{name} called", str(value), map(str, get_args(kind)))
+        elif not _fits(value, kind):
+            wanted = re.sub(r"\b(\w+\.)+(?=\w)", "", str(kind) if get_args(kind) else kind.__name__)
+            raise InputError(f"{owner.__name__}'s {name} takes {wanted}, not {value!r:.80}.")
+
+
+def _fits(value: object, kind: Any) -> bool:
+    """msgspec judges plain values. It would refuse a subclass of a dataclass, and cannot judge a function."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin is tuple and parts[-1:] == (...,):
+        return isinstance(value, tuple) and all(_fits(item, parts[0]) for item in value)
+    if origin is Callable:
+        return callable(value)
     if isinstance(kind, type) and is_dataclass(kind):
-        types = field_types(kind)
-        return kind(**{name: _decode(types[name], item) for name, item in value.items() if name in types})
-    if isinstance(value, list) and (kind is Any or get_origin(kind) is tuple):
-        return tuple(_decode(Any if kind is Any else get_args(kind)[0], item) for item in value)
-    return value
+        return isinstance(value, kind)
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return False
+    except TypeError:  # an annotation that cannot be checked
+        return True
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return tuple(map(_plain, value))
+    return value.tolist() if type(value).__module__ == "numpy" and value.ndim == 0 else value

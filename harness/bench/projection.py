@@ -1,40 +1,53 @@
 """The hours that a target takes at the paper profile, from the times just measured."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from harness.bench import Measure
-from harness.data.datasets.reading import LAYOUTS
 from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
+from harness.planning.estimates import steps_per_epoch
 from harness.planning.resolve import Resolver, RunOptions
+from harness.spec.recipe import EVALUATE_EVERY
 from harness.spec.run import RunSpec, changed_fields
-from harness.training.loop import EVALUATE_EVERY
 
 NOTE = "each variant timed as its full model, cold compile cache, one device; without masks, caches and pictures"
+RELEASED = Sources(Path())  # only for the datasets' declared counts
+
+
+def specs_of(target: str) -> list[RunSpec]:
+    """Its distinct runs, bound to no data."""
+    jobs = Resolver(RunOptions(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
+    specs = (spec for job in jobs for rows in job.specs.values() for trials in rows.values() for spec in trials)
+    return list({spec.id: replace(spec, data="") for spec in specs}.values())
+
+
+def seconds_outside_steps(spec: RunSpec, embedding: float, checkpoint: float) -> float:
+    """A run's evaluations and checkpoints, from the seconds for one image and for one pause."""
+    counts, epochs = RELEASED.counts(spec.dataset, spec.trial), spec.recipe.epochs
+    return epochs // EVALUATE_EVERY * (counts.test_visible + counts.test_infrared) * embedding + epochs * checkpoint
 
 
 def project(measures: list[Measure]) -> Iterator[Measure]:
     """For each target whose models were all measured."""
     measured = {(measure.part, measure.what): measure for measure in measures}
     for target in ("ablations", "all"):
-        jobs = Resolver(RunOptions(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
-        specs = {s.id: s for job in jobs for rows in job.specs.values() for trials in rows.values() for s in trials}
-        if any((_part(spec), "step") not in measured for spec in specs.values()):
+        specs = specs_of(target)
+        if any((_part(spec), "step") not in measured for spec in specs):
             continue
         stepping, other, baseline, compiled = 0.0, 0.0, 0.0, set()
-        for spec in specs.values():
+        for spec in specs:
             step, embedding, checkpoint, start_up = (
                 measured[_part(spec), what] for what in ("step", "embedding", "checkpoint", "start-up")
             )
-            _, visible, infrared, _, *tested = LAYOUTS[spec.dataset].counts
-            epochs = spec.recipe.epochs
-            steps, embedded = epochs * spec.recipe.steps(visible, infrared), epochs // EVALUATE_EVERY * sum(tested)
+            steps = spec.recipe.epochs * steps_per_epoch(spec, RELEASED)
             stepping += steps * step.ours / 1000
-            other += (embedded * embedding.ours + epochs * checkpoint.ours) / 1000
+            other += seconds_outside_steps(spec, embedding.ours / 1000, checkpoint.ours / 1000)
             other += start_up.ours if _graph(spec) not in compiled else 0
             compiled.add(_graph(spec))
-            baseline += (steps * (step.baseline or 0) + embedded * (embedding.baseline or 0)) / 1000
+            baseline += steps * (step.baseline or 0) / 1000
+            baseline += seconds_outside_steps(spec, (embedding.baseline or 0) / 1000, 0)
         yield Measure(
             "projection", f"{target}, {len(specs)} runs", "h", (stepping + other) / 3600, baseline / 3600, NOTE
         )

@@ -6,15 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import asdict
 from PIL import Image
 
-from harness.data.datasets.reading import LAYOUTS, SYSU_INFRARED_CAMERAS
+from harness.data.datasets.sysu import INFRARED_CAMERAS
 from harness.data.index import DatasetIndex, Split
 from harness.planning.resolve import Job
 from harness.spec.artifacts import METRIC_TITLES
-from harness.spec.dataset import MODALITIES, Shot
-from harness.spec.protocol import PROTOCOLS, main_protocols
+from harness.spec.dataset import MODALITIES, Shot, dataset_named
+from harness.spec.recipe import EVALUATE_EVERY
 from harness.spec.run import RunSpec
+from harness.workspace.records import BestEpoch, Epoch, Metrics, Result, Scores
 from harness.workspace.requests import save_request
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
@@ -25,16 +27,18 @@ CAMERAS_PER_PERSON = {"sysu": (3, 2), "llcm": (1.4, 1.8), "regdb": (1, 1)}
 
 def index_like(name: str, scale: int = 1) -> DatasetIndex:
     """As many test people and images as the dataset, times `scale`, and its training people with two images each."""
-    classes, _, _, people, *sizes = LAYOUTS[name].counts
+    declared = dataset_named(name)
+    assert declared.counts
+    classes, _, _, people, *sizes = declared.counts
     shots = [Shot(f"{p}/{n}", f"train{p}", "1", n >= 2) for p in range(classes) for n in range(4)]
     trained, random = len(shots), np.random.default_rng(0)
     for infrared, (size, seen_by) in enumerate(zip(sizes, CAMERAS_PER_PERSON[name], strict=True)):
-        cameras = [camera for camera in range(1, 7) if name != "sysu" or (camera in SYSU_INFRARED_CAMERAS) == infrared]
+        cameras = [camera for camera in range(1, 7) if name != "sysu" or (camera in INFRARED_CAMERAS) == infrared]
         for person in range(people * scale):
             own = random.permutation(cameras)[: int(seen_by + random.random())]
             for n in range(round(size / people)):
                 shots.append(Shot(f"{person}/{infrared}/{n}", f"{person:05d}", str(own[n % len(own)]), bool(infrared)))
-    return DatasetIndex(name, Path(), shots, [], {1: Split(list(range(trained)), list(range(trained, len(shots))))})
+    return DatasetIndex(declared, Path(), shots, [], {1: Split(list(range(trained)), list(range(trained, len(shots))))})
 
 
 def features_like(dataset: DatasetIndex, width: int) -> np.ndarray:
@@ -57,7 +61,7 @@ def write_images(folder: Path, count: int) -> Path:
     for index in range(count):
         person = index // 20
         (folder / str(person)).mkdir(parents=True, exist_ok=True)
-        (folder / f"{person}/{index}.jpg").write_bytes(variants[index % len(variants)])
+        (folder / f"{person}/{index}.jpg").write_bytes(variants[index % len(variants)] + b"%d" % index)  # no two alike
         lines.append(f"{person}/{index}.jpg,{person},{MODALITIES[index % 2]},1,{'train' if person % 4 else 'test'}")
     (folder / "manifest.csv").write_text("\n".join(lines), encoding="utf-8")
     return folder / "manifest.csv"
@@ -67,36 +71,42 @@ def fill(workspace: Workspace, jobs: list[Job], seeds: int, score: Callable[[Job
     """Finished run folders in which every metric is what `score` says for the job, row and spec."""
     workspace.create()
     for job in jobs:
-        save_request(workspace, job.request())
+        save_request(workspace, job.request(seeds))
         wanted = [(label, spec) for rows in job.specs.values() for label, specs in rows.items() for spec in specs]
         for label, spec in ((label, replace(spec, seed=seed)) for label, spec in wanted for seed in range(seeds)):
-            if not (run := workspace.run(spec.id)).record:
+            if not (run := workspace.run(spec.id)).found_record:
                 run.create(spec, f"{job.artifact.id} {label}, seed {spec.seed}", "python -m harness run")
                 _finish(run, spec, score(job, label, spec))
 
 
 def _finish(run: Run, spec: RunSpec, score: float) -> None:
-    def scores(share: float) -> dict[str, float]:
-        return dict.fromkeys(METRIC_TITLES, score * share)
+    def metrics(share: float) -> Metrics:
+        return Metrics(**dict.fromkeys(METRIC_TITLES, min(100, score * share)))
 
-    main, epochs = main_protocols(spec.dataset), 60
+    dataset, epochs = dataset_named(spec.dataset), 60
     history = [
-        {
-            "epoch": e,
-            "learning_rate": 0.1,
-            "images_per_second": 1,
-            "losses": dict.fromkeys(("total", "identity"), 1 / e),
-        }
-        | ({"scores": dict.fromkeys(main, scores(e / epochs))} if e % 5 == 0 else {})
-        for e in range(1, epochs + 1)
+        Epoch(
+            epoch=epoch,
+            learning_rate=0.1,
+            images_per_second=1,
+            losses=dict.fromkeys(("total", "identity"), 1 / epoch),
+            scores=dict.fromkeys(
+                dataset.main_protocols if epoch % EVALUATE_EVERY == 0 else (), metrics(epoch / epochs)
+            ),
+        )
+        for epoch in range(1, epochs + 1)
     ]
-    detail = {"queries": 1, "gallery": 1, "draws": "seeded", "cmc": np.linspace(score, 100, 20).tolist()}
-    detail |= {"draw_deviation": scores(0.01), "chance": scores(0.02), "near_chance": False}
-    result = {
-        "scores": {protocol.name: scores(1) | detail for protocol in PROTOCOLS[spec.dataset]},
-        "best_on_test": dict.fromkeys(main, {"epoch": epochs} | scores(1.01)),
-        "untrained": {},
-    }
+    curve, spread = np.linspace(score, 100, 20).tolist(), metrics(0.01).by_name()
+    scores = Scores(
+        **asdict(metrics(1)),
+        queries=1,
+        gallery=1,
+        draws="seeded",
+        cmc=curve,
+        draw_deviation=spread,
+        chance=metrics(0.02),
+    )
+    best = dict.fromkeys(dataset.main_protocols, BestEpoch(epoch=epochs, **metrics(1.01).by_name()))
     run.write("history", history)
-    run.write("result", result)
+    run.write("result", Result(scores={p.name: scores for p in dataset.protocols}, best_on_test=best, untrained={}))
     run.note(state="finished", epoch=epochs, epochs=epochs, step=0, steps=1)

@@ -26,7 +26,6 @@ from harness.planning.catalog import Catalog
 from harness.planning.resolve import Resolver, RunOptions
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
-from harness.spec.protocol import protocol_named
 from harness.spec.recipe import Recipe
 from harness.workspace.store import Workspace
 
@@ -48,7 +47,7 @@ def measure_scoring(scale: int) -> Iterator[Measure]:
     for name, protocol, width in (("sysu", "all", 32), ("llcm", "i2v", 32), ("sysu", "all", 6144 // scale)):
         dataset = index_like(name, scale)
         features = Features(np.arange(len(dataset.shots)), features_like(dataset, width))
-        scorer = Scorer(dataset, 1, protocol_named(name, protocol))
+        scorer = Scorer(dataset, 1, dataset.declared.protocol(protocol))
         queries = scorer.searches[0].queries
         what = f"{name} {protocol}, {len(queries):,} queries, width {width}"
         baseline = timed(partial(_score_by_loop, scorer, features)) if scale == 1 else None
@@ -118,7 +117,7 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
     workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
     tables = [artifact for artifact in Catalog().listed if isinstance(artifact, Table)]
     jobs = Resolver(RunOptions(profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
-    seeds = -(-RUNS * scale // len({group for job in jobs for group in job.request().all_groups()}))
+    seeds = -(-RUNS * scale // len({group for job in jobs for group in job.request(1).all_groups()}))
     fill(workspace, jobs, seeds, lambda *_: random.uniform(60, 70))
     full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"
     yield Measure("commands", f"status, {runs}", "s", _command(["status", *full]))

@@ -6,7 +6,7 @@ from types import FrameType
 
 from harness.base.console import say
 from harness.base.errors import InputError, RunFailed
-from harness.cli import bench, data, housekeeping, inspect, models, report, run  # noqa: F401  (each registers commands)
+from harness.cli import bench, data, doctor, housekeeping, inspect, models, report, run  # noqa: F401  (they register)
 from harness.cli.options import app
 from harness.execution.tasks import explain
 

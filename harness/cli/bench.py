@@ -11,18 +11,22 @@ from typer import Argument, Option
 
 from harness.base.console import say
 from harness.base.errors import unknown
+from harness.base.serialisation import encode
 from harness.bench import Measure
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
 from harness.runtime.gpus import usable_devices
 
 PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands"
+ON_REQUEST = "candidates"
 
 
 @command("profile device")
 def bench(
     options: Options,
-    parts: Annotated[list[str] | None, Argument(help=f"Default: all of {PARTS}.")] = None,
+    parts: Annotated[
+        list[str] | None, Argument(help=f"Default: all of {PARTS}. Or {ON_REQUEST}, which takes long.")
+    ] = None,
     scale: Annotated[
         int, Option(min=1, max=10, help="Multiplies the inputs of scoring, data, pictures, commands.")
     ] = 1,
@@ -30,8 +34,8 @@ def bench(
 ) -> None:
     """Time the harness beside the field's plain loop. Models are full-size on a GPU, and the demo's on a CPU."""
     for part in parts or []:
-        if part not in PARTS.split():
-            raise unknown("part", part, PARTS.split())
+        if part not in (known := [*PARTS.split(), ON_REQUEST]):
+            raise unknown("part", part, known)
     import torch
 
     from harness.bench import projection, steps, waits
@@ -43,7 +47,7 @@ def bench(
     if on_gpu:
         torch.cuda.set_device(device)
     profile = options.profile or ("paper" if on_gpu else "demo")
-    skipped = {} if on_gpu else {"training": "the tuned step needs a GPU"}
+    skipped = {} if on_gpu else dict.fromkeys(("training", ON_REQUEST), "the tuned step needs a GPU")
     skipped |= {} if find_spec("transformers") else {"masks": "the extra [sam] is not installed"}
     skipped = {part: why for part, why in skipped.items() if part in (parts or PARTS.split())}
     measures: list[Measure] = []
@@ -52,13 +56,14 @@ def bench(
         measurers: dict[str, Callable[[], Iterable[Measure]]] = {
             **{part: partial(steps.measure_model, part, profile, device) for part in steps.MODELS},
             "training": partial(steps.measure_training, folder, device),
+            ON_REQUEST: partial(steps.measure_candidates, profile, device),
             "scoring": partial(waits.measure_scoring, scale),
             "data": partial(waits.measure_data, folder, scale),
             "masks": partial(waits.measure_masks, device),
             "pictures": partial(waits.measure_pictures, device, scale),
             "commands": partial(waits.measure_commands, folder, scale),
         }
-        for part in parts or measurers:
+        for part in parts or PARTS.split():
             say(f"{part}: not measured, as {skipped[part]}." if part in skipped else f"Measuring {part}.")
             measures += [] if part in skipped else measurers[part]()
     if profile != "demo":
@@ -68,9 +73,9 @@ def bench(
     models = "demo" if profile == "demo" else "full-size"
     if as_json:
         listed = [measure._asdict() | {"speed_up": measure.speed_up} for measure in measures]
-        print_json({"environment": environment, "models": models, "measures": listed, "not_measured": skipped})
+        print_json({"environment": encode(environment), "models": models, "measures": listed, "not_measured": skipped})
         return
-    print(f"{environment['device']}, torch {environment['torch']}, {models} models.")
+    print(f"{environment.device}, torch {environment.torch}, {models} models.")
     lines = [
         [
             m.part,

@@ -1,5 +1,6 @@
 """`check-data`, `shapes` and `score`: commands on datasets."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
@@ -9,22 +10,23 @@ from typer import Option
 
 from harness.base.console import counted, say
 from harness.base.errors import InputError, MissingData, require, some
+from harness.base.serialisation import encode
 from harness.cli.options import DATA, AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.data.datasets.reading import LAYOUTS
+from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
 from harness.data.masks.sources import describe_source, is_supplied, mask_source, sam_folder, training_masks
-from harness.methods.hiw import HIW
+from harness.planning.plugins import load_plugins
 from harness.runtime.devices import cpu_count
 from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import METRIC_TITLES
+from harness.spec.dataset import MANIFEST, Dataset, dataset_named
 from harness.spec.profiles import under_profile
-from harness.spec.protocol import protocol_named
 
 CHECKED_AT_ONCE = 256
 
 
-def _datasets(options: Options, names: tuple[str, ...]) -> tuple[list[DatasetIndex], list[str]]:
+def _datasets(options: Options, names: Iterable[str]) -> tuple[list[DatasetIndex], list[str]]:
     """The one asked for, or those of `names` that are there, and why the others are not."""
     found, absent = [], []
     for name in [options.dataset_name] if options.dataset else names:
@@ -42,10 +44,15 @@ def _datasets(options: Options, names: tuple[str, ...]) -> tuple[list[DatasetInd
 @command(DATA)
 def check_data(options: Options, as_json: AsJson = False) -> None:
     """Verify datasets: their indexes, their counts, and that every image can be read."""
-    datasets, absent = _datasets(options, tuple(LAYOUTS))
+    load_plugins(options.plugins)
+    datasets, absent = _datasets(options, [name for name in Dataset.known if name != MANIFEST])
     for dataset in datasets:
         _check_images(dataset)
-    counts = [{"name": d.name, **d.counts(), "trials": len(d.splits), "folder": str(d.folder)} for d in datasets]
+    counts = [
+        {"name": d.name, **d.counts()._asdict(), "trials": len(d.splits), "folder": str(d.folder)}
+        | {"test_images_also_in_training": _copies(d, options.store.cache)}
+        for d in datasets
+    ]
     if as_json:
         print_json({"datasets": counts, "generated": options.sources.generated, "missing": absent})
         return
@@ -53,6 +60,15 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
     lines = [[name.replace("_", " "), *(f"{found[name]:,}" for found in counts)] for name in names]
     print_table(["", *(dataset.title for dataset in datasets)], lines, text_columns=1)
     print("Every image can be read.", *absent, sep="\n")
+
+
+def _copies(dataset: DatasetIndex, cache: Path) -> int:
+    """In the worst trial. A released dataset is used as it is, or its scores could not be compared with others'."""
+    contents = (dataset.contents or contents_of(dataset.files, cache)).of_each
+    trained = [{contents[index] for index in split.train} for split in dataset.splits.values()]
+    return max(
+        sum(contents[i] in seen for i in s.test) for s, seen in zip(dataset.splits.values(), trained, strict=True)
+    )
 
 
 def _check_images(dataset: DatasetIndex) -> None:
@@ -68,14 +84,17 @@ def _check_images(dataset: DatasetIndex) -> None:
 
 @command(f"{DATA} masks device")
 def shapes(options: Options, as_json: AsJson = False) -> None:
-    """Make HIW-Net's shape masks, or check your own, and write a contact sheet."""
+    """Make shape masks, or check your own, and write a contact sheet."""
     from harness.data.masks.review import describe, refuse_blank, review, write_contact_sheet
 
     sources, results = options.sources, []
-    datasets, _ = _datasets(options, ("regdb", "sysu"))
+    rows = [(row.method, name) for a in options.catalog.listed for row in a.rows for name in a.datasets]
+    methods = {name: method for method, name in rows if method and method.needs_masks}
+    datasets, _ = _datasets(options, sorted(methods))
     options.store.create()
     for dataset in datasets:
-        name, recipe = dataset.name, under_profile(HIW().recipe(dataset.name), options.chosen_profile)
+        name, method = dataset.name, methods.get(dataset.name) or next(iter(methods.values()))
+        recipe = under_profile(method.recipe(name), options.chosen_profile)
         supplied, images = is_supplied(sources, dataset), sources.images(name, recipe)
         masks = training_masks(sources, name, recipe, "cpu" if supplied else usable_devices(options.device)[0])
         shares, sheet = review(dataset, masks), options.store.root / "shapes" / f"{name}.png"
@@ -96,29 +115,25 @@ def score(
     options: Options,
     features: Annotated[Path, typer.Argument(help="An .npz file with the arrays `paths` and `features`.")],
     protocol: Annotated[str, Option(help="all, indoor, v2i, i2v, ...: see docs/protocols.md.")],
-    trial: Annotated[int | None, Option(help="RegDB's trial, from 1 to 10.")] = None,
+    trial: Annotated[int | None, Option(help="For a dataset with several, such as RegDB.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score anyone's features by cosine similarity."""
     from harness.evaluation.feature_files import read_features
-    from harness.evaluation.scoring import Scorer, near_chance
+    from harness.evaluation.scoring import Scorer
 
     require(bool(options.dataset), "Give --dataset: sysu, regdb, llcm, or the path of a manifest CSV.")
-    chosen = protocol_named(options.dataset_name, protocol.lower())
+    chosen = dataset_named(options.dataset_name).protocol(protocol.lower())
     (dataset,), _ = _datasets(options, ())
-    if trial is None and dataset.name == "regdb":
+    if trial is None and dataset.declared.trials > 1:
         say("Scoring trial 1. It is fair only to a model trained on that trial: name another with --trial.")
     trial = 1 if trial is None else trial
-    scorer = Scorer(dataset, trial, chosen)
-    scores = scorer(read_features(features, dataset, trial))
-    scores["near_chance"] = near_chance(scores, scorer.chance())
-    if scores["near_chance"]:
+    scores = Scorer(dataset, trial, chosen).beside_chance(read_features(features, dataset, trial))
+    if scores.near_chance:
         say("Warning: these scores are near chance. Check that each feature is in the same row as its path.")
     if as_json:
-        print_json({"dataset": dataset.name, "protocol": chosen.name, "trial": trial, **scores})
+        print_json({"dataset": dataset.name, "protocol": chosen.name, "trial": trial, **encode(scores)})
         return
     draws = "" if chosen.draws == "none" else f", mean of 10 {chosen.draws} draws"
-    print(
-        f"{dataset.title}, {chosen.title}: {scores['queries']:,} queries, {scores['gallery']:,} gallery images{draws}"
-    )
+    print(f"{dataset.title}, {chosen.title}: {scores.queries:,} queries, {scores.gallery:,} gallery images{draws}")
     print_table(list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0)

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from harness.base.console import disk_size
+from harness.base.console import disk_size, plural, say
 from harness.base.errors import require
 from harness.base.files import size_of
 from harness.cli.options import Options, command
 from harness.cli.output import print_table
 from harness.cli.report import render
-from harness.workspace.clean import removable, remove
+from harness.workspace.clean import outdated_runs, removable, remove
 from harness.workspace.merge import merge as merge_into
 from harness.workspace.store import Workspace
 
@@ -20,25 +20,33 @@ from harness.workspace.store import Workspace
 def merge(options: Options, others: Annotated[list[Path], Argument(help="Workspaces filled elsewhere.")]) -> None:
     """Copy other workspaces' runs and pictures into this one."""
     for other in others:
-        counts = merge_into(options.store, Workspace(other))
-        print(f"{other}: " + ", ".join(f"{count} {what}" for what, count in counts.items()))
+        merged = merge_into(options.store, Workspace(other))
+        print(f"{other}: " + ", ".join(f"{count} {what}" for what, count in merged.counts.items()))
+        for warning in merged.warnings:
+            say(f"Warning: {other}: {warning}")
     print(f"Report: {render(options)[1]}")
 
 
 @command("workspace")
 def clean(
     options: Options,
+    runs: Annotated[list[str] | None, Argument(help="Runs to delete, by id, instead of the caches.")] = None,
     yes: Annotated[bool, Option("--yes", help="Delete them. Without it they are only listed.")] = False,
 ) -> None:
-    """Free superseded runs and the caches."""
-    require(options.store.exists, f"{options.store.root} is not a workspace. Check --workspace.")
-    folders = removable(options.store)
+    """Free the caches, or the runs that you name."""
+    workspace = options.store
+    require(workspace.exists, f"{workspace.root} is not a workspace. Check --workspace.")
+    folders = removable(workspace, runs or [])
     sizes = {folder: size_of(folder) for folder in folders}
     lines = [
-        [str(folder.relative_to(options.store.root)), why, disk_size(sizes[folder])] for folder, why in folders.items()
+        [str(folder.relative_to(workspace.root)), why, disk_size(sizes[folder])] for folder, why in folders.items()
     ]
     print_table(["Folder", "What it is", "Size"], lines, text_columns=2)
     if yes:
-        remove(options.store, list(folders))
+        remove(workspace, list(folders))
     total = disk_size(sum(sizes.values()))
     print(f"Freed {total}." if yes else f"Nothing was deleted. Add --yes to free {total}.")
+    if not runs and (outdated := outdated_runs(workspace)):
+        print(f"\nKept: {plural(len(outdated), 'run')} repeated since on other inputs. `clean ID --yes` deletes one.")
+        lines = [[run.id, run.label, later.id, disk_size(size_of(run.folder))] for run, later in outdated.items()]
+        print_table(["Id", "Run", "Repeated as", "Size"], lines, text_columns=3)

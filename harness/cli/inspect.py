@@ -4,13 +4,14 @@ from collections import Counter
 from importlib.util import find_spec
 
 from harness.base.console import disk_size, duration, plural
+from harness.base.serialisation import encode
 from harness.cli.options import PLANNING, AsJson, Options, Targets, command
-from harness.cli.output import print_json, print_table
+from harness.cli.output import print_json, print_table, warn_of_problems
 from harness.data.masks.sources import NEEDS_SAM, SAM, sam_folder
 from harness.execution.progress import describe_progress, share_done
 from harness.planning.plan import Plan, make_plan
 from harness.planning.resolve import Resolver
-from harness.workspace.requests import artifacts_by_group, current_requests
+from harness.workspace.requests import all_requests, requests_by_group
 
 
 @command("workspace plugin", "list")
@@ -21,19 +22,22 @@ def list_artifacts(options: Options, as_json: AsJson = False) -> None:
         print_json([{"id": a.id, "title": a.title, "kind": a.kind, "datasets": a.datasets} for a in listed])
         return
     print_table(["Id", "Title", "Datasets"], [[a.id, a.title, " ".join(a.datasets)] for a in listed])
-    print("\nGroups: ssrl, hiw, ablations, all; and assumptions, which trains the papers' other readings.")
+    papers = ", ".join(dict.fromkeys(artifact.paper for artifact in listed))
+    print(f"\nGroups: {papers}, ablations, all; and assumptions, which trains the papers' other readings.")
 
 
 def plan_for(options: Options, targets: list[str]) -> Plan:
-    jobs = Resolver(options.of_runs, options.sources).jobs(options.catalog.select(targets))
+    artifacts = options.catalog.select(targets)
+    jobs = Resolver(options.of_runs, options.sources, options.store).jobs(artifacts)
     return make_plan(jobs, options.seeds, options.store, options.sources, options.device)
 
 
 def describe_needs(plan: Plan) -> str:
-    if plan.seconds is None:
-        time = "The time is unknown until each method has run at this size on this device."
-    else:
-        time = f"About {duration(plan.seconds)} on {plural(plan.lanes, 'worker')}."
+    time = f"About {duration(plan.timed_seconds)} on {plural(plan.lanes, 'worker')}."
+    if not plan.timed:
+        time = "The time is unknown until `doctor`, or a run of each method at this size, has timed this device."
+    elif untimed := len(plan.to_train) - len(plan.timed):
+        time += f" That leaves out {plural(untimed, 'run')} of methods that have not been timed here."
     return f"Up to {disk_size(plan.disk_bytes)} of disk. {time}"
 
 
@@ -65,7 +69,7 @@ def plan(options: Options, targets: Targets, as_json: AsJson = False) -> None:
                 "label": entry.label,
                 "seconds": entry.seconds,
                 "why": entry.why or None,
-                **entry.spec.to_json(),
+                **encode(entry.spec.stored()),
             }
             for entry in planned.runs
         ]
@@ -86,21 +90,22 @@ def plan(options: Options, targets: Targets, as_json: AsJson = False) -> None:
 @command("workspace")
 def status(options: Options, as_json: AsJson = False) -> None:
     """Show every run's state, progress and time left."""
-    artifacts = artifacts_by_group(current_requests(options.store))
+    requests = requests_by_group(all_requests(options.store))
     found = [(run, run.status()) for run in options.store.runs()]
+    warn_of_problems(options.store)
     if as_json:
         runs = [
             {
                 "id": run.id,
-                "state": said["state"],
-                "artifacts": artifacts.get(run.record["group"], []),
+                "state": said.state,
+                "artifacts": list(dict.fromkeys(request.artifact.id for request in requests[run.record.group])),
                 "label": run.label,
-                "profile": run.record["spec"]["profile"],
+                "profile": run.record.spec.profile,
                 "progress": share_done(said),
-                "epoch": said.get("epoch", 0),
-                "epochs": run.record["spec"]["recipe"]["epochs"],
-                "seconds_left": said["seconds_left"],
-                "reason": said.get("reason") or None,
+                "epoch": said.epoch,
+                "epochs": run.record.spec.recipe.epochs,
+                "seconds_left": said.seconds_left,
+                "reason": said.reason or None,
             }
             for run, said in found
         ]
@@ -112,13 +117,11 @@ def status(options: Options, as_json: AsJson = False) -> None:
             [
                 run.id,
                 run.label,
-                run.record["spec"]["profile"],
-                said["state"],
-                said.get("reason") or describe_progress(said),
+                run.record.spec.profile,
+                said.state,
+                said.reason or describe_progress(said),
             ]
             for run, said in found
         ]
         print_table(["Id", "Run", "Profile", "State", "Progress"], lines)
-        print(
-            "\n" + ", ".join(f"{count} {state}" for state, count in Counter(said["state"] for _, said in found).items())
-        )
+        print("\n" + ", ".join(f"{count} {state}" for state, count in Counter(said.state for _, said in found).items()))

@@ -1,21 +1,21 @@
 """Commands on trained models: `export-weights`, `embed` and `import-deen`."""
 
 import shlex
-import shutil
 from pathlib import Path
 from typing import Annotated, Literal
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from harness.base.errors import InputError, require
-from harness.base.files import replacing
 from harness.base.folders import is_image
 from harness.cli.options import DATA, Options, command
 from harness.cli.report import print_pages, render
 from harness.data.datasets.manifest import IS_INFRARED
-from harness.data.datasets.reading import LAYOUTS
 from harness.execution.mirror import Mirror
 from harness.runtime.gpus import usable_devices
+from harness.spec.dataset import MANIFEST
+from harness.workspace.checksums import read_weights, write_weights
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
@@ -34,16 +34,16 @@ def export_weights(
 ) -> None:
     """Write a finished run's weights, with its spec inside, as safetensors."""
     found = options.store.find_run(run)
-    state = found.status()["state"]
+    state = found.status().state
     require(state == "finished", f"The run {found.id} is {state}, so it has no final weights.")
     require(found.weights_file.exists(), f"{found.weights_file} has been removed.")
     _check_output(file, ".safetensors", overwrite)
-    with replacing(file) as temporary:
-        shutil.copyfile(found.weights_file, temporary)
+    content, record = read_weights(found.weights_file)
+    write_weights(file, content, replace(record, code=found.record.code))
     print(f"Wrote {file}. Load it with harness.load_model({str(file)!r}).")
 
 
-@command(f"{DATA} device plugin")
+@command(f"{DATA} device")
 def embed(
     options: Options,
     model: Annotated[Path, Argument(help="A file from `export-weights`.")],
@@ -58,7 +58,7 @@ def embed(
     import numpy as np
 
     from harness.evaluation.feature_files import write_features
-    from harness.evaluation.trained import load_model
+    from harness.planning.models import load_model
 
     _check_output(file, ".npz", overwrite)
     require(bool(folder or options.dataset), "Give --dataset or --folder, to say which images to embed.")
@@ -76,7 +76,7 @@ def embed(
     )
     require(bool(np.isfinite(vectors).all()), f"{model} gives features that are not finite, so none were written.")
     paths = [path for path, _, _ in images]
-    write_features(file, paths, vectors, dataset=trained.spec.dataset, trained_people=trained.trained_people)
+    write_features(file, paths, vectors, trained.trained_on)
     print(f"Wrote the features of {len(images):,} images to {file}.")
 
 
@@ -106,7 +106,7 @@ def import_deen(
 
     from harness.execution import released
 
-    if (name := options.dataset_name) not in LAYOUTS:
+    if (name := options.dataset_name) in ("", MANIFEST):
         raise InputError("Give --dataset sysu, regdb or llcm: the one that the checkpoint was trained on.")
     words = [str(checkpoint.absolute()), "--dataset", name, "--data-root", str(options.sources.data_root)]
     again = shlex.join(["python", "-m", "harness", "import-deen", *words, *(["--trial", str(trial)] if trial else [])])

@@ -13,11 +13,13 @@ from typer import Option
 
 from harness.base.errors import InputError, require, unknown
 from harness.base.sheets import read_text
-from harness.data.datasets.reading import LAYOUTS
+from harness.data.datasets.manifest import located
 from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
+from harness.planning.plugins import load_plugins
 from harness.planning.resolve import RunOptions
 from harness.runtime.devices import gpu_indices
+from harness.spec.dataset import MANIFEST, Dataset, dataset_typed_as
 from harness.workspace.store import Workspace
 
 SETTINGS_FILE = Path("harness.toml")
@@ -51,7 +53,7 @@ class Options:
     data_root: Annotated[
         Path | None, Option(envvar="HARNESS_DATA_ROOT", help="Holds SYSU-MM01/, RegDB/ and LLCM/.")
     ] = None
-    dataset: Annotated[str | None, Option(help="sysu, regdb, llcm, or the path of a manifest CSV.")] = None
+    dataset: Annotated[str | None, Option(help="sysu, regdb, llcm, a plugin's, or the path of a manifest CSV.")] = None
     profile: Annotated[
         Literal["paper", "quick", "demo"] | None,
         Option(case_sensitive=False, help="Default: paper with data, demo without."),
@@ -93,13 +95,13 @@ class Options:
     def dataset_name(self) -> str:
         if self.dataset is None:
             return ""
-        if (name := self.dataset.lower().removesuffix("-mm01")) in LAYOUTS:
-            return name
+        load_plugins(self.plugins)
+        if declared := dataset_typed_as(self.dataset):
+            return declared.name
         if _absolute(Path(self.dataset)).is_file():
-            return "manifest"
-        raise InputError(
-            f"--dataset takes {', '.join(LAYOUTS)} or a manifest CSV, and {self.dataset!r} is no such file."
-        )
+            return MANIFEST
+        names = ", ".join(name for name in Dataset.known if name != MANIFEST)
+        raise InputError(f"--dataset takes {names} or a manifest CSV, and {self.dataset!r} is no such file.")
 
     @property
     def chosen_profile(self) -> str:
@@ -107,10 +109,8 @@ class Options:
 
     @cached_property
     def sources(self) -> Sources:
-        manifest = Path(str(self.dataset)) if self.dataset_name == "manifest" else None
-        data_root, manifest, masks, weights = (
-            p and _absolute(p) for p in (self.data_root, manifest, self.masks, self.weights)
-        )
+        manifest = located(_absolute(Path(str(self.dataset)))) if self.dataset_name == MANIFEST else None
+        data_root, masks, weights = (p and _absolute(p) for p in (self.data_root, self.masks, self.weights))
         generated = self.chosen_profile == "demo" and not manifest and not (self.dataset and data_root)
         return Sources(self.store.cache, data_root, manifest, masks, weights, generated)
 
@@ -126,8 +126,8 @@ class Options:
         )
 
 
-DATA = "workspace data_root dataset profile"
-PLANNING = f"{DATA} masks weights device plugin row seeds set precision picture_seed"
+DATA = "workspace data_root dataset profile plugin"
+PLANNING = f"{DATA} masks weights device row seeds set precision picture_seed"
 
 
 def _absolute(path: Path) -> Path:
@@ -183,7 +183,7 @@ def read_settings(
         values = value if isinstance(value, list) else [value]
         require(known[name].multiple or len(values) == 1, f"{typed} in {file} takes one value.")
         values = [str(item) for item in values]
-        if name in PATH_SETTINGS or (name == "dataset" and values[0].lower() not in LAYOUTS):
+        if name in PATH_SETTINGS or (name == "dataset" and (file.parent / Path(values[0]).expanduser()).is_file()):
             values = [str(file.parent / Path(item).expanduser()) for item in values]
         settings[name] = values if known[name].multiple else values[0]
     context.default_map = dict.fromkeys(commands, settings)

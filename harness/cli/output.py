@@ -8,6 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from harness.base.console import say
+from harness.workspace.store import Workspace
+
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1))
@@ -32,3 +35,8 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[str]], *, text_c
     for line in lines:
         table.add_row(*line)
     console.print(table)
+
+
+def warn_of_problems(workspace: Workspace) -> None:
+    for problem in workspace.problems.described(workspace.root):
+        say(f"Warning: {problem}")

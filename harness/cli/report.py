@@ -15,12 +15,11 @@ from typer import Option
 from harness.base.console import plural, say
 from harness.base.errors import InputError, require
 from harness.cli.options import Options, command
-from harness.cli.output import print_table
+from harness.cli.output import print_table, warn_of_problems
 from harness.execution.mirror import Mirror, without_credentials
-from harness.planning.catalog import BUILT_IN, built_in_published
 from harness.spec.published import Published, read_published
 from harness.workspace.published import save_published
-from harness.workspace.requests import current_requests
+from harness.workspace.requests import all_requests
 
 if TYPE_CHECKING:
     from reports.pages import Page, Report
@@ -29,21 +28,22 @@ if TYPE_CHECKING:
 def read_supplied(options: Options) -> dict[Path, list[Published]]:
     if not options.published:
         return {}
-    ids = dict.fromkeys(
-        [*options.catalog.artifacts, *(request.artifact.id for request in current_requests(options.store))]
-    )
+    ids = dict.fromkeys([*options.catalog.artifacts, *(request.artifact.id for request in all_requests(options.store))])
     return {file: read_published(file, ids) for file in options.published}
 
 
-def render(options: Options) -> tuple["Report", Path]:
-    from reports.pages import gather
+def render(options: Options, *, warn: bool = True) -> tuple["Report", Path]:
+    from reports.gather import gather
     from reports.render.site import Site
 
     workspace = options.store
     workspace.create()
     with workspace.lock("report"):
-        report = gather(workspace, BUILT_IN, built_in_published(), options.tolerance)
-        return report, Site(report, workspace.reports).write()
+        report = gather(workspace, options.catalog.papers.values(), options.catalog.published(), options.tolerance)
+        index = Site(report, workspace.reports).write()
+    if warn:
+        warn_of_problems(workspace)
+    return report, index
 
 
 def print_pages(pages: list["Page"]) -> None:
@@ -64,7 +64,7 @@ def print_pages(pages: list["Page"]) -> None:
                 print(f"{judged.claim.text}: {judged.verdict}{effect}")
         if not page.lines:
             print(f"\n{page.title}: {page.progress}. {page.request.notice}".rstrip())
-            for measure, values in page.record["numbers"].items() if page.record else []:
+            for measure, values in page.record.numbers.items() if page.record else []:
                 print(f"  {measure}: " + ", ".join(f"{label} {value:.4g}" for label, value in values.items()))
     print()
 
@@ -82,7 +82,8 @@ def report(
 ) -> None:
     """Render the report from what is stored. It needs neither the data nor a GPU."""
     require(
-        not check or options.store.exists, f"{options.store.root} is not a workspace, so there is nothing to check."
+        options.store.exists or not (check or export),
+        f"{options.store.root} is not a workspace, so there is nothing to check or export. Check --workspace.",
     )
     for file, numbers in read_supplied(options).items():
         options.store.create()

@@ -25,13 +25,15 @@ from harness.execution.mirror import Mirror
 from harness.execution.queue import Lane
 from harness.execution.slurm import Allocation, check_available
 from harness.execution.tasks import WorkerContext
+from harness.planning.catalog import published_numbers
 from harness.planning.plan import Plan, PlannedRun
 from harness.planning.resolve import missing_only
+from harness.planning.revisions import code_digest
 from harness.spec.artifacts import Table
 from harness.spec.overrides import as_typed
-from harness.workspace.published import save_published
+from harness.workspace.published import save_paper, save_published
+from harness.workspace.records import SETTLED
 from harness.workspace.requests import save_request
-from harness.workspace.run import SETTLED
 
 MIRROR_SECONDS = 20
 REPORT_SECONDS = 60
@@ -63,6 +65,7 @@ def run(
     if plan.blockers and not (missing_only(plan.jobs) and any(job.specs or job.picture for job in plan.jobs)):
         raise InputError(" ".join([*plan.blockers, "Nothing was trained."]))
 
+    papers = {paper: published_numbers(paper) for paper in options.catalog.papers.values()}
     workspace = options.store
     workspace.create()
     context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
@@ -70,9 +73,13 @@ def run(
         _announce(options, plan)
         with prepared_lanes(plan, context, options.device, on_slurm=slurm) as lanes:
             for planned in plan.runs:
-                planned.run.create(planned.spec, planned.label, _command_for(options, planned))
+                planned.run.create(
+                    planned.spec, planned.label, _command_for(options, planned), code_digest(planned.spec.method)
+                )
             for job in plan.jobs:
-                save_request(workspace, job.request())
+                save_request(workspace, job.request(options.seeds))
+            for paper, numbers in papers.items():
+                save_paper(workspace, paper, numbers)
             for file, numbers in supplied.items():
                 save_published(workspace, file, numbers)
             with _keeping_up(options, lanes) as landed:
@@ -80,7 +87,9 @@ def run(
         report, index = render(options)
 
     asked = {(job.setting, job.artifact.id) for job in plan.jobs}
-    print_pages([page for page in report.pages if (page.request.setting, page.artifact.id) in asked])
+    own = {planned.spec.group for planned in plan.runs}
+    pages = [page for page in report.pages if (page.request.setting, page.artifact.id) in asked]
+    print_pages([page for page in pages if not page.inputs or own & page.request.all_groups()])
     print(f"Report: {index}")
     _conclude(plan, failures)
 
@@ -118,7 +127,7 @@ def _announce(options: Options, plan: Plan) -> None:
     say(f"Profile {options.chosen_profile}. {plan.summary()}.")
     for notice in dict.fromkeys(job.setting.notice for job in plan.jobs if job.setting.notice and job.specs):
         say(notice)
-    if plan.to_train and plan.seconds:
+    if plan.timed:
         say(describe_needs(plan))
     for planned in plan.runs:
         if planned.why:
@@ -139,7 +148,7 @@ def _keeping_up(options: Options, lanes: list[Lane]) -> Iterator[threading.Event
             if landed.is_set() and time.monotonic() - rendered > REPORT_SECONDS:
                 landed.clear()
                 with suppress(OSError):  # the last rendering will report it
-                    render(options)
+                    render(options, warn=False)
                 rendered = time.monotonic()
 
     thread = threading.Thread(target=keep_up, daemon=True)
@@ -159,7 +168,7 @@ def _keeping_up(options: Options, lanes: list[Lane]) -> Iterator[threading.Event
 
 
 def _conclude(plan: Plan, failures: list[str]) -> None:
-    states = [planned.run.status()["state"] for planned in plan.runs]
+    states = [planned.run.status().state for planned in plan.runs]
     if failures or "collapsed" in states:
         names = failures or [
             planned.label for planned, state in zip(plan.runs, states, strict=True) if state == "collapsed"

@@ -7,28 +7,39 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.base.errors import InputError
-from harness.base.files import digest, file_digest, read_json, write_json
+from harness.base.files import digest, file_digest, write_text
 
 CHUNK = 256
+DIGITS = 16
 
 
-def content_digest(files: Sequence[str], cache: Path) -> str:
-    """Depends on the bytes alone, so it is the same on every machine. Files are read again only once one changes."""
+class Contents(NamedTuple):
+    """Digests of the bytes alone, so they are the same on every machine."""
+
+    of_all: str
+    of_each: list[str]
+
+
+def contents_of(files: Sequence[str], cache: Path) -> Contents:
+    """Files are read again only once one of them changes."""
     stamps = array("q")
     try:
         for status in map(os.stat, files):
             stamps.extend((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         stamp = hashlib.sha256(os.fsencode("\0".join(files)) + stamps.tobytes()).hexdigest()
-        memo = cache / "fingerprints" / f"{stamp[:32]}.json"
-        if known := read_json(memo):
-            return str(known)
-        chunks = [files[start : start + CHUNK] for start in range(0, len(files), CHUNK)]
+        memo = cache / "fingerprints" / f"{stamp[:32]}.txt"
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            if len(known := memo.read_text(encoding="ascii").split()) == 1 + len(files):
+                return Contents(known[0], known[1:])
         with ThreadPoolExecutor() as pool:
-            found = digest(list(pool.map(lambda chunk: "".join(map(file_digest, chunk)), chunks)))
+            starts = range(0, len(files), CHUNK)
+            chunks = list(pool.map(lambda start: list(map(file_digest, files[start : start + CHUNK])), starts))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    found = Contents(digest(list(map("".join, chunks))), [one[:DIGITS] for chunk in chunks for one in chunk])
     with suppress(OSError):  # `plan` works on a read-only workspace
-        write_json(memo, found, durable=False)
+        write_text(memo, "\n".join([found.of_all, *found.of_each]))
     return found

@@ -1,13 +1,17 @@
 """A dataset's index: who is in which image, and how they are split. It holds no pixels."""
 
+import random
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.base.errors import InputError
-from harness.spec.dataset import MODALITIES, Shot
-from harness.spec.protocol import DATASET_TITLES
+from harness.data.fingerprint import Contents
+from harness.spec.dataset import MODALITIES, Counts, Dataset, Shot
+from harness.spec.protocol import DRAWS, Protocol
+from harness.workspace.records import TrainedOn
 
 
 class Split(NamedTuple):
@@ -19,16 +23,21 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DatasetIndex:
-    name: str
+    declared: Dataset
     folder: Path
     shots: list[Shot]
     files: list[str]  # where each shot is on this machine
     splits: dict[int, Split]  # by trial
     masks: dict[int, Path] = field(default_factory=dict)  # those that a manifest names
+    contents: Contents | None = None  # a manifest's, which are checked as it is read
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
 
     @property
     def title(self) -> str:
-        return DATASET_TITLES[self.name]
+        return self.declared.title
 
     def split(self, trial: int) -> Split:
         if trial not in self.splits:
@@ -48,9 +57,32 @@ class DatasetIndex:
         """Those that any trial trains on."""
         return sorted({index for split in self.splits.values() for index in split.train})
 
-    def counts(self, trial: int = 1) -> dict[str, int]:
-        counts = {}
-        for name, shots in self.split(trial)._asdict().items():
-            counts[f"{name}_identities"] = len(self.people(shots))
-            counts |= {f"{name}_{modality}": len(found) for modality, found in self.by_modality(shots).items()}
-        return counts
+    def trained_on(self, trial: int) -> TrainedOn:
+        train = self.split(trial).train
+        return TrainedOn(
+            self.name, self.people(train), [self.contents.of_each[i] for i in train] if self.contents else []
+        )
+
+    def counts(self, trial: int = 1) -> Counts:
+        sizes = [[len(self.people(part)), *map(len, self.by_modality(part).values())] for part in self.split(trial)]
+        return Counts(*sizes[0], *sizes[1])
+
+    def queries(self, trial: int, protocol: Protocol) -> list[int]:
+        return self.by_modality(self.split(trial).test)[MODALITIES[protocol.infrared_queries]]
+
+    def galleries(self, trial: int, protocol: Protocol) -> list[list[int]]:
+        """One for each draw."""
+        found = defaultdict(list)
+        for index in self.by_modality(self.split(trial).test)[MODALITIES[not protocol.infrared_queries]]:
+            shot = self.shots[index]
+            if not protocol.cameras or shot.camera in protocol.cameras:
+                found[shot.person, shot.camera].append(index)
+        if not found:
+            raise InputError(f"The protocol {protocol.name!r} leaves {self.title} no gallery. Check its cameras.")
+        sets = {key: sorted(found[key], key=lambda index: self.shots[index].path) for key in sorted(found)}
+        if protocol.official_draws:
+            draws = protocol.official_draws(self.folder, {key: len(own) for key, own in sets.items()})
+            return [[own[position] for key, own in sets.items() for position in draw[key]] for draw in draws]
+        if protocol.draws == "seeded":
+            return [list(map(random.Random(draw).choice, sets.values())) for draw in range(DRAWS)]
+        return [[index for own in sets.values() for index in own]]

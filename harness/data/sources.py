@@ -1,17 +1,18 @@
 """Where this machine finds the data, masks and pretrained weights, and the fingerprints that name them in a spec."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.base.errors import InputError, MissingData
 from harness.base.files import digest, file_digest
 from harness.data.datasets.manifest import read_manifest
-from harness.data.datasets.reading import LAYOUTS, read_layout, read_released
-from harness.data.fingerprint import content_digest
+from harness.data.datasets.reading import read_folder, read_released
+from harness.data.demo.stand_in import generate
+from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
-from harness.spec.profiles import trials
-from harness.spec.protocol import DATASET_TITLES
+from harness.spec.dataset import MANIFEST, Counts, dataset_named
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET
 
@@ -30,7 +31,7 @@ class Sources:
     manifest: Path | None = None
     masks: Path | None = None
     weights: Path | None = None
-    generated: bool = False  # the demo's pedestrians stand in for the three datasets
+    generated: bool = False  # the demo's pedestrians stand in for each dataset that has a demo
     _datasets: dict[str, DatasetIndex] = field(default_factory=dict, compare=False, repr=False, init=False)
     _fingerprints: dict[str, str] = field(default_factory=dict, compare=False, repr=False, init=False)
 
@@ -44,32 +45,35 @@ class Sources:
         return self._datasets[name]
 
     def _read(self, name: str) -> DatasetIndex:
-        if name == "manifest":
+        declared = dataset_named(name)
+        if name == MANIFEST:
             if self.manifest is None:
                 raise MissingData("This table is declared on your own data. Name its manifest with --dataset.")
-            return read_manifest(self.manifest)
-        if self.generated:
-            from harness.data.demo.generate import generate
-
-            folder = self.cache / "demo" / GENERATED / name
-            generate(name, folder)
-            return read_layout(name, folder, trials(name, "demo"))
+            return read_manifest(self.manifest, self.cache)
+        if self.generated and declared.write_demo:
+            generate(declared.write_demo, root := self.cache / "demo" / GENERATED / name)
+            return read_folder(declared, root, "demo")
         if self.data_root is None:
-            title = DATASET_TITLES[name]
-            raise MissingData(f"{title} is needed: give --data-root, the folder that holds it. {LAYOUTS[name].obtain}")
-        return read_released(name, self.data_root)
+            needed = f"{declared.title} is needed: give --data-root, the folder that holds it. {declared.obtain}"
+            raise MissingData(needed.strip())
+        return read_released(declared, self.data_root)
 
     def is_generated(self, name: str) -> bool:
-        return self.generated and name != "manifest"
+        return self.generated and dataset_named(name).write_demo is not None
+
+    def counts(self, name: str, trial: int) -> Counts:
+        """Without reading the dataset, where they are declared."""
+        declared = None if self.is_generated(name) else dataset_named(name).counts
+        return Counts(*declared) if declared else self.dataset(name).counts(trial)
 
     def fingerprint(self, name: str) -> str:
         if self.is_generated(name):
             return GENERATED
         if name not in self._fingerprints:
             dataset = self.dataset(name)
-            self._fingerprints[name] = digest(
-                [dataset.shots, dataset.splits, content_digest(dataset.files, self.cache)]
-            )
+            contents = dataset.contents or contents_of(dataset.files, self.cache)
+            rules = [] if dataset.declared.revision == 1 else [dataset.declared.revision or _rules(dataset)]
+            self._fingerprints[name] = digest([dataset.shots, dataset.splits, contents.of_all, *rules])
         return self._fingerprints[name]
 
     def weights_name(self) -> str:
@@ -96,3 +100,15 @@ class Sources:
             return read_image(dataset.files[index], size, infrared=infrared, resize_filter=recipe.resize_filter)
 
         return cached_stack(self.images_file(name, recipe), len(dataset.shots), read, f"Decoding {dataset.title}")
+
+
+def _rules(dataset: DatasetIndex) -> list[object]:
+    """What its protocols do on these images. Scores are stored with a run, so other rules must give other runs."""
+    cameras = sorted({shot.camera for shot in dataset.shots})
+    pairs = list(product(cameras, cameras, (False, True)))
+    return [
+        [p.name, p.infrared_queries, p.draws, p.cameras, p.ranks_people, p.transposed]
+        + [bool(p.ignores and p.ignores(*pair)) for pair in pairs]
+        + [dataset.galleries(trial, p) for trial in dataset.splits if p.official_draws]
+        for p in dataset.declared.protocols
+    ]

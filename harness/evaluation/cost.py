@@ -4,21 +4,29 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from harness.data.datasets.reading import LAYOUTS
+from harness.base.errors import InputError
+from harness.data.datasets import SYSU
 from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
-from harness.methods.network import Network, Setup
+from harness.methods.build import network_for
+from harness.methods.network import Network
 from harness.runtime.environment import device_name
 from harness.runtime.precision import compute_dtype
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
-from harness.spec.method import Method
+from harness.spec.dataset import dataset_named
+from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
-from harness.workspace.run import Json
+from harness.workspace.records import PictureRecord
 
 
 def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
     recipe = method.recipe(dataset)
-    return method.build(Setup(recipe, dataset, classes=LAYOUTS[dataset].counts[0])), recipe
+    counts = dataset_named(dataset).counts
+    if counts is None:
+        raise InputError(
+            f"A full-size model needs the number of training identities. Declare the counts of {dataset!r}."
+        )
+    return network_for(method, Setup(recipe, dataset, classes=counts[0])), recipe
 
 
 def parameter_count(module: nn.Module) -> int:
@@ -50,15 +58,13 @@ def embedding_speed(network: Network, recipe: Recipe, device: torch.device) -> f
     return size / seconds_per_call(lambda: embed_pixels(network, pixels, False, dtype), device)
 
 
-def count_table(table: Table, device: torch.device) -> Json:
+def count_table(table: Table, device: torch.device) -> PictureRecord:
     numbers = {}
     for row in table.rows:
         assert row.method is not None
-        dataset = row.dataset or "sysu"
+        dataset = row.dataset or SYSU.name  # the field counts parameters with its classes
         speed = embedding_speed(*full_size(row.method, dataset), device)
         numbers[row.label] = count(row.method, dataset) | {"images_per_second": speed}
     precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
-    return {
-        "caption": f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}.",
-        "numbers": numbers,
-    }
+    caption = f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}."
+    return PictureRecord(caption=caption, numbers=numbers)

@@ -11,16 +11,17 @@ from harness.base.errors import InputError, some
 from harness.base.files import replacing
 from harness.data.index import DatasetIndex
 from harness.evaluation.scoring import Features
+from harness.spec.dataset import MANIFEST
+from harness.workspace.records import TrainedOn
 
 FORMAT = 1
 LARGEST_BYTES = 8 * 10**9
 
 
-def write_features(
-    file: Path, paths: Sequence[str], vectors: np.ndarray, *, dataset: str, trained_people: Sequence[str]
-) -> None:
+def write_features(file: Path, paths: Sequence[str], vectors: np.ndarray, trained: TrainedOn) -> None:
+    seen = {"dataset": trained.dataset, "trained_people": trained.people, "trained_images": trained.images}
     with replacing(file) as temporary, temporary.open("wb") as stream:
-        np.savez(stream, format=FORMAT, paths=paths, features=vectors, dataset=dataset, trained_people=trained_people)
+        np.savez(stream, format=FORMAT, paths=paths, features=vectors, **seen)  # type: ignore[arg-type]
 
 
 def read_features(file: Path, dataset: DatasetIndex, trial: int) -> Features:
@@ -33,8 +34,8 @@ def read_features(file: Path, dataset: DatasetIndex, trial: int) -> Features:
             f"`features` in {file} must be numbers with one row for each of its {len(paths)} paths, "
             f"not {vectors.dtype} of shape {vectors.shape}."
         )
-    if dataset.name != "manifest" and str(arrays.get("dataset")) == dataset.name:
-        refuse_leak(arrays.get("trained_people", np.array([])).tolist(), dataset, trial)
+    people, images = (arrays.get(name, np.array([])).tolist() for name in ("trained_people", "trained_images"))
+    refuse_leak(TrainedOn(str(arrays.get("dataset")), people, images), dataset, trial)
 
     rows = _rows_by_shot(file, np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths, dataset, trial)
     shots = np.array(sorted(rows), dtype=int)
@@ -47,12 +48,17 @@ def read_features(file: Path, dataset: DatasetIndex, trial: int) -> Features:
     return features
 
 
-def refuse_leak(trained_people: Sequence[str], dataset: DatasetIndex, trial: int) -> None:
-    tested = dataset.people(dataset.split(trial).test)
-    if seen := set(trained_people) & set(tested):
+def refuse_leak(trained: TrainedOn, dataset: DatasetIndex, trial: int) -> None:
+    test = dataset.split(trial).test
+    tested, images = dataset.people(test), set(trained.images)
+    if dataset.contents and (again := [dataset.shots[i].path for i in test if dataset.contents.of_each[i] in images]):
+        raise InputError(f"This model was trained on the test images {some(again)}. Test it on people it has not seen.")
+    if trained.dataset == dataset.name and (seen := sorted(set(trained.people) & set(tested))):
+        where, remedy = f" of trial {trial}", "Score each trial with the model trained on it, and name it with --trial."
+        if dataset.name == MANIFEST:
+            where, remedy = "", f"If {some(seen)} are other people here, give them other identities in this manifest."
         raise InputError(
-            f"{len(seen)} of the {len(tested)} test people of trial {trial} were in this model's training set. "
-            "Score each trial with the model trained on it, and name that trial with --trial."
+            f"{len(seen)} of the {len(tested)} test people{where} were in this model's training set. {remedy}"
         )
 
 
@@ -69,7 +75,7 @@ def _read_arrays(file: Path) -> dict[str, np.ndarray]:
         if not {"paths", "features"} <= names.keys():
             raise InputError(f"{file} must hold the arrays `paths` and `features`. It has: {some(stored.files, 8)}.")
         try:
-            wanted = names.keys() & {"paths", "features", "dataset", "trained_people"}
+            wanted = names.keys() & {"paths", "features", "dataset", "trained_people", "trained_images"}
             return {name: stored[names[name]] for name in wanted}
         except (ValueError, zipfile.BadZipFile) as error:
             raise InputError(

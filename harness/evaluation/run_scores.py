@@ -1,63 +1,40 @@
 """A run's result: the last epoch's scores under every protocol, and what they should be read against."""
 
-from collections.abc import Sequence
+from msgspec.structs import replace
 
 from harness.data.index import DatasetIndex
 from harness.evaluation.feature_files import read_features, write_features
-from harness.evaluation.scoring import Features, Scorer, Scores, near_chance
-from harness.spec.artifacts import METRIC_TITLES
-from harness.spec.protocol import main_protocols
-from harness.workspace.run import Json, Run
-
-
-def headline(scores: Scores) -> Scores:
-    return {metric: scores[metric] for metric in METRIC_TITLES}
+from harness.evaluation.scoring import Features, Scorer
+from harness.workspace.records import BestEpoch, Epoch, Metrics, Result
+from harness.workspace.run import Run
 
 
 def write_result(
-    run: Run,
-    dataset: DatasetIndex,
-    features: Features,
-    scorers: dict[str, Scorer],
-    trained_people: Sequence[str],
-    history: list[Json],
+    run: Run, dataset: DatasetIndex, features: Features, scorers: dict[str, Scorer], history: list[Epoch]
 ) -> None:
     paths = [dataset.shots[index].path for index in features.shots]
-    write_features(run.features_file, paths, features.vectors, dataset=dataset.name, trained_people=trained_people)
-    scores = _scores(features, scorers)
-    main = main_protocols(dataset.name)
+    write_features(run.features_file, paths, features.vectors, dataset.trained_on(run.record.spec.trial))
+    scores = {name: scorer.beside_chance(features) for name, scorer in scorers.items()}
+    main = [name for name in dataset.declared.main_protocols if name in scores]
     if history:
-        history[-1]["scores"] = {name: headline(scores[name]) for name in main}
+        history[-1] = replace(history[-1], scores={name: Metrics(**scores[name].by_name()) for name in main})
         run.write("history", history)
-    evaluated = [entry for entry in history if "scores" in entry]
-    run.write(
-        "result",
-        {
-            "scores": scores,
-            "best_on_test": {name: best_on_test(evaluated, name) for name in main} if evaluated else {},
-            "untrained": evaluated[0]["scores"] if evaluated and evaluated[0]["epoch"] == 0 else {},
-        },
-    )
+    best = {name: best_on_test(history, name) for name in main} if history else {}
+    untrained = history[0].scores if history and history[0].epoch == 0 else {}
+    run.write("result", Result(scores=scores, best_on_test=best, untrained=untrained))
 
 
-def best_on_test(evaluated: list[Json], protocol: str) -> Json:
+def best_on_test(history: list[Epoch], protocol: str) -> BestEpoch:
     """The epoch that the field would publish: the one with the best Rank-1 on the test set."""
-    best = max((entry for entry in evaluated if entry["epoch"]), key=lambda entry: entry["scores"][protocol]["rank1"])
-    return {"epoch": best["epoch"], **best["scores"][protocol]}
+    evaluated = [entry for entry in history if entry.epoch and protocol in entry.scores]
+    best = max(evaluated, key=lambda entry: entry.scores[protocol].rank1)
+    return BestEpoch(epoch=best.epoch, **best.scores[protocol].by_name())
 
 
-def score_new_protocols(run: Run, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
+def score_new_protocols(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
     """A protocol that has become available scores the stored features, and trains nothing."""
-    result = run.read("result")
-    new = {name: scorer for name, scorer in scorers.items() if name not in result["scores"]}
+    new = {name: scorer for name, scorer in scorers.items() if name not in result.scores}
     if new and run.features_file.exists():
-        features = read_features(run.features_file, dataset, run.record["spec"]["trial"])
-        run.write("result", result | {"scores": result["scores"] | _scores(features, new)})
-
-
-def _scores(features: Features, scorers: dict[str, Scorer]) -> dict[str, Scores]:
-    scores = {}
-    for name, scorer in scorers.items():
-        found, chance = scorer(features), scorer.chance()
-        scores[name] = found | {"chance": headline(chance), "near_chance": near_chance(found, chance)}
-    return scores
+        features = read_features(run.features_file, dataset, run.record.spec.trial)
+        added = {name: scorer.beside_chance(features) for name, scorer in new.items()}
+        run.write("result", replace(result, scores=result.scores | added))

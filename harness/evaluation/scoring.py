@@ -2,19 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from harness.base.errors import InputError, MissingData, some
 from harness.data.index import DatasetIndex
-from harness.evaluation.galleries import Search, searches
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, rank, summarise
-from harness.spec.protocol import PROTOCOLS, Protocol
+from harness.spec.protocol import Protocol
+from harness.workspace.records import Metrics, Scores
 
 BLOCK_ELEMENTS = 4_000_000
 CONSTANT_BELOW = 1e-7  # mean squared distance of unit vectors from their mean
-Scores = dict[str, Any]
+NEAR_CHANCE = 1.5  # times the mAP of random features
+
+
+class Search(NamedTuple):
+    """Indices into the dataset's shots."""
+
+    queries: np.ndarray
+    galleries: list[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -46,10 +55,18 @@ class Scorer:
     def __init__(self, dataset: DatasetIndex, trial: int, protocol: Protocol) -> None:
         self.dataset, self.protocol = dataset, protocol
         self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
-        self.cameras = np.array([shot.camera for shot in dataset.shots])
+        names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
+        rule, cameras = protocol.ignores or (lambda *_: False), names.tolist()
+        # By the gallery image's camera, then the query's.
+        self.ignores_others, self.ignores_own = (
+            np.array([[rule(query, shown, same_person) for query in cameras] for shown in cameras], bool)
+            for same_person in (False, True)
+        )
+        queries, galleries = dataset.queries(trial, protocol), dataset.galleries(trial, protocol)
+        searches = [(gallery, [queries]) for gallery in galleries] if protocol.transposed else [(queries, galleries)]
         self.searches = [
-            Search(queries, [gallery[np.argsort(self.people[gallery], kind="stable")] for gallery in galleries])
-            for queries, galleries in searches(dataset, trial, protocol)
+            Search(np.array(asking), [np.array(own)[np.argsort(self.people[own], kind="stable")] for own in searched])
+            for asking, searched in searches
         ]
         self.shots = np.unique(np.concatenate([part for s in self.searches for part in (s.queries, *s.galleries)]))
 
@@ -62,32 +79,40 @@ class Scorer:
             )
         draws = np.array([summary for search in self.searches for summary in self._score(search, features)])
         by_draw = {f"rank{k}": draws[:, k - 1] for k in (1, 5, 10, 20)} | {"map": draws[:, -2], "minp": draws[:, -1]}
-        return {
-            "queries": len(self.searches[0].queries),
-            "gallery": len(self.searches[0].galleries[0]),
-            "draws": self.protocol.draws,
-            **{metric: float(values.mean()) for metric, values in by_draw.items()},
-            "cmc": draws[:, :LONGEST_RANK].mean(axis=0).tolist(),
-            "draw_deviation": {m: float(v.std(ddof=1)) for m, v in by_draw.items()} if len(draws) > 1 else {},
-        }
+        return Scores(
+            **{metric: float(values.mean()) for metric, values in by_draw.items()},  # type: ignore[arg-type]
+            queries=len(self.searches[0].queries),
+            gallery=len(self.searches[0].galleries[0]),
+            draws=self.protocol.draws,
+            cmc=draws[:, :LONGEST_RANK].mean(axis=0).tolist(),
+            draw_deviation={m: float(v.std(ddof=1)) for m, v in by_draw.items()} if len(draws) > 1 else {},
+        )
 
-    def chance(self) -> Scores:
+    @cached_property
+    def chance(self) -> Metrics:
         """The scores of random features."""
-        return self(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32))))
+        return Metrics(
+            **self(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32)))).by_name()
+        )
+
+    def beside_chance(self, features: Features) -> Scores:
+        scores = self(features)
+        return replace(scores, chance=self.chance, near_chance=scores.map < NEAR_CHANCE * self.chance.map)
 
     def similarity(
         self, gallery: np.ndarray, gallery_vectors: np.ndarray, queries: np.ndarray, vectors: np.ndarray
     ) -> np.ndarray:
         """(G, Q) cosines, with -inf for the gallery images that do not count for a query."""
-        similarity = gallery_vectors @ vectors.T
-        if self.protocol.ignores == "camera 2 from camera 3":
-            from_3 = np.where(self.cameras[queries] == "3", -np.inf, 0).astype(np.float32)
-            similarity[self.cameras[gallery] == "2"] += from_3
-        elif self.protocol.ignores == "same person and camera":
+        similarity, shown, asking = gallery_vectors @ vectors.T, self.cameras[gallery], self.cameras[queries]
+        rows = columns = np.array([], int)
+        if (self.ignores_own != self.ignores_others).any():  # the few pairs of one person have a rule of their own
             near = np.flatnonzero(np.isin(self.people[gallery], self.people[queries]))
             rows, columns = np.nonzero(self.people[gallery[near], None] == self.people[queries])
-            same_camera = self.cameras[gallery[near[rows]]] == self.cameras[queries[columns]]
-            similarity[near[rows[same_camera]], columns[same_camera]] = -np.inf
+            rows = near[rows]
+        own = np.where(self.ignores_own[shown[rows], asking[columns]], -np.inf, similarity[rows, columns])
+        for camera in np.flatnonzero(self.ignores_others.any(axis=1)):
+            similarity[shown == camera] += np.where(self.ignores_others[camera, asking], -np.inf, 0).astype(np.float32)
+        similarity[rows, columns] = own
         return similarity
 
     def _score(self, search: Search, features: Features) -> Iterator[np.ndarray]:
@@ -107,15 +132,11 @@ class Scorer:
 
 
 def all_scorers(dataset: DatasetIndex, trial: int) -> dict[str, Scorer]:
-    """By protocol. The official draws are left out where their file is."""
+    """By protocol. The official draws are left out where their file is missing."""
     scorers = {}
-    for protocol in PROTOCOLS[dataset.name]:
+    for protocol in dataset.declared.protocols:
         try:
             scorers[protocol.name] = Scorer(dataset, trial, protocol)
         except MissingData:
             continue
     return scorers
-
-
-def near_chance(scores: Scores, chance: Scores) -> bool:
-    return bool(scores["map"] < 1.5 * chance["map"])

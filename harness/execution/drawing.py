@@ -4,14 +4,15 @@ from importlib import import_module
 
 import torch
 
-from harness.base.files import replacing, write_json
+from harness.base.files import replacing
 from harness.data.sources import Sources
 from harness.evaluation.cost import count_table
 from harness.figures.scene import Scene, example_masks, pick_examples
 from harness.planning.resolve import Job
 from harness.spec.artifacts import Picture
-from harness.workspace.run import FORMAT
-from harness.workspace.store import Workspace
+from harness.workspace.problems import write_record
+from harness.workspace.records import PictureRecord
+from harness.workspace.store import PICTURE_FILES, Workspace
 
 
 def check_drawable(picture: Picture, sources: Sources, seed: int, device: str) -> None:
@@ -24,13 +25,13 @@ def check_drawable(picture: Picture, sources: Sources, seed: int, device: str) -
 def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.device, seed: int) -> None:
     folder = workspace.picture_folder(job.picture)
     if isinstance(job.artifact, Picture):
-        module, _, function = job.artifact.draw.rpartition(".")
+        module, function = job.artifact.drawer
         scene = Scene(job.artifact, job.first_specs(), workspace, sources, device, seed)
-        drawing = getattr(import_module(module if "." in module else f"harness.figures.{module}"), function)(scene)
-        for suffix in ("png", "pdf"):
-            with replacing(folder / f"picture.{suffix}") as temporary:
+        drawing = getattr(import_module(module), function)(scene)
+        for name in PICTURE_FILES:
+            with replacing(folder / name) as temporary:
                 drawing.figure.savefig(temporary, dpi=130)
-        record = {"caption": drawing.caption, "numbers": drawing.numbers}
+        record = PictureRecord(caption=drawing.caption, numbers=drawing.numbers)
     else:
         record = count_table(job.artifact, device)
-    write_json(folder / "record.json", {"format": FORMAT, **record})
+    write_record(folder / "record.json", record)

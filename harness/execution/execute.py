@@ -8,14 +8,13 @@ from harness.base.errors import InputError
 from harness.evaluation.run_scores import score_new_protocols
 from harness.evaluation.scoring import all_scorers
 from harness.execution import slurm
-from harness.execution.prepare import prepare
+from harness.execution.prepare import choose_devices, prepare
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
 from harness.execution.worker import Worker
 from harness.planning.plan import Plan
 from harness.runtime.devices import cpu_lanes
-from harness.spec.protocol import PROTOCOLS
 
 
 @contextmanager
@@ -29,8 +28,9 @@ def prepared_lanes(plan: Plan, context: WorkerContext, device: str, *, on_slurm:
             if shortage := plan.disk_shortage(context.workspace):
                 raise InputError(shortage)
             first = lanes[0].worker = Worker(context)
-            first.start(prepare, "auto" if on_slurm else device, specs, plan.pictures)
-            devices = first.result()
+            devices = first.call(choose_devices, device, specs, not on_slurm)
+            rows = [row.method for job in plan.jobs for row in job.artifact.rows if row.method]
+            first.call(prepare, devices[0], specs, plan.pictures, rows)
             if devices == ["cpu"] and not on_slurm:
                 devices *= cpu_lanes(specs)
                 if any(spec.recipe.pretrained for spec in specs):
@@ -64,11 +64,11 @@ def execute(
 def _score_new_protocols(plan: Plan, context: WorkerContext) -> None:
     scorers = {}
     for planned in plan.runs:
-        spec = planned.spec
-        if planned.state != "finished" or context.sources.is_generated(spec.dataset):
+        spec, result = planned.spec, planned.run.result()
+        if result is None or context.sources.is_generated(spec.dataset) or not planned.run.is_in_place:
             continue
-        if {protocol.name for protocol in PROTOCOLS[spec.dataset]} - planned.run.read("result")["scores"].keys():
-            dataset = context.sources.dataset(spec.dataset)
+        dataset = context.sources.dataset(spec.dataset)
+        if {protocol.name for protocol in dataset.declared.protocols} - result.scores.keys():
             if (spec.dataset, spec.trial) not in scorers:
                 scorers[spec.dataset, spec.trial] = all_scorers(dataset, spec.trial)
-            score_new_protocols(planned.run, dataset, scorers[spec.dataset, spec.trial])
+            score_new_protocols(planned.run, result, dataset, scorers[spec.dataset, spec.trial])

@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,12 @@ from typing import Any
 
 from harness.base.console import say
 from harness.base.files import digest, discard_partial, replacing
-from harness.spec.artifacts import METRIC_TITLES
+from harness.base.serialisation import encode
 from harness.spec.overrides import as_typed
-from harness.workspace.requests import Request, current_requests
-from harness.workspace.run import SETTLED, Json, Run
+from harness.spec.run import StoredSpec
+from harness.workspace.records import SETTLED, Epoch, Metrics, MirrorLink, Result, RunState
+from harness.workspace.requests import all_requests, requests_by_group
+from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
 EXPERIMENT = "vireid-harness"
@@ -24,6 +26,7 @@ STATUSES = {
     "interrupted": "KILLED",
     "failed": "FAILED",
     "collapsed": "FAILED",
+    "lost": "FAILED",
 }
 LOGGED_FILES = ("spec.json", "environment.json", "history.json", "result.json", "log.txt")
 CLIENT_DEFAULTS = {
@@ -79,12 +82,12 @@ class Mirror:
             client, experiment = self._connect()
             tags = self._tags_by_group()
             runs = [(run, run.status()) for run in self.workspace.runs() if run.id not in self._settled]
-            runs = [(run, status) for run, status in runs if status["state"] != "pending"]
+            runs = [(run, status) for run, status in runs if status.state != "pending"]
             mirrored = _find_runs(client, experiment, [run.id for run, _ in runs])
             for run, status in runs:
-                own = tags.get(run.record["group"], {})
+                own = tags.get(run.record.group, {})
                 self._sync_run(client, experiment, run, status, own, mirrored.get(run.id))
-                if status["state"] in SETTLED:
+                if status.state in SETTLED:
                     self._settled.add(run.id)
 
     def _connect(self) -> tuple[Any, str]:
@@ -118,35 +121,33 @@ class Mirror:
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, new))
 
     def _tags_by_group(self) -> dict[str, dict[str, str]]:
-        requests: dict[str, list[Request]] = {}
-        for request in current_requests(self.workspace):
-            for group in request.all_groups():
-                requests.setdefault(group, []).append(request)
         return {
             group: {
                 "harness.artifacts": " ".join(sorted({request.artifact.id for request in own})),
                 "harness.reproduction": str(any(request.setting.is_reproduction for request in own)).lower(),
                 "harness.notice": min(request.setting.notice for request in own),
             }
-            for group, own in requests.items()
+            for group, own in requests_by_group(all_requests(self.workspace)).items()
         }
 
-    def _sync_run(self, client: Any, experiment: str, run: Run, status: Json, tags: dict[str, str], found: Any) -> None:
+    def _sync_run(
+        self, client: Any, experiment: str, run: Run, status: RunState, tags: dict[str, str], found: Any
+    ) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         if found and found.info.lifecycle_stage == "deleted":  # by the user, in MLflow
             return
-        history, result = run.read("history") or [], run.read("result") or {}
-        version = digest([status["state"], len(history), result, tags])
+        history, result = run.history(), run.result()
+        version = digest([status.state, len(history), encode(result), tags])
         if found and found.data.tags.get("harness.mirrored") == version:
             return
-        spec = run.record["spec"]
+        spec = run.record.spec
         if not found:
             name = run.label if tags.get("harness.reproduction") == "true" else f"{run.label} [not a reproduction]"
             found = client.create_run(experiment, tags={"harness.run": run.id}, run_name=name)
         mirror_id = found.info.run_id
         server = without_credentials(self.remote).rstrip("/") if self.remote.startswith("http") else LOCAL_UI
-        run.write("mlflow", {"run": mirror_id, "url": f"{server}/#/experiments/{experiment}/runs/{mirror_id}"})
+        run.write("mlflow", MirrorLink(mirror_id, f"{server}/#/experiments/{experiment}/runs/{mirror_id}"))
 
         logged = {(key, m.step) for key in found.data.metrics for m in client.get_metric_history(mirror_id, key)}
         now = int(run.log_file.stat().st_mtime * 1000) if run.log_file.exists() else 0
@@ -155,25 +156,25 @@ class Mirror:
         ]
         for start in range(0, len(points), 900):
             client.log_batch(mirror_id, metrics=points[start : start + 900])
-        environment = (run.read("environment") or [{}])[-1]
+        environment = (encode(run.environments()) or [{}])[-1]
         tags = tags | {f"environment.{name}": str(value) for name, value in environment.items()}
         tags |= {
-            "harness.state": status["state"],
-            "harness.reason": status.get("reason", ""),
-            "harness.profile": spec["profile"],
+            "harness.state": status.state,
+            "harness.reason": status.reason,
+            "harness.profile": spec.profile,
         }
         client.log_batch(
             mirror_id,
-            params=[Param(name, as_typed(value)) for name, value in _parameters(spec).items()],
+            params=[Param(name, value) for name, value in _parameters(spec).items() if name not in found.data.params],
             tags=[RunTag(name, value) for name, value in tags.items()],
         )
-        if status["state"] == "running":
+        if status.state == "running":
             client.update_run(mirror_id, "RUNNING")
         else:
             for file in (run.folder / name for name in LOGGED_FILES):
                 if file.exists():
                     client.log_artifact(mirror_id, str(file))
-            client.set_terminated(mirror_id, STATUSES[status["state"]])
+            client.set_terminated(mirror_id, STATUSES[status.state])
         client.set_tag(mirror_id, "harness.mirrored", version)
 
 
@@ -194,21 +195,24 @@ def valid_name(name: str) -> str:
     return re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII)
 
 
-def _parameters(spec: Json) -> Json:
-    method = {"method": spec["method"]["name"], "revision": spec["method"]["revision"]}
-    own = {valid_name(f"method.{name}"): value for name, value in spec["method"]["fields"].items()}
-    return {name: value for name, value in spec.items() if name != "recipe"} | spec["recipe"] | method | own
+def _parameters(spec: StoredSpec) -> dict[str, str]:
+    values = encode(spec) | encode(spec.recipe) | {"method": spec.method.name, "revision": spec.method.revision}
+    values |= {valid_name(f"method.{name}"): value for name, value in spec.method.fields.items()}
+    return {name: as_typed(value) for name, value in values.items() if name != "recipe"}
 
 
-def _points(history: list[Json], result: Json) -> Iterator[tuple[str, int, float]]:
+def _points(history: list[Epoch], result: Result | None) -> Iterator[tuple[str, int, float]]:
     """Name, epoch and value."""
     for entry in history:
-        epoch = entry["epoch"]
-        yield from ((valid_name(f"loss/{name}"), epoch, value) for name, value in entry.get("losses", {}).items())
-        yield from ((name, epoch, entry[name]) for name in ("learning_rate", "images_per_second") if name in entry)
-        for protocol, scores in entry.get("scores", {}).items():
-            yield from ((f"test/{protocol}/{metric}", epoch, value) for metric, value in scores.items())
-    last = history[-1]["epoch"] if history else 0
-    for prefix, kind in (("last_epoch", "scores"), ("best_on_test", "best_on_test")):
-        for protocol, scores in result.get(kind, {}).items():
-            yield from ((f"{prefix}/{protocol}/{metric}", last, scores[metric]) for metric in METRIC_TITLES)
+        values = {valid_name(f"loss/{name}"): value for name, value in entry.losses.items()} | _named(
+            "test", entry.scores
+        )
+        speeds = {"learning_rate": entry.learning_rate, "images_per_second": entry.images_per_second}
+        yield from ((name, entry.epoch, value) for name, value in (values | speeds).items() if value is not None)
+    if result:
+        final = _named("last_epoch", result.scores) | _named("best_on_test", result.best_on_test)
+        yield from ((name, history[-1].epoch if history else 0, value) for name, value in final.items())
+
+
+def _named(prefix: str, by_protocol: Mapping[str, Metrics]) -> dict[str, float]:
+    return {f"{prefix}/{p}/{metric}": v for p, scores in by_protocol.items() for metric, v in scores.by_name().items()}

@@ -10,22 +10,22 @@ from harness.base.console import PLAIN_LINE_SECONDS, duration, messages, say
 from harness.execution.tasks import Outcome
 from harness.planning.plan import PlannedRun
 from harness.planning.resolve import Job
-from harness.spec.protocol import main_protocols
-from harness.workspace.run import Json
+from harness.spec.dataset import dataset_named
+from harness.workspace.records import RunState
 
 
-def share_done(status: Json) -> float:
-    if status["state"] == "finished":
-        return 1.0
-    return (status.get("epoch", 0) + status.get("step", 0) / status.get("steps", 1)) / status.get("epochs", 1)
+def share_done(status: RunState) -> float:
+    return (
+        1.0 if status.state == "finished" else (status.epoch + status.step / (status.steps or 1)) / (status.epochs or 1)
+    )
 
 
-def describe_progress(status: Json) -> str:
-    if "steps" not in status:
-        return "starting" if status["state"] == "running" else ""
-    step = f", step {status['step']}/{status['steps']}" if status["step"] else ""
-    left = f", {duration(status['seconds_left'])} left" if status["seconds_left"] else ""
-    return f"{status['epoch']}/{status['epochs']} epochs{step}{left}"
+def describe_progress(status: RunState) -> str:
+    if not status.steps:
+        return "starting" if status.state == "running" else ""
+    step = f", step {status.step}/{status.steps}" if status.step else ""
+    left = f", {duration(status.seconds_left)} left" if status.seconds_left else ""
+    return f"{status.epoch}/{status.epochs} epochs{step}{left}"
 
 
 class Progress:
@@ -59,16 +59,16 @@ class Progress:
         done = float(self.runs_ended)
         for planned in running:
             status, run_id = planned.run.status(), planned.spec.id
-            if status.get("fallback") and run_id not in self.warned:
+            if status.fallback and run_id not in self.warned:
                 self.warned.add(run_id)
-                say(f"{planned.label} trains uncaptured, which is slower, because {status['fallback']}")
+                say(f"{planned.label}: {status.fallback}")
             if run_id not in self.rows:
                 self.rows[run_id] = self.bars.add_task(planned.label, total=1, detail="")
             self.bars.update(self.rows[run_id], completed=share_done(status), detail=describe_progress(status))
             done += share_done(status)
             if plain:
                 self.told = now
-                say(f"  {planned.label}: {describe_progress(status) or status['state']}")
+                say(f"  {planned.label}: {describe_progress(status) or status.state}")
         left = f", about {duration((now - self.started) * (self.run_count - done) / done)} left" if done > 0.1 else ""
         self.bars.update(self.rows[""], completed=done, detail=f"{self.runs_ended}/{self.run_count} runs{left}")
         if messages.is_terminal:
@@ -82,10 +82,9 @@ class Progress:
             if (row := self.rows.pop(task.spec.id, None)) is not None:
                 self.bars.remove_task(row)
             name, line = f"[{self.runs_ended}/{self.run_count}] {task.label}", f"{outcome.state}. {outcome.reason}"
-            if outcome.state == "finished":
-                scores = task.run.read("result")["scores"][main_protocols(task.spec.dataset)[0]]
-                flag = " (near chance)" if scores["near_chance"] else ""
-                line = f"Rank-1 {scores['rank1']:.2f}, mAP {scores['map']:.2f}{flag}"
+            result = task.run.result() if outcome.state == "finished" else None
+            if result and (scores := result.scores.get(dataset_named(task.spec.dataset).headline.name)):
+                line = f"Rank-1 {scores.rank1:.2f}, mAP {scores.map:.2f}" + " (near chance)" * scores.near_chance
         if outcome.state != "finished":
             self.failures.append(name)
         say(f"{name}: {line}")

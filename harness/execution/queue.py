@@ -1,10 +1,12 @@
 """The local queue: one worker for each device, each taking the next task that is ready."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 
+from harness.base.console import say
 from harness.base.errors import RunFailed
 from harness.execution import tasks
 from harness.execution.progress import Progress
@@ -13,20 +15,26 @@ from harness.execution.worker import Worker
 from harness.planning.plan import PlannedRun
 from harness.planning.resolve import Job
 from harness.spec.artifacts import Table
-from harness.workspace.run import SETTLED
+from harness.workspace.records import SETTLED
 
 Task = PlannedRun | Job
+MOST_FAILURES = 2
 
 
 def _is_cost_table(task: Task) -> bool:
     return isinstance(task, Job) and isinstance(task.artifact, Table)
 
 
-@dataclass
+@dataclass(eq=False)
 class Lane:
     device: str
     worker: Worker | None = None
     task: Task | None = None
+    failures: int = 0  # in a row, of tasks that have not been seen to fail everywhere
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.failures >= MOST_FAILURES
 
     def retire(self) -> None:
         if self.worker:
@@ -40,13 +48,15 @@ class Queue:
     ) -> None:
         self.context, self.lanes, self.progress, self.on_result = context, lanes, progress, on_result
         self.waiting: list[Task] = []
+        self.failed_on: dict[int, list[Lane]] = defaultdict(list)  # by the task's id()
 
     def work(self, runs: list[PlannedRun], pictures: list[Job], deadline: float) -> None:
         """Until all is done or the deadline, in seconds since the epoch, has passed."""
         self.waiting = [*pictures, *runs]
         while (self.waiting or self._active()) and time.time() < deadline:
             for lane in self.lanes:
-                if lane.task is None and (task := next(filter(self._is_ready, self.waiting), None)):
+                suited = (task for task in self.waiting if lane in (self._untried(task) or self._live()))
+                if lane.task is None and (task := next(filter(self._is_ready, suited), None)):
                     self._start(lane, task)
             busy = {lane.worker.connection: lane for lane in self.lanes if lane.task and lane.worker}
             if not busy:
@@ -57,6 +67,26 @@ class Queue:
 
     def _active(self) -> list[Task]:
         return [lane.task for lane in self.lanes if lane.task]
+
+    def _live(self) -> list[Lane]:
+        return [lane for lane in self.lanes if not lane.is_dropped]
+
+    def _untried(self, task: Task) -> list[Lane]:
+        tried = {lane.device for lane in self.failed_on[id(task)]}
+        return [lane for lane in self._live() if lane.device not in tried]
+
+    def _goes_elsewhere(self, task: Task, lane: Lane, outcome: Outcome) -> bool:
+        """A full or broken device fails every task at once, and so would take them all. Each gets the others too."""
+        tried = self.failed_on[id(task)]
+        tried.append(lane)
+        if not self._untried(task):  # so the fault is the task's own
+            for earlier in tried[:-1]:
+                earlier.failures = max(0, earlier.failures - 1)
+            return False
+        lane.failures += 1
+        if lane.is_dropped:
+            say(f"{lane.device} keeps failing, so its runs go to the other devices. {outcome.reason}")
+        return True
 
     def _is_ready(self, task: Task) -> bool:
         if isinstance(task, PlannedRun):
@@ -82,12 +112,16 @@ class Queue:
         try:
             outcome = lane.worker.result()
         except (RunFailed, OSError) as error:
-            outcome = Outcome("failed", tasks.explain(error))
-            if isinstance(task, PlannedRun) and task.run.status()["state"] not in SETTLED:
+            outcome = Outcome("failed", tasks.explain(error), may_be_the_device=True)
+            if isinstance(task, PlannedRun) and task.run.status().state not in SETTLED:
                 tasks.record(task.run, outcome)
         if outcome.state in ("failed", "restart"):  # a CUDA error stays with its process
             lane.retire()
-        if outcome.state in ("busy", "restart"):
+        if outcome.state in SETTLED:
+            lane.failures = 0
+        if outcome.state in ("busy", "restart") or (
+            outcome.may_be_the_device and self._goes_elsewhere(task, lane, outcome)
+        ):
             self.waiting.insert(0, task)
             return
         self.progress.ended(task, outcome)

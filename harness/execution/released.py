@@ -19,9 +19,11 @@ from harness.methods.deen.released import read_released
 from harness.runtime.environment import describe_environment
 from harness.runtime.tensor_files import check_layers
 from harness.spec.artifacts import Row, Table, columns
-from harness.spec.protocol import main_protocols
+from harness.spec.dataset import dataset_named
+from harness.spec.paper import Paper
 from harness.spec.run import RunSpec
 from harness.training.health import check_varied
+from harness.workspace.published import save_paper
 from harness.workspace.requests import Request, Setting, save_request
 from harness.workspace.store import Workspace
 
@@ -31,7 +33,8 @@ LABEL = "DEEN, released checkpoint"
 def import_deen(
     file: Path, name: str, trial: int | None, workspace: Workspace, sources: Sources, device: torch.device, command: str
 ) -> Request:
-    trial = _trial_of(file, trial) if name == "regdb" else 1
+    has_trials = dataset_named(name).trials > 1
+    trial = _trial_of(file, trial) if has_trials else 1
     dataset, weights, method = sources.dataset(name), read_released(file), DEEN()
     split = dataset.split(trial)
     spec = RunSpec(
@@ -51,7 +54,7 @@ def import_deen(
 
     workspace.create()
     run = workspace.run(spec.id)
-    if run.status()["state"] != "finished":
+    if run.status().state != "finished":
         try:
             images = Pixels(sources.images(name, spec.recipe), device, resident=False)
             features = embed_shots(network, dataset, images, split.test)
@@ -60,17 +63,18 @@ def import_deen(
             raise InputError(f"{file} gives no usable features on {dataset.title}. {error}") from error
         run.create(spec, f"{LABEL}, {name}", command)
         run.write("environment", [describe_environment(device, torch.float32)])
-        save_weights(run.weights_file, network, spec, people)
-        write_result(run, dataset, features, all_scorers(dataset, trial), people, history=[])
+        save_weights(run, network, dataset.trained_on(trial))
+        write_result(run, dataset, features, all_scorers(dataset, trial), history=[])
 
     table = Table(
         id=f"deen/released-{name}-{spec.group[-6:]}",
-        title=f"{file.name} on {dataset.title}" + (f", trial {trial}" if name == "regdb" else ""),
+        title=f"{file.name} on {dataset.title}" + (f", trial {trial}" if has_trials else ""),
         rows=(Row(LABEL, method, published_as="DEEN"),),
-        columns=columns(name, " ".join(main_protocols(name)), "rank1 rank10 rank20 map"),
+        columns=columns(name, " ".join(dataset.declared.main_protocols), "rank1 rank10 rank20 map"),
         compares_methods=True,
     )
-    request = Request(Setting(profile="imported"), table, {name: {LABEL: [spec.group]}})
+    request = Request(Setting(profile="imported"), table, {name: {LABEL: [spec.group]}}, seeds={LABEL: 1})
+    save_paper(workspace, Paper(id=table.paper, title="DEEN", published_in_full=False), [])
     save_request(workspace, request)
     return request
 
@@ -83,6 +87,6 @@ def _trial_of(file: Path, given: int | None) -> int:
         return int(named[1])
     if given is None:
         raise InputError(
-            "Give --trial, the RegDB trial that it was trained on. Any other would test it on people it has seen."
+            "Give --trial, the trial that it was trained on. Any other would test it on people it has seen."
         )
     return given

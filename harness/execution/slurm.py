@@ -17,7 +17,7 @@ from harness.execution.progress import Progress
 from harness.execution.tasks import Outcome, WorkerContext
 from harness.planning.plan import PlannedRun
 from harness.runtime.gpus import usable_devices
-from harness.workspace.run import SETTLED
+from harness.workspace.records import SETTLED, SlurmJob
 
 POLL_SECONDS = 5
 MOST_TIME_OUTS = 100
@@ -42,7 +42,12 @@ class TrainingJob:
 
     def __call__(self) -> None:
         self.context.enter()
-        outcome = tasks.train(self.context, usable_devices(self.device)[0], self.run_id)
+        try:
+            device = usable_devices(self.device)[0]
+        except InputError as error:
+            tasks.record(self.context.workspace.run(self.run_id), tasks.failure(error))
+            raise
+        outcome = tasks.train(self.context, device, self.run_id)
         if outcome.state == "restart":
             os.execv(sys.executable, sys.orig_argv)
 
@@ -84,8 +89,8 @@ def submit(context: WorkerContext, runs: list[PlannedRun], allocation: Allocatio
         raise InputError("Slurm does not answer: squeue failed. Try again when it does.")
     jobs = {}
     for planned in runs:
-        job_id = (planned.run.read("slurm") or {}).get("job")
-        if queued.get(job_id or "") != planned.spec.id:
+        job_id = earlier.job if (earlier := planned.run.slurm_job()) else ""
+        if queued.get(job_id) != planned.spec.id:
             executor.update_parameters(job_name=planned.spec.id)
             try:
                 job_id = executor.submit(
@@ -93,8 +98,8 @@ def submit(context: WorkerContext, runs: list[PlannedRun], allocation: Allocatio
                 ).job_id
             except Exception as error:  # submitit has no public base for its errors
                 raise InputError(f"Slurm refused the job: {str(error).strip().splitlines()[0]}") from error
-            planned.run.write("slurm", {"job": job_id})
-        jobs[str(job_id)] = planned
+            planned.run.write("slurm", SlurmJob(job_id))
+        jobs[job_id] = planned
     say(f"{len(jobs)} jobs are in Slurm's queue. They go on if this command ends; repeat it to watch them again.")
     return jobs
 
@@ -110,10 +115,10 @@ def watch(jobs: dict[str, PlannedRun], progress: Progress, on_result: Callable[[
             continue
         for job_id, planned in list(jobs.items()):
             status = planned.run.status()
-            if status["state"] == "running" or (job_id in queued and status["state"] not in SETTLED):
+            if status.state == "running" or (job_id in queued and status.state not in SETTLED):
                 continue
-            outcome = Outcome(status["state"], status.get("reason", ""))
-            if status["state"] not in (*SETTLED, "failed"):
+            outcome = Outcome(status.state, status.reason)
+            if status.state not in (*SETTLED, "failed"):
                 outcome = Outcome(
                     "failed", f"Slurm job {job_id} ended early. Its log is in the workspace's slurm folder."
                 )

@@ -17,9 +17,12 @@ from harness.base.files import discard_partial
 from harness.data.sources import Sources
 from harness.planning.plugins import load_plugins
 from harness.planning.resolve import Job
+from harness.planning.revisions import REVISED, is_present_code
 from harness.runtime.devices import cpu_count, cpu_threads
+from harness.spec.method import Method
 from harness.spec.run import RunSpec
-from harness.workspace.run import SETTLED, Run
+from harness.workspace.records import SETTLED, State
+from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
 if TYPE_CHECKING:
@@ -40,8 +43,13 @@ class WorkerContext:
 
 
 class Outcome(NamedTuple):
-    state: Literal["finished", "collapsed", "failed", "busy", "restart"]  # busy: another process has it
+    state: State | Literal["busy", "restart"]  # busy: another process has it
     reason: str = ""
+    may_be_the_device: bool = False
+
+
+def failure(error: Exception) -> Outcome:
+    return Outcome("failed", explain(error), not isinstance(error, RunFailed | InputError))
 
 
 def train(context: WorkerContext, device: str, run_id: str) -> Outcome:
@@ -49,8 +57,8 @@ def train(context: WorkerContext, device: str, run_id: str) -> Outcome:
     try:
         with run.lock():
             status = run.status()
-            if status["state"] in SETTLED:
-                return Outcome(status["state"], status.get("reason", ""))
+            if status.state in SETTLED:
+                return Outcome(status.state, status.reason)
             return _train_and_record(context, device, run)
     except Timeout:
         return Outcome("busy")
@@ -63,24 +71,33 @@ def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
 
     try:
         discard_partial(run.folder)
-        spec = RunSpec.from_json(run.record["spec"])
-        if spec.id != run.id:
-            raise RunFailed(f"The code of {spec.method.name!r} changed after this run was planned. Repeat the command.")
+        spec = RunSpec.from_stored(run.record.spec)
         run.note(state="running", reason="", epochs=spec.recipe.epochs, seconds_left=None)
-        Training(run, spec, context.sources, _take(device, cpu_threads(spec.recipe)))()
+        _keep_code(run, spec.method)
+        Training(run, spec, context.sources, take_device(device, cpu_threads(spec.recipe)))()
         outcome = Outcome("finished")
-    except CaptureBroke as error:
-        run.note(capture_fault=str(error))
+    except CaptureBroke:
         return Outcome("restart")
     except Collapsed as error:
         Checkpoints(run).discard()
         outcome = Outcome("collapsed", str(error))
     except Exception as error:
-        outcome = Outcome("failed", explain(error))
+        outcome = failure(error)
         with suppress(OSError):
             run.log(traceback.format_exc())
     record(run, outcome)
     return outcome
+
+
+def _keep_code(run: Run, method: Method) -> None:
+    """Refuses other code than the run was planned with, and copies a user's into its folder."""
+    revised = REVISED.get(type(method))
+    if not is_present_code(method, run.record) or (
+        revised and not revised.is_pinned and revised.code.edited_before_import()
+    ):
+        raise RunFailed(f"The code of {method.name!r} changed after this run was planned. Repeat the command.")
+    if revised:
+        revised.code.copy_to(run.code_folder)
 
 
 def record(run: Run, outcome: Outcome) -> None:
@@ -94,9 +111,9 @@ def draw(context: WorkerContext, device: str, job: Job) -> Outcome:
 
     threads = min((cpu_threads(spec.recipe) for spec in job.first_specs().values()), default=cpu_count())
     try:
-        draw_job(job, context.workspace, context.sources, _take(device, threads), context.picture_seed)
+        draw_job(job, context.workspace, context.sources, take_device(device, threads), context.picture_seed)
     except Exception as error:
-        return Outcome("failed", explain(error))
+        return failure(error)
     return Outcome("finished")
 
 
@@ -112,7 +129,7 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
 
 
-def _take(name: str, cpu_thread_count: int) -> "torch.device":
+def take_device(name: str, cpu_thread_count: int) -> "torch.device":
     """Makes the device ready for a new task."""
     import torch
 

@@ -9,10 +9,12 @@ import signal
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.base.errors import InputError, RunFailed
 from harness.execution.tasks import WorkerContext
+
+T = TypeVar("T")
 
 
 class Worker:
@@ -39,6 +41,16 @@ class Worker:
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def call(self, task: Callable[..., T], *arguments: Any) -> T:
+        self.start(task, *arguments)
+        return self.result()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def stop(self) -> None:
         self.process.kill()

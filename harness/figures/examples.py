@@ -8,7 +8,6 @@ from harness.data.augment import LUMA
 from harness.data.masks.sources import describe_source, mask_source
 from harness.evaluation.scoring import Scorer
 from harness.figures.scene import Drawing, Scene, example_masks, image_grid, pick_examples
-from harness.spec.protocol import main_protocols, protocol_named
 
 QUERIES, RANKS = 3, 10
 RIGHT, WRONG = "#009e73", "#d5002b"
@@ -88,7 +87,7 @@ def threshold_mask(image: np.ndarray) -> np.ndarray:
 
 def retrieval(scene: Scene) -> Drawing:
     dataset, rows = scene.dataset, scene.picture.rows
-    scorer = Scorer(dataset, scene.trial, protocol_named(dataset.name, main_protocols(dataset.name)[0]))
+    scorer = Scorer(dataset, scene.trial, dataset.declared.headline)
     all_queries, (gallery, *_) = scorer.searches[0]
     queries = scene.random().permutation(all_queries)[:QUERIES]
     figure, axes = image_grid(len(queries), len(rows) * (RANKS + 1), margin=0.3)
@@ -109,10 +108,10 @@ def retrieval(scene: Scene) -> Drawing:
                     colour = RIGHT if hits[-1] else WRONG
                     cell.spines[:].set(visible=True, color=colour, linewidth=3)
                     cell.set_xlabel(f"{rank} {'✓' if hits[-1] else '✗'}", fontsize=9, color=colour)
-        right[row.label], overall[row.label] = float(sum(hits)), scorer(features)["rank1"]
+        right[row.label], overall[row.label] = float(sum(hits)), scorer(features).rank1
     return Drawing(
         figure,
-        "The ten nearest visible images for three seeded infrared queries, in the first gallery draw. A green frame "
-        "and a tick mark the same person.",
+        f"The ten nearest images for three seeded queries ({scorer.protocol.title}), in the first gallery draw. "
+        "A green frame and a tick mark the same person.",
         {"True matches shown": right, "Rank-1 over all queries": overall},
     )

@@ -17,12 +17,13 @@ from harness.data.masks.sources import is_supplied, mask_files, supplied_masks
 from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features
 from harness.evaluation.scoring import Features
-from harness.evaluation.trained import load_model
+from harness.evaluation.trained import trained_model
 from harness.methods.build import build_network
 from harness.methods.network import Network
 from harness.methods.pretrained import load_resnet50
 from harness.spec.artifacts import Picture, Row
 from harness.spec.run import RunSpec
+from harness.workspace.checksums import read_weights
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
@@ -59,7 +60,8 @@ class Scene:
         return np.random.default_rng(self.seed)
 
     def network(self, row: Row) -> Network:
-        return load_model(self._finished(row).weights_file, device=str(self.device)).network
+        file = self._finished(row).weights_file
+        return trained_model(file, *read_weights(file), self.device).network
 
     def untrained_network(self, row: Row) -> Network:
         spec = self.specs[row.label]
@@ -99,7 +101,7 @@ class Scene:
 
     def _finished(self, row: Row) -> Run:
         run = self.workspace.run(self.specs[row.label].id)
-        if (state := run.status()["state"]) != "finished":
+        if (state := run.status().state) != "finished":
             raise RunFailed(f"It needs the run {run.id}, whose state is {state}.")
         return run
 

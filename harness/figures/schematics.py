@@ -12,10 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
-from harness.data.augment import AUGMENTATIONS
 from harness.evaluation.cost import full_size, parameter_count
 from harness.figures.scene import Drawing, Scene
-from harness.methods.network import Batch
+from harness.methods.network import Batch, blank_batch
 
 COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
 COLUMN_INCHES, ROW_INCHES = 2.5, 1.0
@@ -108,17 +107,11 @@ def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence
     assert row.method is not None
     with torch.device("meta"):
         network, recipe = full_size(row.method, row.dataset)
-        size = recipe.batch_size
-        pixels = torch.empty((size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8)
-        augmentations, labels = (
-            torch.empty((size, len(AUGMENTATIONS)), dtype=torch.int64),
-            torch.empty(size, dtype=torch.int64),
-        )
-    trace(network, Batch(pixels, None, augmentations, labels, recipe.people_per_batch), boxes)
+    trace(network, blank_batch(recipe, "meta", masks=False), boxes)
     counts = {name or "whole model": parameter_count(network.get_submodule(name)) / 1e6 for name in ("", *counted)}
     return Drawing(
         _draw(boxes),
-        f"{caption} Each box gives its output's shape, for a training batch of {size} images of "
+        f"{caption} Each box gives its output's shape, for a training batch of {recipe.batch_size} images of "
         f"{recipe.image_height} × {recipe.image_width}. Traced from the full-size model under every profile.",
         {"Parameters, M": counts},
     )

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck
 
-from harness.methods.network import Head, Setup, in_fp32
+from harness.methods.network import Head, in_fp32
 from harness.spec.dataset import MODALITIES
+from harness.spec.method import Setup
 
 STAGE_STRIDES = (1, 2, 2, 1)  # re-identification keeps stage 4 at full resolution
 

@@ -5,15 +5,25 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from harness.methods.network import Network, Setup
+from harness.base.errors import InputError
+from harness.methods.network import Network
+from harness.spec.method import Method, Setup
 from harness.spec.run import RunSpec
+
+
+def network_for(method: Method, setup: Setup) -> Network:
+    network = method.build(setup)
+    if not isinstance(network, Network):
+        raise InputError(f"{type(method).__name__}.build must return a harness.Network, not {type(network).__name__}.")
+    return network
 
 
 def build_network(
     spec: RunSpec, classes: int, device: torch.device, pretrained: Mapping[str, Tensor] | None
 ) -> Network:
     """Initialised on the CPU from the seed, so it starts the same on every device. No generator is disturbed."""
+    setup = Setup(spec.recipe, spec.dataset, classes, dict(pretrained) if pretrained else None)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
-        network = spec.method.build(Setup(spec.recipe, spec.dataset, classes, dict(pretrained) if pretrained else None))
+        network = network_for(spec.method, setup)
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -2,28 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from harness.data.augment import augment, grayed
+from harness.data.augment import AUGMENTATIONS, augment, grayed
 from harness.spec.recipe import Recipe
 
 Terms = dict[str, Tensor]
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a network is built for."""
-
-    recipe: Recipe
-    dataset: str
-    classes: int
-    pretrained: dict[str, Tensor] | None = None  # ResNet-50, under torchvision's names
 
 
 class Batch(NamedTuple):
@@ -46,6 +35,17 @@ class Batch(NamedTuple):
         """White-on-black silhouettes, with the crop, flip and erasure of their images."""
         assert self.masks is not None, "a method that uses shapes must set needs_masks"
         return augment(self.masks, self.augmentations)
+
+
+def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool) -> Batch:
+    count, size = recipe.batch_size, (recipe.image_height, recipe.image_width)
+    return Batch(
+        pixels=torch.zeros((count, *size, 3), dtype=torch.uint8, device=device),
+        masks=torch.zeros((count, *size, 1), dtype=torch.uint8, device=device) if masks else None,
+        augmentations=torch.zeros((count, len(AUGMENTATIONS)), dtype=torch.int64, device=device),
+        labels=torch.zeros(count, dtype=torch.int64, device=device),
+        people=recipe.people_per_batch,
+    )
 
 
 Pass = Callable[[Batch], Terms]

@@ -1,6 +1,5 @@
 """Loading weights, which either succeeds in full or is refused."""
 
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -13,7 +12,6 @@ from harness.runtime.tensor_files import check_layers, read_tensors
 HUB_MODEL = "timm/resnet50.tv_in1k"  # torchvision's IMAGENET1K_V1
 
 
-@cache
 def load_resnet50(file: Path | None) -> dict[str, Tensor]:
     file = file or _from_hub()
     weights = read_tensors(file)

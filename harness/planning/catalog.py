@@ -1,43 +1,53 @@
-"""Every declared artifact, and the targets that name them."""
+"""Every declared paper and artifact, and the targets that name them."""
 
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
-import ablations
 import paper_tables
-from harness.base.errors import InputError, unknown
+from harness.base.errors import InputError, require, unknown
 from harness.planning.plugins import load_plugins
-from harness.spec.artifacts import Declared
-from harness.spec.published import Published, read_published
+from harness.spec.artifacts import Declared, Picture, Table
+from harness.spec.dataset import dataset_named
+from harness.spec.paper import Paper
+from harness.spec.published import Published
 
-
-def _paper_order(artifact: Declared) -> tuple[bool, bool, int]:
-    return artifact.paper != "ssrl", artifact.kind != "table", int(artifact.number.lstrip("tablefig"))
-
-
-BUILT_IN: list[Declared] = sorted([*paper_tables.ARTIFACTS, *ablations.ARTIFACTS], key=_paper_order)
+published_numbers = cache(Paper.numbers)
 
 
 class Catalog:
+    """Built-in papers are found as a plugin's are: at the top level of a module."""
+
     def __init__(self, plugins: Sequence[Path] = ()) -> None:
-        self.listed = [*BUILT_IN, *load_plugins(plugins)]
+        declared = [value for module in (paper_tables, *load_plugins(plugins)) for value in vars(module).values()]
+        self.papers: dict[str, Paper] = {}
+        for paper in (value for value in declared if isinstance(value, Paper)):
+            require(self.papers.setdefault(paper.id, paper) == paper, f"Two papers have the id {paper.id!r}.")
+        of_papers = [artifact for paper in self.papers.values() for artifact in paper.listed]
+        readings = [table for paper in self.papers.values() for table in paper.readings]
         self.artifacts: dict[str, Declared] = {}
-        for artifact in (*self.listed, *ablations.ASSUMPTIONS):
-            if self.artifacts.setdefault(artifact.id, artifact) != artifact:
+        for artifact in (*of_papers, *readings, *declared):
+            if isinstance(artifact, Table | Picture) and self.artifacts.setdefault(artifact.id, artifact) != artifact:
                 raise InputError(f"Two artifacts have the id {artifact.id!r}. Give yours another.")
+        self.listed = [artifact for artifact in self.artifacts.values() if artifact not in readings]
+        for picture in (artifact for artifact in self.artifacts.values() if isinstance(artifact, Picture)):
+            _check_picture(picture)
+
+    def published(self) -> list[Published]:
+        return [number for paper in self.papers.values() for number in published_numbers(paper)]
 
     def targets(self) -> dict[str, list[Declared]]:
         found: dict[str, list[Declared]] = {}
         for artifact in self.listed:
-            for name in {artifact.id, artifact.number, artifact.paper}:
+            for name in {artifact.number, artifact.paper}:
                 found.setdefault(name, []).append(artifact)
+        papers = self.papers.values()
         return found | {
+            **{name: [artifact] for name, artifact in self.artifacts.items()},
             "all": self.listed,
-            "ablations": [artifact for artifact in BUILT_IN if artifact in ablations.ARTIFACTS],
-            "assumptions": list(ablations.ASSUMPTIONS),
-            **{artifact.id: [artifact] for artifact in ablations.ASSUMPTIONS},
+            "ablations": [artifact for paper in papers for artifact in paper.listed if artifact in paper.ablations],
+            "assumptions": [self.artifacts[table.id] for paper in papers for table in paper.readings],
         }
 
     def select(self, names: Sequence[str]) -> list[Declared]:
@@ -51,8 +61,14 @@ class Catalog:
         return list(selected.values())
 
 
-@cache
-def built_in_published() -> list[Published]:
-    folder = Path(str(files(paper_tables)))
-    ids = [artifact.id for artifact in BUILT_IN]
-    return [number for file in sorted(folder.rglob("*.csv")) for number in read_published(file, ids)]
+def _check_picture(picture: Picture) -> None:
+    """Its drawer's source is read and not imported, which would take seconds."""
+    for name in picture.datasets:
+        dataset_named(name)
+    module, function = picture.drawer
+    try:
+        found = find_spec(module)
+    except (ImportError, ValueError):
+        found = None
+    source = Path(found.origin).read_bytes() if found and found.origin else b""
+    require(f"def {function}(".encode() in source, f"{picture.id} is drawn by {picture.draw!r}, which is no function.")

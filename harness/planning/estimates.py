@@ -1,35 +1,77 @@
 """The time and disk space that runs will take."""
 
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from harness.base.files import digest
 from harness.data.sources import Sources
-from harness.spec.run import RunSpec
+from harness.runtime.devices import is_long
+from harness.spec.run import RunSpec, StoredSpec
+from harness.workspace.run import Run
+from harness.workspace.store import Workspace
 
 # Of the largest built-in method, so that estimates err on the safe side.
 FULL_SIZE_WEIGHT_BYTES = 360e6
 FULL_SIZE_FEATURE_BYTES = 2 * 12_288
 CHECKPOINT_COPIES = 6  # weights and momentum: two checkpoints kept, and one being written
-TIMING_FIELDS = (
-    "image_height",
-    "image_width",
-    "people_per_batch",
-    "images_per_person",
-    "backbone_width",
-    "backbone_blocks",
-)
 
 
-def disk_bytes_for(specs: list[RunSpec], sources: Sources, lanes: int) -> float:
+def steps_per_epoch(spec: RunSpec, sources: Sources) -> int:
+    if spec.recipe.steps_per_epoch:
+        return spec.recipe.steps_per_epoch
+    counts = sources.counts(spec.dataset, spec.trial)
+    return spec.recipe.steps(counts.train_visible, counts.train_infrared)
+
+
+class Clock:
+    """What is known of some kinds of device: from the runs that they trained, and from `doctor`."""
+
+    def __init__(self, workspace: Workspace, runs: Sequence[Run], devices: Collection[str]) -> None:
+        measured = [(t.spec, t.long, t.device, t.seconds_per_step, t.other_seconds) for t in workspace.step_times()]
+        for run, said in ((run, run.noted()) for run in runs):
+            long = is_long(said.steps * said.epochs)
+            measured.append((run.record.spec, long, said.device, said.seconds_per_step, said.other_seconds))
+        self.slowest: dict[tuple[str, bool], tuple[float, ...]] = defaultdict(lambda: (0, 0))
+        for spec, long, device, *seconds in measured:
+            for kind in _kinds(spec) if device in devices and seconds[0] else []:
+                self.slowest[kind, long] = tuple(map(max, self.slowest[kind, long], seconds))
+
+    def seconds(self, spec: RunSpec, steps: int, epochs_done: int) -> float | None:
+        """From the slowest of the most alike. Only long runs are compiled, so a short one says little about them."""
+        long, kinds = is_long(steps * spec.recipe.epochs), _kinds(spec.stored())
+        known = (self.slowest.get((kind, length)) for length in (long, not long) for kind in kinds)
+        found = next(filter(None, known), None)
+        return found[0] * steps * (spec.recipe.epochs - epochs_done) + found[1] if found else None
+
+
+def _kinds(spec: StoredSpec) -> list[str]:
+    """The same model, then the same method on the same dataset, then on any."""
+    recipe = spec.recipe
+    sizes = recipe.image_height, recipe.image_width, recipe.batch_size, recipe.backbone_width, recipe.backbone_blocks
+    method, switches = f"{spec.method.name} {spec.precision} {sizes}", digest(spec.method.fields)
+    return [f"{method} {spec.dataset} {switches}", f"{method} {spec.dataset}", method]
+
+
+def disk_bytes_for(specs: Sequence[RunSpec], sources: Sources, lanes: int) -> float:
+    """Specs that are not bound to data yet count every cache as still to be made."""
     weights, features = [0.0], 0.0
-    caches: dict[Path, int] = {}
+    caches: dict[tuple[object, ...], int] = {}
     for spec in specs:
-        scale = spec.recipe.backbone_width / 64
+        recipe, scale = spec.recipe, spec.recipe.backbone_width / 64
         weights.append(FULL_SIZE_WEIGHT_BYTES * scale**2)
         if sources.is_generated(spec.dataset):
             continue
-        dataset = sources.dataset(spec.dataset)
-        features += len(dataset.split(spec.trial).test) * FULL_SIZE_FEATURE_BYTES * scale
-        pixels = len(dataset.shots) * spec.recipe.image_height * spec.recipe.image_width
-        if not (file := sources.images_file(spec.dataset, spec.recipe)).exists():
-            caches[file] = max(caches.get(file, 0), pixels * (4 if spec.masks else 3))
+        counts = sources.counts(spec.dataset, spec.trial)
+        tested = counts.test_visible + counts.test_infrared
+        features += tested * FULL_SIZE_FEATURE_BYTES * scale
+        if not (spec.data and sources.images_file(spec.dataset, recipe).exists()):
+            pixels = (counts.train_visible + counts.train_infrared + tested) * recipe.image_height * recipe.image_width
+            key = spec.dataset, recipe.image_height, recipe.image_width, recipe.resize_filter
+            caches[key] = max(caches.get(key, 0), pixels * (4 if spec.method.needs_masks else 3))
     return sum(weights) + features + sum(caches.values()) + CHECKPOINT_COPIES * max(weights) * min(lanes, len(specs))
+
+
+def free_bytes(root: Path) -> int:
+    return shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free

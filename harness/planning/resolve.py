@@ -11,13 +11,16 @@ from harness.base.serialisation import encode
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.methods import COMMON_ASSUMPTIONS
+from harness.planning.revisions import code_digest, stored_revision
 from harness.spec.artifacts import Changes, Column, Declared, Picture, Row, Table, columns, label_key
+from harness.spec.dataset import MANIFEST, dataset_named
+from harness.spec.method import Method
 from harness.spec.overrides import OF_THE_RUN, Override, as_typed, changed, parse_overrides, settable
 from harness.spec.profiles import trials, under_profile
-from harness.spec.protocol import DATASET_TITLES, main_protocols
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET, Precision, RunSpec
 from harness.workspace.requests import Request, Setting
+from harness.workspace.store import Workspace
 
 DRAWING_REVISION = 1  # raise it when a picture would now be drawn differently
 
@@ -47,17 +50,19 @@ class Job:
         """By row, the run that a picture shows."""
         return {label: specs[0] for rows in self.specs.values() for label, specs in rows.items()}
 
-    def request(self) -> Request:
+    def request(self, seeds: int) -> Request:
         groups = {d: {row: [s.group for s in specs] for row, specs in rows.items()} for d, rows in self.specs.items()}
         own = [text for row in self.artifact.rows if row.method for text in row.method.assumptions]
         assumptions = tuple(dict.fromkeys([*own, *COMMON_ASSUMPTIONS])) if own and self.artifact.datasets else ()
         blocked = {dataset: str(error) for dataset, error in self.blocked.items()}
-        return Request(self.setting, self.artifact, groups, self.picture, assumptions, blocked)
+        asked = dict.fromkeys(self.wanted_rows, seeds if isinstance(self.artifact, Table) else 1)
+        return Request(self.setting, self.artifact, groups, self.picture, assumptions, blocked, asked)
 
 
 class Resolver:
-    def __init__(self, options: RunOptions, sources: Sources) -> None:
-        self.options, self.sources = options, sources
+    def __init__(self, options: RunOptions, sources: Sources, workspace: Workspace | None = None) -> None:
+        self.options, self.sources, self.workspace = options, sources, workspace
+        self._revisions: dict[str, int | str | None] = {}
         self.weights = sources.weights_name()
         self._inputs: dict[tuple[str, bool], str | InputError] = {}
 
@@ -80,7 +85,8 @@ class Resolver:
 
     def _job(self, declared: Declared, overrides: list[Override]) -> Job:
         options = self.options
-        setting = Setting(profile=options.profile, generated=options.profile == "demo" and self.sources.generated)
+        generated = self.sources.generated and all(map(self.sources.is_generated, declared.datasets))
+        setting = Setting(profile=options.profile, generated=options.profile == "demo" and generated)
         if not declared.datasets:
             revisions = [row.method.revision for row in declared.rows if row.method]
             return Job(declared, setting, picture=self._picture_key(declared, revisions))
@@ -88,7 +94,7 @@ class Resolver:
             setting, precision=options.precision, weights=self.weights if options.profile != "demo" else IMAGENET
         )
         artifact = declared
-        if options.dataset == "manifest" or (options.dataset and options.dataset not in declared.datasets):
+        if options.dataset == MANIFEST or (options.dataset and options.dataset not in declared.datasets):
             artifact, setting = _moved(declared, options.dataset), self._on_other_data(setting)
         artifact, setting = self._overridden(artifact, setting, overrides)
 
@@ -113,7 +119,7 @@ class Resolver:
     def _on_other_data(self, setting: Setting) -> Setting:
         manifest = self.sources.manifest
         if manifest is None:
-            return replace(setting, dataset=DATASET_TITLES[self.options.dataset])
+            return replace(setting, dataset=dataset_named(self.options.dataset).title)
         shown = os.fsencode(f"{manifest.parent.name}/{manifest.name}").decode(errors="replace")
         return replace(setting, generated=False, dataset=shown, manifest=digest(str(manifest)))
 
@@ -156,9 +162,10 @@ class Resolver:
             recipe = changed(under_profile(method.recipe(dataset), profile), row.changes)
         except InputError as error:
             raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
-        available = trials(dataset, "demo" if self.sources.is_generated(dataset) else "paper")
-        chosen: Sequence[int] = [1] if artifact.first_trial_only else trials(dataset, profile)
-        if "trial" in of_the_run and dataset == "regdb":
+        declared = dataset_named(dataset)
+        available = trials(declared, "demo" if self.sources.is_generated(dataset) else "paper")
+        chosen: Sequence[int] = [1] if artifact.first_trial_only else trials(declared, profile)
+        if "trial" in of_the_run and declared.trials > 1:
             require(of_the_run["trial"] in available, f"trial must be from 1 to {available[-1]}.")
             chosen = [of_the_run["trial"]]
         precision = of_the_run.get("precision", self.options.precision)
@@ -168,7 +175,14 @@ class Resolver:
     def _bound(self, spec: RunSpec) -> RunSpec:
         data = self._input(spec.dataset, masks=False)
         masks = self._input(spec.dataset, masks=True) if spec.method.needs_masks else ""
-        return replace(spec, data=data, masks=masks, weights=self.weights if spec.recipe.pretrained else "")
+        weights = self.weights if spec.recipe.pretrained else ""
+        return replace(spec, data=data, masks=masks, weights=weights, stored_revision=self._revision(spec.method))
+
+    def _revision(self, method: Method) -> int | str | None:
+        if method.name not in self._revisions:
+            runs = self.workspace.runs() if self.workspace and code_digest(method) else []
+            self._revisions[method.name] = stored_revision(method, (run.record for run in runs))
+        return self._revisions[method.name]
 
     def _input(self, dataset: str, *, masks: bool) -> str:
         """A fingerprint. What is wrong with an input is found once, however many rows need it."""
@@ -204,7 +218,7 @@ def _moved(artifact: Declared, dataset: str) -> Declared:
     if isinstance(artifact, Picture):
         return replace(artifact, dataset=dataset)
     metrics = " ".join(dict.fromkeys(column.metric for column in artifact.columns))
-    moved = columns(dataset, " ".join(main_protocols(dataset)), metrics)
+    moved = columns(dataset, " ".join(dataset_named(dataset).main_protocols), metrics)
     rows = tuple(row for row in artifact.rows if row.method)
     labels = {row.label for row in rows}
     claims = {

@@ -5,12 +5,35 @@ import platform
 import re
 import subprocess
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from harness.base.errors import InputError
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec
 
 MOST_CPU_WORKERS = 8
+LONG_RUN_STEPS = 5_000
+
+
+class Card(NamedTuple):
+    name: str
+    uuid: str
+    driver: str
+    free_gib: float | None  # unknown where memory is partitioned, or shared with the CPU
+
+
+def is_long(steps: int) -> bool:
+    """Whether a run repays compiling and cuDNN's search, which take a minute or two."""
+    return steps >= LONG_RUN_STEPS
+
+
+def is_small(recipe: Recipe) -> bool:
+    return recipe.backbone_width <= 16
+
+
+def least_gpu_gib(recipe: Recipe) -> float:
+    """Below this no built-in method can take a step. Some need more."""
+    return 1 if is_small(recipe) else 4
 
 
 def cpu_count() -> int:
@@ -23,11 +46,11 @@ def cpu_name() -> str:
 
 def cpu_threads(recipe: Recipe) -> int:
     """A small model gains nothing from a second thread, so several such runs go side by side instead."""
-    return 1 if recipe.backbone_width <= 16 else cpu_count()
+    return 1 if is_small(recipe) else cpu_count()
 
 
 def cpu_lanes(specs: Sequence[RunSpec]) -> int:
-    small = all(cpu_threads(spec.recipe) == 1 for spec in specs)
+    small = all(is_small(spec.recipe) for spec in specs)
     return min(cpu_count(), MOST_CPU_WORKERS) if small else 1
 
 
@@ -43,18 +66,27 @@ def gpu_indices(option: str) -> list[int] | None:
     return list(dict.fromkeys(map(int, re.findall(r"\d+", option))))
 
 
+def visible_cards(*, all_of_them: bool = False) -> list[Card]:
+    try:
+        query = ["nvidia-smi", "--query-gpu=uuid,driver_version,memory.free,name", "--format=csv,noheader,nounits"]
+        lines = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+    cards = [
+        Card(name, uuid, driver, int(free) / 1024 if free.isdecimal() else None)
+        for uuid, driver, free, name in (line.split(", ", 3) for line in lines if line.count(", ") >= 3)
+    ]
+    if all_of_them or (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return cards
+    listed = list(filter(None, visible.split(",")))
+    by_index = [cards[int(index)] for index in listed if index.isdecimal() and int(index) < len(cards)]
+    return by_index or (cards[: len(listed)] if visible.startswith(("GPU-", "MIG-")) else [])
+
+
 def local_device_names(option: str, specs: Sequence[RunSpec]) -> list[str]:
     """One name for each worker that `run` would start."""
     wanted = gpu_indices(option)
-    try:
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        names = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        names = []
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        listed = list(filter(None, visible.split(",")))
-        by_index = [names[int(index)] for index in listed if index.isdecimal() and int(index) < len(names)]
-        names = by_index or (names[: len(listed)] if visible.startswith(("GPU-", "MIG-")) else [])
+    names = [card.name for card in visible_cards()] if wanted != [] else []
     if wanted is not None:
         names = [names[index] for index in wanted if index < len(names)]
     return names or [cpu_name()] * cpu_lanes(specs)

@@ -8,25 +8,27 @@ from pathlib import Path
 import torch
 
 from harness.runtime.devices import cpu_name
-from harness.workspace.run import Json
-
-LIBRARIES = ("vireid-harness", "torch", "torchvision", "numpy", "pillow")
+from harness.workspace.records import Environment
 
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
 
 
-def describe_environment(device: torch.device, dtype: torch.dtype) -> Json:
-    return {
-        "device": device_name(device),
-        "precision": str(dtype).removeprefix("torch."),
-        "threads": torch.get_num_threads(),
-        "system": platform.platform(terse=True),
-        "python": platform.python_version(),
-        **{library: _version(library) for library in LIBRARIES},
-        "commit": _commit(),
-    }
+def describe_environment(device: torch.device, dtype: torch.dtype) -> Environment:
+    return Environment(
+        device=device_name(device),
+        precision=str(dtype).removeprefix("torch."),
+        threads=torch.get_num_threads(),
+        system=platform.platform(terse=True),
+        python=platform.python_version(),
+        harness=_version("vireid-harness"),
+        torch=_version("torch"),
+        torchvision=_version("torchvision"),
+        numpy=_version("numpy"),
+        pillow=_version("pillow"),
+        commit=_commit(),
+    )
 
 
 def _version(library: str) -> str | None:

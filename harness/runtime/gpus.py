@@ -1,14 +1,78 @@
 """Which GPUs this torch can train on, and why not the others."""
 
+from typing import NamedTuple
+
+from harness.base.console import say
 from harness.base.errors import InputError
-from harness.runtime.devices import gpu_indices
+from harness.runtime.devices import Card, gpu_indices, visible_cards
+
+LEAST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
+INSTALL = "pytorch.org/get-started has the command"
+CUDA_12_BUILD = f"torch and torchvision built for CUDA 12.6, of which torch 2.14 is the last ({INSTALL})"
 
 
-def usable_devices(option: str) -> list[str]:
+class Gpu(NamedTuple):
+    device: str
+    name: str
+    card: Card | None  # what nvidia-smi says of it
+    fault: str  # why it cannot be used, and the remedy; empty if it can
+
+
+def survey(needed_gib: float = 0) -> list[Gpu]:
+    """Every visible GPU, those that torch cannot reach included. It takes no memory on any."""
     import torch
 
-    wanted = gpu_indices(option)
-    count = torch.cuda.device_count() if wanted != [] and torch.cuda.is_available() else 0
-    if (wanted and max(wanted) >= count) or (option.lower() == "cuda" and not count):
-        raise InputError(f"--device {option} is not here: torch sees {count} GPUs. Leave it out, or use --device cpu.")
-    return [f"cuda:{index}" for index in (range(count) if wanted is None else wanted)] or ["cpu"]
+    cards = visible_cards()
+    if not torch.cuda.is_available():
+        return [Gpu(f"cuda:{n}", c.name, c, _why_unreachable(c, torch.version.cuda)) for n, c in enumerate(cards)]
+    by_uuid, gpus = {card.uuid.removeprefix("GPU-"): card for card in visible_cards(all_of_them=True)}, []
+    for index in range(torch.cuda.device_count()):
+        properties = torch.cuda.get_device_properties(index)
+        card, fault = by_uuid.get(str(properties.uuid)), ""
+        if torch.version.cuda and not has_kernels(properties.major, properties.minor, torch.cuda.get_arch_list()):
+            build = CUDA_12_BUILD if properties.major < 10 else f"torch built for CUDA 13 ({INSTALL})"
+            fault = f"torch {torch.__version__} has no kernels for it. Install {build}."
+        elif card and card.free_gib is not None and card.free_gib < needed_gib:
+            fault = f"it has {card.free_gib:.1f} GiB free, and a run needs at least {needed_gib:g}. Free its memory."
+        gpus.append(Gpu(f"cuda:{index}", properties.name, card, fault))
+    return gpus
+
+
+def has_kernels(major: int, minor: int, built_for: list[str]) -> bool:
+    """Machine code runs on later cards of its own generation, and PTX on any later card."""
+    for kind, number in (name.split("_") for name in built_for):
+        built = divmod(int(number.rstrip("af")), 10)
+        if built <= (major, minor) and (kind == "compute" or built[0] == major):
+            return True
+    return False
+
+
+def _why_unreachable(card: Card, cuda: str | None) -> str:
+    if cuda is None:
+        return f"this torch was built without CUDA. Install a CUDA build of torch and torchvision ({INSTALL})."
+    least, driver = LEAST_DRIVER.get(int(cuda.split(".")[0]), 0), int(card.driver.split(".")[0])
+    if driver >= least:
+        return (
+            f"torch cannot start CUDA, although driver {card.driver} is new enough. Restart the machine or container."
+        )
+    instead = f", or install {CUDA_12_BUILD}" if driver >= LEAST_DRIVER[12] else ""
+    return f"this torch needs driver {least} or later, and the machine has {card.driver}. Update the driver{instead}."
+
+
+def usable_devices(option: str, *, needed_gib: float = 0, cpu_will_do: bool = True) -> list[str]:
+    """For --device. A machine whose GPUs are all unusable is refused, unless the work is light enough for its CPU."""
+    if (wanted := gpu_indices(option)) == []:
+        return ["cpu"]
+    gpus, is_auto = survey(needed_gib), option.lower() == "auto"
+    if (wanted and max(wanted) >= len(gpus)) or not (gpus or is_auto):
+        raise InputError(
+            f"--device {option} is not here: torch sees {len(gpus)} GPUs. Leave it out, or use --device cpu."
+        )
+    gpus = [gpus[index] for index in wanted] if wanted else gpus
+    faults = [f"Cannot use {gpu.device} ({gpu.name}): {gpu.fault}" for gpu in gpus if gpu.fault]
+    usable = [gpu.device for gpu in gpus if not gpu.fault]
+    if faults and not usable and not (is_auto and cpu_will_do):
+        raise InputError(f"{faults[0]} --device cpu does without it, at seconds a step.")
+    for fault in faults:
+        say(fault)
+    return usable or ["cpu"]

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness.base.errors import require, unknown
+from harness.base.serialisation import NOT_STORED, check_fields
+from harness.spec.dataset import dataset_named
 from harness.spec.method import Method
-from harness.spec.protocol import DATASET_TITLES, protocol_named
 
 METRIC_TITLES = {
     "rank1": "Rank-1",
@@ -23,6 +24,7 @@ COST_TITLES = {
     "params_one_classifier_m": "Parameters with one set of classifiers, M",
     "images_per_second": "Images a second",
 }
+BUILT_IN_DRAWERS = ("activations", "distributions", "examples", "sketches")
 Changes = tuple[tuple[str, Any], ...]
 
 
@@ -34,18 +36,23 @@ class Column:
     # Set on a second reading of a published column: the protocol, or for a cost the metric, it was printed under.
     published_as: str = ""
 
+    # These follow from the dataset, and outlive it in a stored table.
+    dataset_title: str = field(default="", init=False, compare=False)
+    protocol_title: str = field(default="", init=False, compare=False)
+
     def __post_init__(self) -> None:
-        if self.metric in COST_TITLES:
+        check_fields(self)
+        if self.metric in COST_TITLES or self.dataset_title:
             return
-        protocol_named(self.dataset, self.protocol)
+        dataset = dataset_named(self.dataset)
+        object.__setattr__(self, "dataset_title", dataset.title)
+        object.__setattr__(self, "protocol_title", dataset.protocol(self.protocol).title)
         if self.metric not in METRIC_TITLES:
             raise unknown("metric", self.metric, METRIC_TITLES)
 
     @property
     def heading(self) -> str:
-        if not self.dataset:
-            return "Cost"
-        return f"{DATASET_TITLES[self.dataset]}, {protocol_named(self.dataset, self.protocol).title}"
+        return f"{self.dataset_title}, {self.protocol_title}" if self.dataset else "Cost"
 
     @property
     def title(self) -> str:
@@ -60,7 +67,7 @@ def columns(dataset: str, protocols: str, metrics: str = "rank1 map") -> tuple[C
 @dataclass(frozen=True)
 class Row:
     label: str
-    method: Method | None = field(default=None, metadata={"stored": False})  # None: the row is quoted, not rerun
+    method: Method | None = field(default=None, metadata=NOT_STORED)  # None: the row is quoted, not rerun
     published_as: str = ""  # its label in the published numbers, where that differs
     layer: str = ""  # in a picture: the module to look at
     dataset: str = ""  # in a cost table: the dataset whose model is counted
@@ -68,6 +75,7 @@ class Row:
     rerun: bool = False  # follows from `method`, and outlives it in a stored table
 
     def __post_init__(self) -> None:
+        check_fields(self)
         object.__setattr__(self, "rerun", self.rerun or self.method is not None)
 
 
@@ -80,6 +88,10 @@ class Claim:
     over: tuple[str, ...]
     column: Column
 
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require(self.winner not in self.over, f"The claim {self.text!r} sets {self.winner!r} against itself.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
@@ -90,6 +102,7 @@ class Artifact:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require(
             re.fullmatch(r"[a-z0-9][a-z0-9_-]*/[a-z0-9][a-z0-9_-]*", self.id) is not None,
             f"The id {self.id!r} must look like 'paper/table1': lower-case letters, digits, - and _.",
@@ -126,6 +139,7 @@ class Table(Artifact):
     def __post_init__(self) -> None:
         super().__post_init__()
         labels = [row.label for row in self.rows]
+        require(bool(labels and self.columns), f"{self.id} needs rows and columns.")
         for claim in self.claims:
             require(claim.column in self.columns, f"The claim {claim.text!r} needs a column that {self.id} lacks.")
             require(bool(claim.over), f"The claim {claim.text!r} names no row to beat.")
@@ -144,7 +158,7 @@ class Table(Artifact):
 
 @dataclass(frozen=True, kw_only=True)
 class Picture(Artifact):
-    draw: str  # "module.function" in harness.figures
+    draw: str  # a function of harness.figures as "module.function", or any other by its full name
     dataset: str = ""  # empty for a schematic, which needs neither data nor training
     needs_masks: bool = False
     shows_people: bool = False  # the datasets' agreements restrict sharing such a picture
@@ -153,6 +167,12 @@ class Picture(Artifact):
     @property
     def datasets(self) -> tuple[str, ...]:
         return (self.dataset,) if self.dataset else ()
+
+    @property
+    def drawer(self) -> tuple[str, str]:
+        """Its module, and its name there."""
+        module, _, function = self.draw.rpartition(".")
+        return f"harness.figures.{module}" if module in BUILT_IN_DRAWERS else module, function
 
 
 Declared = Table | Picture

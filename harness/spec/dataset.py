@@ -1,12 +1,97 @@
-"""A dataset, as it is declared."""
+"""A dataset, as it is declared: how to find and read it, and how to test on it. Declaring one registers it."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from harness.base.errors import require, require_name, unknown
+from harness.base.folders import Folder
+from harness.base.serialisation import check_fields
+from harness.spec.protocol import Protocol
 
 MODALITIES = ("visible", "infrared")
+MANIFEST = "manifest"  # the name of whichever dataset a user's CSV file lists
 
 
 class Shot(NamedTuple):
+    """One image."""
+
     path: str  # relative to the dataset's folder, with forward slashes
     person: str
     camera: str
     infrared: bool
+
+
+class Counts(NamedTuple):
+    train_identities: int
+    train_visible: int
+    train_infrared: int
+    test_identities: int
+    test_visible: int
+    test_infrared: int
+
+
+Listed = tuple[Sequence[Shot], Sequence[Shot]]  # training and test images
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    name: str
+    title: str  # also the name of its folder under --data-root
+    read: Callable[[Folder, int], Listed] | None  # lists one trial; None only for a manifest
+    protocols: tuple[Protocol, ...]
+    main_protocols: tuple[str, ...] = ()  # those followed during training, the headline first; empty for all
+    trials: int = 1  # train/test splits, each with a model of its own
+    counts: tuple[int, int, int, int, int, int] | None = None  # of each trial of a whole copy, as in `Counts`
+    landmarks: tuple[str, ...] = ()  # folders, any of which marks the dataset's own
+    obtain: str = ""  # where to get it
+    revision: int | None = None  # None: any change to the protocols gives new runs
+    write_demo: Callable[[Path], None] | None = None  # fills a folder with generated images in its layout
+
+    known: ClassVar[dict[str, "Dataset"]] = {}
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require_name("dataset", self.name)
+        names = tuple(protocol.name for protocol in self.protocols)
+        require(0 < len(names) == len(set(names)), f"{self.title} needs protocols, each with a name of its own.")
+        require(self.read is not None or self.name == MANIFEST, f"{self.title} needs a function to read it.")
+        require(1 <= self.trials <= 100, f"{self.title} must have from 1 to 100 trials.")
+        object.__setattr__(self, "main_protocols", self.main_protocols or names)
+        for name in self.main_protocols:
+            self.protocol(name)
+        homes = {getattr(dataset.read, "__module__", "") for dataset in (self, self.known.get(self.name, self))}
+        require(len(homes) == 1, f"The dataset name {self.name!r} is taken. Give {self.title} another.")
+        self.known[self.name] = self
+
+    def protocol(self, name: str) -> Protocol:
+        for protocol in self.protocols:
+            if protocol.name == name:
+                return protocol
+        raise unknown(f"{self.title} protocol", name, (protocol.name for protocol in self.protocols))
+
+    @property
+    def headline(self) -> Protocol:
+        return self.protocol(self.main_protocols[0])
+
+
+def dataset_named(name: str) -> Dataset:
+    if name not in Dataset.known:
+        raise unknown("dataset", name, Dataset.known)
+    return Dataset.known[name]
+
+
+def dataset_typed_as(text: str) -> Dataset | None:
+    """By its name or title, in any letter case."""
+    return next((d for d in Dataset.known.values() if d.read and text.lower() in (d.name, d.title.lower())), None)
+
+
+def dataset_title(name: str) -> str:
+    """A report is rendered without the plugin that declared a dataset, and then shows its name."""
+    return Dataset.known[name].title if name in Dataset.known else name
+
+
+def protocol_title(dataset: str, name: str) -> str:
+    protocols = Dataset.known[dataset].protocols if dataset in Dataset.known else ()
+    return next((protocol.title for protocol in protocols if protocol.name == name), name)

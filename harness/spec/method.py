@@ -1,17 +1,24 @@
-"""A method's switches."""
+"""A method's switches. Declaring one registers it."""
 
-import re
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar
 
-from harness.base.errors import require
+from harness.base.errors import require, require_name
+from harness.base.serialisation import check_fields
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from harness.methods.network import Network, Setup
+    from torch import Tensor, nn
 
-BUILT_IN_METHODS = ("ssrl", "hiw", "deen", "agw")
+
+@dataclass(frozen=True)
+class Setup:
+    """What a network is built for."""
+
+    recipe: Recipe
+    dataset: str
+    classes: int
+    pretrained: "dict[str, Tensor] | None" = None  # ResNet-50, under torchvision's names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,18 +32,32 @@ class Method:
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
-            require(
-                bool(re.fullmatch(r"[a-z0-9][a-z0-9_-]*", cls.name)),
-                f"The method name {cls.name!r} names folders: use a-z, digits, - and _.",
-            )
-            taken = Method.known.get(cls.name, cls).__module__ != cls.__module__
+            require_name("method", cls.name)
+            earlier = Method.known.get(cls.name, cls)
+            taken = (earlier.__module__, earlier.__name__) != (cls.__module__, cls.__name__)
             require(not taken, f"The method name {cls.name!r} is taken. Give {cls.__name__} another.")
             Method.known[cls.name] = cls
+        if own_checks := vars(cls).get("__post_init__"):
+
+            def after_ours(self: Method) -> None:  # whether or not it calls super()
+                Method.__post_init__(self)
+                own_checks(self)
+
+            cls.__post_init__ = after_ours  # type: ignore[method-assign]
+
+    def __post_init__(self) -> None:
+        require(
+            {"name", "__dataclass_fields__"} <= vars(type(self)).keys(),
+            f'{type(self).__name__} needs @dataclass(frozen=True) and its own name = "...", or its runs could not be '
+            "told from another method's.",
+        )
+        check_fields(self)
 
     def recipe(self, dataset: str) -> Recipe:
         return Recipe()
 
-    def build(self, setup: "Setup") -> "Network":
+    def build(self, setup: Setup) -> "nn.Module":
+        """Its `Network`."""
         raise NotImplementedError
 
     def loss_weights(self) -> dict[str, float]:
@@ -53,7 +74,5 @@ class Method:
 
 
 def method_class(name: str) -> type[Method]:
-    if name in BUILT_IN_METHODS:
-        import_module(f"harness.methods.{name}")
     require(name in Method.known, f"The method {name!r} is not built in. Name the file that declares it as a plugin.")
     return Method.known[name]

@@ -14,7 +14,7 @@ from harness.spec.recipe import Recipe
 from harness.spec.run import Precision
 
 LARGEST_SWEEP = 200
-OF_THE_RUN: dict[str, Any] = {"trial": int, "precision": Precision}
+OF_THE_RUN: dict[str, object] = {"trial": int, "precision": Precision}
 HAS_ITS_OWN_OPTION = {"seed": "--seeds", "dataset": "--dataset", "profile": "--profile", "weights": "--weights"}
 TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -34,7 +34,7 @@ def as_typed(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def settable(kind: type) -> dict[str, Any]:
+def settable(kind: type) -> dict[str, object]:
     return {f.name: field_types(kind)[f.name] for f in fields(kind)}
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from harness.spec.dataset import Dataset
 from harness.spec.recipe import Recipe
 
 DEMO_TRIALS = 2
@@ -36,7 +37,6 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
     return recipe
 
 
-def trials(dataset: str, profile: str) -> range:
+def trials(dataset: Dataset, profile: str) -> range:
     """The train/test splits whose models a full result averages."""
-    count = 1 if dataset != "regdb" else DEMO_TRIALS if profile == "demo" else 10
-    return range(1, count + 1)
+    return range(1, 1 + (min(dataset.trials, DEMO_TRIALS) if profile == "demo" else dataset.trials))

@@ -8,10 +8,11 @@ from pathlib import Path
 from harness.base.errors import InputError, unknown
 from harness.base.sheets import Line, read_sheet
 from harness.spec.artifacts import COST_TITLES, METRIC_TITLES, label_key
-from harness.spec.protocol import protocol_named
+from harness.spec.dataset import dataset_named, dataset_typed_as
 
 Key = tuple[str, str, str, str, str]
-LITERATURE = ""  # in place of an artifact, for numbers from sources other than the two papers
+LARGEST_COST = 1e12
+LITERATURE = ""  # in place of an artifact, for numbers from sources other than the paper
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,14 @@ def _parse(line: Line, path: Path, artifacts: Collection[str]) -> Published:
     if metric not in METRIC_TITLES | COST_TITLES:
         raise unknown("metric", cells["metric"], METRIC_TITLES | COST_TITLES)
     artifact = _artifact(cells.get("artifact", ""), path, artifacts)
-    dataset = cells.get("dataset", "").lower().removesuffix("-mm01")
+    typed = dataset_typed_as(cells.get("dataset", ""))
+    dataset = typed.name if typed else cells.get("dataset", "").lower()
     protocol = cells.get("protocol", "").lower()
     if metric in METRIC_TITLES and (artifact or protocol):
-        protocol_named(dataset, protocol)
+        dataset_named(dataset).protocol(protocol)
     printed = cells["value"].removesuffix("%").strip().replace(",", ".")
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", printed) or (
-        metric in METRIC_TITLES and float(printed) > 100
-    ):
+    largest = 100 if metric in METRIC_TITLES else LARGEST_COST
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", printed) or float(printed) > largest:
         raise InputError(f"the value {cells['value']!r} is not a number such as 72.68.")
     provenance = cells.get("provenance", "").lower() or "table"
     source = cells.get("source") or path.name
@@ -91,9 +92,7 @@ def _artifact(name: str, path: Path, artifacts: Collection[str]) -> str:
         return LITERATURE
     matches = [artifact for artifact in artifacts if name in (artifact, artifact.split("/")[1])]
     if len(matches) > 1:
-        matches = [
-            artifact for artifact in matches if artifact.split("/")[0] in f"{path.parent.name} {path.stem}".lower()
-        ] or matches
+        matches = [artifact for artifact in matches if artifact.split("/")[0] in path.stem.lower()] or matches
     if len(matches) > 1:
         raise InputError(f"{name!r} could be {' or '.join(matches)}. Write one of those.")
     if not matches:

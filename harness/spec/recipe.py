@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from harness.base.errors import require
+from harness.base.errors import InputError, require
+from harness.base.serialisation import check_fields
 
 if TYPE_CHECKING:
     pass
 
 LONGEST_SIDE = 1024
+EVALUATE_EVERY = 5  # epochs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,14 @@ class Recipe:
     backbone_width: int = 64
     backbone_blocks: tuple[int, int, int, int] = (3, 4, 6, 3)
 
+    def __init_subclass__(cls) -> None:
+        raise InputError(
+            f"{cls.__name__} subclasses Recipe, but only a Recipe's own fields are hashed and stored, so its changes "
+            "would be lost. Return Recipe(...) with other values instead."
+        )
+
     def __post_init__(self) -> None:
+        check_fields(self)
         for name in ("image_height", "image_width"):
             side = getattr(self, name)
             require(0 < side <= LONGEST_SIDE and side % 16 == 0, f"{name} must be a multiple of 16 up to 1024.")
@@ -68,6 +77,6 @@ class Recipe:
         return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
 
     def rate(self, epoch: int) -> float:
-        """The rate of necks and classifiers. Epochs count from 0."""
+        """The learning rate of necks and classifiers. Epochs count from 0."""
         warmup = min(1.0, (epoch + 1) / self.warmup_epochs) if self.warmup_epochs else 1.0
         return self.learning_rate * warmup * 0.1 ** sum(epoch >= decay for decay in self.decay_epochs)

@@ -6,25 +6,26 @@ stored format: to change one, raise the method's revision.
 
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from harness.base.files import digest
-from harness.base.serialisation import decode, encode
+from harness.base.serialisation import encode
 from harness.spec.method import Method, method_class
 from harness.spec.recipe import Recipe
 
-if TYPE_CHECKING:
-    pass
-
 Precision = Literal["mixed", "fp32"]
 IMAGENET = "imagenet1k-v1"
+INPUTS = ("data", "masks", "pretrained weights", "code")  # what a run is made from, in the words that users see
 
 
 @lru_cache(maxsize=4096)
-def changed_fields(record: Any) -> dict[str, Any]:
+def changed_fields(record: Method | Recipe) -> dict[str, object]:
     """The fields that differ from their defaults, as JSON values in which 1 and 1.0 are the same."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: Any) -> object:
         if isinstance(value, tuple):
             return [plain(item) for item in value]
         return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -32,11 +33,37 @@ def changed_fields(record: Any) -> dict[str, Any]:
     return {f.name: plain(getattr(record, f.name)) for f in fields(record) if getattr(record, f.name) != f.default}
 
 
+class StoredMethod(Struct, frozen=True):
+    name: str
+    revision: int | str
+    fields: dict[str, object]  # the method's own, so only it knows their types
+
+
+class StoredSpec(Struct, frozen=True, kw_only=True):
+    """A RunSpec that can be read without its method's code."""
+
+    method: StoredMethod
+    recipe: Recipe
+    dataset: str
+    trial: int
+    seed: int
+    profile: str
+    precision: Precision
+    data: str
+    masks: str
+    weights: str
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        code = f"{self.method.name} {self.method.revision}"
+        return dict(zip(INPUTS, (self.data, self.masks, self.weights, code), strict=True))
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
     method: Method
     recipe: Recipe
-    dataset: str  # sysu, regdb, llcm or manifest
+    dataset: str
     trial: int = 1
     seed: int = 0
     profile: str = "paper"
@@ -44,6 +71,11 @@ class RunSpec:
     data: str  # fingerprint of the images and splits
     masks: str = ""  # source of the shape masks, if the method uses them
     weights: str = ""  # pretrained weights, if the recipe uses them
+    stored_revision: int | str | None = None  # where its runs know the method's code by another revision
+
+    @property
+    def revision(self) -> int | str:
+        return self.method.revision if self.stored_revision is None else self.stored_revision
 
     @cached_property
     def slot(self) -> str:
@@ -56,19 +88,25 @@ class RunSpec:
     @cached_property
     def group(self) -> str:
         """Equal for runs that differ only in their seed."""
-        return f"{self.method.name}-{digest([self.slot, self.method.revision, self.data, self.masks, self.weights])}"
+        return f"{self.method.name}-{digest([self.slot, self.revision, self.data, self.masks, self.weights])}"
 
     @property
     def id(self) -> str:
-        return f"{self.group}-s{self.seed}"
+        return run_id(self.group, self.seed)
 
-    def to_json(self) -> dict[str, Any]:
-        stored = encode(self)
-        stored["method"] = {"name": self.method.name, "revision": self.method.revision, "fields": stored["method"]}
-        return stored
+    def stored(self) -> StoredSpec:
+        same = {name: getattr(self, name) for name in StoredSpec.__struct_fields__ if name != "method"}
+        return StoredSpec(method=StoredMethod(self.method.name, self.revision, encode(self.method)), **same)
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> "RunSpec":
-        method = decode(method_class(stored["method"]["name"]), stored["method"]["fields"])
-        others = {name: value for name, value in stored.items() if name not in ("method", "recipe")}
-        return RunSpec(method=method, recipe=decode(Recipe, stored["recipe"]), **others)
+    def from_stored(stored: StoredSpec) -> "RunSpec":
+        kind = method_class(stored.method.name)
+        own = {field.name for field in fields(kind)}
+        method = kind(**{name: value for name, value in stored.method.fields.items() if name in own})
+        revision = None if stored.method.revision == method.revision else stored.method.revision
+        same = {name: value for name, value in asdict(stored).items() if name != "method"}
+        return RunSpec(method=method, stored_revision=revision, **same)
+
+
+def run_id(group: str, seed: int) -> str:
+    return f"{group}-s{seed}"

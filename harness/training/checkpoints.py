@@ -2,18 +2,25 @@
 
 import io
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
-from harness.base.errors import InputError
+from harness.base.errors import Damaged
 from harness.base.files import replacing
-from harness.runtime.tensor_files import read_tensors
+from harness.base.serialisation import decode, encode
 from harness.training.step import Snapshot
-from harness.workspace.run import FORMAT, Json, Run
+from harness.workspace.checksums import read_archive
+from harness.workspace.records import FORMAT, Epoch
+from harness.workspace.run import Run
 
 KEPT = 2
+
+
+class Checkpoint(NamedTuple):
+    epoch: int
+    history: list[Epoch]
+    snapshot: Snapshot
 
 
 class Checkpoints:
@@ -22,31 +29,22 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
-    def files(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self.run.folder.glob("checkpoint-*.pt"), key=lambda file: -int(file.stem.split("-")[1]))
-
-    def latest(self) -> dict[str, Any] | None:
-        for file in self.files():
+    def latest(self) -> Checkpoint | None:
+        """Only a file that was read and fails its checksum is dropped. Any other error may pass, and is raised."""
+        for file in self.run.checkpoint_files().values():
             try:
-                checkpoint = read_tensors(file)
-            except InputError:
+                stored = torch.load(read_archive(file), "cpu", weights_only=True)
+            except Damaged:
                 self.run.log(f"{file.name} is damaged, so training goes back to before it.")
                 file.unlink()
                 continue
-            if checkpoint["run"] == self.run.id:
-                return checkpoint
+            if stored["run"] == self.run.id:
+                snapshot = Snapshot(stored["tensors"], stored["scaler"])
+                return Checkpoint(stored["epoch"], decode(list[Epoch], stored["history"]), snapshot)
         return None
 
-    def save(self, epoch: int, snapshot: Snapshot, history: list[Json]) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         self.wait()
-        checkpoint = {
-            "format": FORMAT,
-            "run": self.run.id,
-            "epoch": epoch,
-            "history": list(history),
-            **snapshot._asdict(),
-        }
         self._pending = self._writer.submit(self._write, checkpoint)
 
     def wait(self) -> None:
@@ -57,14 +55,16 @@ class Checkpoints:
 
     def discard(self) -> None:
         self.wait()
-        for file in self.files():
+        for file in self.run.checkpoint_files().values():
             file.unlink()
 
-    def _write(self, checkpoint: dict[str, Any]) -> None:
+    def _write(self, checkpoint: Checkpoint) -> None:
+        epoch, history, snapshot = checkpoint
+        stored = {"format": FORMAT, "run": self.run.id, "epoch": epoch, "history": encode(history)}
         serialised = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion
-        torch.save(checkpoint, serialised)
-        with replacing(self.run.folder / f"checkpoint-{checkpoint['epoch']}.pt") as temporary:
+        torch.save(stored | snapshot._asdict(), serialised)
+        with replacing(self.run.folder / f"checkpoint-{epoch}.pt") as temporary:
             temporary.write_bytes(serialised.getbuffer())
-        self.run.write("history", checkpoint["history"])  # afterwards, so it never shows an epoch that is then redone
-        for file in self.files()[KEPT:]:
+        self.run.write("history", history)  # afterwards, so it never shows an epoch that is then redone
+        for file in list(self.run.checkpoint_files().values())[KEPT:]:
             file.unlink()

@@ -5,23 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from harness.data.augment import AUGMENTATIONS, draw_augmentations
+from harness.data.augment import draw_augmentations
 from harness.data.pixels import Pixels
 from harness.data.sampler import Sampler
-from harness.methods.network import Batch
+from harness.methods.network import blank_batch
 
 
 class Feed:
     def __init__(self, sampler: Sampler, images: Pixels, masks: Pixels | None) -> None:
         self.sampler, self.images, self.masks = sampler, images, masks
-        size = sampler.recipe.batch_size
-        self.batch = Batch(
-            pixels=images.buffer(size),
-            masks=masks.buffer(size) if masks else None,
-            augmentations=torch.zeros((size, len(AUGMENTATIONS)), dtype=torch.int64, device=images.device),
-            labels=torch.zeros(size, dtype=torch.int64, device=images.device),
-            people=sampler.recipe.people_per_batch,
-        )
+        self.batch = blank_batch(sampler.recipe, images.device, masks=masks is not None)
 
     def epoch(self, seed: int, epoch: int) -> Iterator[int]:
         """Yields each step's index once its batch is in place. All chance comes from the seed and the epoch."""

@@ -5,30 +5,32 @@ from contextlib import suppress
 from statistics import median
 
 import torch
+from msgspec.structs import replace
 
-from harness.base.errors import InputError, RunFailed
+from harness.base.errors import Damaged, RunFailed
 from harness.data.masks.review import describe, review
-from harness.data.masks.sources import describe_source, training_masks
+from harness.data.masks.sources import describe_source, mask_content, mask_source, training_masks
 from harness.data.sources import Sources
 from harness.evaluation.embedding import embed_shots
-from harness.evaluation.run_scores import headline, write_result
+from harness.evaluation.run_scores import write_result
 from harness.evaluation.scoring import Features, all_scorers
 from harness.evaluation.trained import load_weights, save_weights
 from harness.methods.pretrained import load_resnet50
+from harness.runtime.devices import is_long
 from harness.runtime.environment import describe_environment, device_name
-from harness.spec.protocol import main_protocols
+from harness.spec.recipe import EVALUATE_EVERY
 from harness.spec.run import RunSpec
 from harness.training import health
 from harness.training.assemble import assemble
-from harness.training.checkpoints import Checkpoints
-from harness.training.step import Snapshot
-from harness.training.tuning import Tuned, step_for
-from harness.workspace.run import Json, Run
+from harness.training.checkpoints import Checkpoint, Checkpoints
+from harness.training.tuning import COMPILED, EAGER, CaptureBroke, Tuned, inductor, step_for
+from harness.workspace.checksums import read_weights
+from harness.workspace.records import CaptureFault, Epoch, Metrics
+from harness.workspace.run import Run
 
-EVALUATE_EVERY = 5  # epochs
 CHECK_EVERY = 100  # steps on a GPU, which has to be waited for
 NOTE_EVERY = 1.0  # seconds
-BENCHMARK_CUDNN_FROM = 5_000  # steps; its search costs a minute
+FAULTS_LAST = 12 * 3600  # seconds; by the next night, what broke a capture may have been mended
 
 
 class Training:
@@ -36,26 +38,26 @@ class Training:
         self.started = self.noted = time.monotonic()
         self.run, self.spec, self.device = run, spec, device
         self.dataset = sources.dataset(spec.dataset)
-        if sources.fingerprint(spec.dataset) != spec.data:
-            raise RunFailed(f"{self.dataset.title} changed after this run was planned. Repeat the command.")
         self.masks = training_masks(sources, spec.dataset, spec.recipe) if spec.masks else None
+        self.mask_content = mask_content(sources, spec.dataset) if spec.masks else ""
         pretrained = load_resnet50(sources.weights) if spec.weights else None
+        _check_inputs(spec, sources)  # after loading them, so that no edit falls between the two
         images = sources.images(spec.dataset, spec.recipe)
         self.feed, self.step = assemble(spec, self.dataset, images, self.masks, device, pretrained=pretrained)
         self.scorers = all_scorers(self.dataset, spec.trial)
         self.checkpoints = Checkpoints(run)
-        self.history: list[Json] = []
+        self.history: list[Epoch] = []
         self.training_seconds = 0.0
 
     def __call__(self) -> None:
         try:
             if not self._has_final_weights():
                 self._train()
-                save_weights(self.run.weights_file, self.step.network, self.spec, self.feed.sampler.people)
+                save_weights(self.run, self.step.network, self.dataset.trained_on(self.spec.trial))
             features = self._features(torch.float32)
             health.check_varied(features, self.dataset, self.spec.recipe.epochs)
             self.checkpoints.wait()
-            write_result(self.run, self.dataset, features, self.scorers, self.feed.sampler.people, self.history)
+            write_result(self.run, self.dataset, features, self.scorers, self.history)
         finally:
             self.checkpoints.wait()
         self.checkpoints.discard()
@@ -63,61 +65,71 @@ class Training:
 
     def _has_final_weights(self) -> bool:
         """Then only the scoring was cut off."""
-        with suppress(InputError):
-            load_weights(self.step.network, self.run.weights_file)
-            self.history = self.run.read("history") or []
+        with suppress(Damaged):
+            load_weights(self.step.network, read_weights(self.run.weights_file)[0], self.run.weights_file)
+            self.history = self.run.history()
             return True
         return False
 
     def _train(self) -> None:
         recipe, step, first = self.spec.recipe, self.step, 0
+        checkpoint = self.checkpoints.latest()
         tuned = self._tuned()  # before restoring: its check needs a new model, with no momentum
-        if checkpoint := self.checkpoints.latest():
-            step.restore(Snapshot(checkpoint["tensors"], checkpoint["scaler"]))
-            first, self.history = checkpoint["epoch"], checkpoint["history"]
+        if checkpoint:
+            first, self.history, snapshot = checkpoint
+            step.restore(snapshot)
             self.run.log(f"Resuming after epoch {first}.")
         elif not recipe.pretrained:
-            self.history = [{"epoch": 0, "scores": self._scores(self._features(step.dtype))}]
+            self.history = [Epoch(epoch=0, scores=self._scores(self._features(step.dtype)))]
         self.run.note(epoch=first, step=0, steps=self.feed.sampler.steps, device=device_name(self.device))
         for epoch in range(first, recipe.epochs):
             done, entry = epoch + 1, self._epoch(epoch, tuned)
-            self.run.log(
-                f"Epoch {done}: " + ", ".join(f"{name} {value:.4g}" for name, value in entry["losses"].items())
-            )
+            self.run.log(f"Epoch {done}: " + ", ".join(f"{name} {value:.4g}" for name, value in entry.losses.items()))
             if done % EVALUATE_EVERY == 0 and done < recipe.epochs:
                 features = self._features(step.dtype)
                 health.check_varied(features, self.dataset, done)
-                entry["scores"] = self._scores(features)
+                entry = replace(entry, scores=self._scores(features))
             self.history.append(entry)
             snapshot = step.snapshot()
             health.check_weights(snapshot.tensors, done)
-            self.checkpoints.save(done, snapshot, self.history)
+            self.checkpoints.save(Checkpoint(done, list(self.history), snapshot))
             self.run.note(
-                epoch=done,
-                step=0,
-                seconds_per_step=median(e["seconds"] / e["steps"] for e in self.history if "steps" in e),
+                epoch=done, step=0, seconds_per_step=median(e.seconds / e.steps for e in self.history if e.steps)
             )
-            if "identity" in entry["losses"]:
+            if "identity" in entry.losses:
                 chance = step.network.chance_loss(len(self.feed.sampler.people))
-                health.check_learning(entry["losses"]["identity"], chance, done, entry["steps"], recipe)
+                health.check_learning(entry.losses["identity"], chance, done, entry.steps, recipe)
 
     def _tuned(self) -> Tuned:
-        torch.backends.cudnn.benchmark = self.feed.sampler.steps * self.spec.recipe.epochs >= BENCHMARK_CUDNN_FROM
-        tuned = step_for(self.spec, self.feed, self.step)
-        if tuned.fallback:
-            self.run.log(f"Training uncaptured, which is slower, because {tuned.fallback}")
-        self.run.note(fallback=tuned.fallback)
-        environment = describe_environment(self.device, self.step.dtype)
-        environment |= {"step": tuned.rung, "fallback": tuned.fallback or None}
-        environment["images_on_gpu"] = self.feed.images.stored.is_cuda
+        long = torch.backends.cudnn.benchmark = is_long(self.feed.sampler.steps * self.spec.recipe.epochs)
+        machine, now = f"{device_name(self.device)}, torch {torch.__version__}", time.time()
+        faults = [f for f in self.run.noted().capture_faults if f.machine == machine and now - f.when < FAULTS_LAST]
+        known = {fault.rung: fault.reason for fault in faults}
+        try:
+            tuned = step_for(self.spec, self.feed, self.step, compiler=inductor if long else None, known_faults=known)
+        except CaptureBroke as error:
+            self.run.note(capture_faults=(*faults, CaptureFault(error.rung, str(error), machine, time.time())))
+            raise
+        fallback = tuned.fallback and f"The step is {tuned.rung}, which is slower. What failed: {tuned.fallback}"
+        if fallback:
+            self.run.log(fallback)
+        self.run.note(fallback=fallback)
+        environment = replace(
+            describe_environment(self.device, self.step.dtype),
+            compiled=tuned.rung == COMPILED,
+            captured=tuned.rung != EAGER,
+            fallback=tuned.fallback or None,
+            images_on_gpu=self.feed.images.stored.is_cuda,
+            mask_content=self.mask_content,
+        )
         if self.masks is not None:
-            environment["masks"] = f"{describe_source(self.spec.masks)}: {describe(review(self.dataset, self.masks))}"
-        attempts = self.run.read("environment") or []
-        if environment not in attempts:
+            masks = f"{describe_source(self.spec.masks)}: {describe(review(self.dataset, self.masks))}"
+            environment = replace(environment, masks=masks)
+        if environment not in (attempts := self.run.environments()):
             self.run.write("environment", [*attempts, environment])
         return tuned
 
-    def _epoch(self, epoch: int, tuned: Tuned) -> Json:
+    def _epoch(self, epoch: int, tuned: Tuned) -> Epoch:
         recipe, steps = self.spec.recipe, self.feed.sampler.steps
         self.step.set_epoch(epoch)
         started, losses = time.monotonic(), []
@@ -134,18 +146,29 @@ class Training:
                     )
         seconds = time.monotonic() - started
         self.training_seconds += seconds
-        return {
-            "epoch": epoch + 1,
-            "steps": steps,
-            "seconds": seconds,
-            "images_per_second": steps * recipe.batch_size / seconds,
-            "learning_rate": recipe.rate(epoch),
-            "losses": dict(zip(self.step.names, so_far.mean(axis=0, dtype=float).tolist(), strict=True)),
-        }
+        return Epoch(
+            epoch=epoch + 1,
+            steps=steps,
+            seconds=seconds,
+            images_per_second=steps * recipe.batch_size / seconds,
+            learning_rate=recipe.rate(epoch),
+            losses=dict(zip(self.step.names, so_far.mean(axis=0, dtype=float).tolist(), strict=True)),
+        )
 
     def _features(self, dtype: torch.dtype) -> Features:
         test = self.dataset.split(self.spec.trial).test
         return embed_shots(self.step.network, self.dataset, self.feed.images, test, dtype)
 
-    def _scores(self, features: Features) -> Json:
-        return {name: headline(self.scorers[name](features)) for name in main_protocols(self.dataset.name)}
+    def _scores(self, features: Features) -> dict[str, Metrics]:
+        main = [name for name in self.dataset.declared.main_protocols if name in self.scorers]
+        return {name: Metrics(**self.scorers[name](features).by_name()) for name in main}
+
+
+def _check_inputs(spec: RunSpec, sources: Sources) -> None:
+    changed = {
+        "images or splits": sources.fingerprint(spec.dataset) != spec.data,
+        "masks": spec.masks and mask_source(sources, spec.dataset) != spec.masks,
+        "pretrained weights": spec.weights and sources.weights_name() != spec.weights,
+    }
+    if what := " and the ".join(filter(changed.get, changed)):
+        raise RunFailed(f"The {what} changed after this run was planned. Repeat the command.")

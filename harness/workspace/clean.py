@@ -1,40 +1,44 @@
-"""Freeing space in a workspace."""
+"""Freeing space in a workspace. A run is deleted only when it is named."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from harness.base.errors import InputError
-from harness.workspace.requests import all_requests, current_requests
+from harness.workspace.requests import all_requests
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
+from harness.workspace.versions import shown_requests
 
 # SAM's masks are not among them: they take long to make, and would not come out exactly the same elsewhere.
 REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints")
 
 
-def superseded_runs(workspace: Workspace) -> list[Run]:
-    """Those that no table shows any more, and whose replacement on newer data, masks or code has finished."""
-
-    def role(run: Run) -> tuple[str, int, str]:
-        spec = run.record["spec"]
-        return run.record["slot"], spec["seed"], spec["masks"].partition("-")[0]  # SAM's never replace a user's
-
-    shown = {group for request in current_requests(workspace) for group in request.all_groups()}
+def outdated_runs(workspace: Workspace) -> dict[Run, Run]:
+    """Each run with the later, finished one that was asked for in the same way, but on other inputs."""
     runs = workspace.runs()
-    replaced = {role(run) for run in runs if run.record["group"] in shown and run.status()["state"] == "finished"}
-    return [run for run in runs if run.record["group"] not in shown and role(run) in replaced]
+    latest = {(run.record.slot, run.record.spec.seed): run for run in runs if run.result()}
+    found = {run: latest.get((run.record.slot, run.record.spec.seed), run) for run in runs}
+    return {run: later for run, later in found.items() if later.record.created > run.record.created}
 
 
-def removable(workspace: Workspace) -> dict[Path, str]:
-    """Each folder that `clean` frees, and why it can go."""
-    shown = {request.picture for request in current_requests(workspace)}
-    pictures = {request.picture for request in all_requests(workspace)} - shown - {""}
-    found = {run.folder: f"superseded run: {run.label}" for run in superseded_runs(workspace)}
-    found |= {workspace.picture_folder(key): "superseded picture" for key in sorted(pictures)}
-    found |= {workspace.cache / name: "cache, rebuilt when needed" for name in REBUILT_ON_DEMAND}
+def removable(workspace: Workspace, names: Sequence[str]) -> dict[Path, str]:
+    """Each folder that `clean` frees, and why it can go: the runs that are named, or else what can be made again."""
+    if names:
+        runs = [workspace.find_run(name) for name in names]
+        found = {run.folder: f"{run.status().state} run: {run.label}" for run in runs}
+    else:
+        requests = all_requests(workspace)
+        shown = {request.picture for request in shown_requests(requests, workspace.runs(), workspace)}
+        pictures = {request.picture for request in requests} - shown - {""}
+        found = {workspace.picture_folder(key): "picture that was drawn again" for key in sorted(pictures)}
+        found |= {workspace.cache / name: "cache, rebuilt when needed" for name in REBUILT_ON_DEMAND}
+        for file, problem in workspace.problems.items():
+            if file.parent.name == "requests":
+                raise InputError(f"{file} {problem}. Restore or delete it. Nothing was deleted.")
     inside = workspace.root.resolve()
     return {path: why for path, why in found.items() if path.is_dir() and path.resolve().is_relative_to(inside)}
 
@@ -44,7 +48,7 @@ def remove(workspace: Workspace, folders: list[Path]) -> None:
         with ExitStack() as held:
             for file in (workspace.root / "locks").glob("command-*.lock"):
                 held.enter_context(FileLock(file, timeout=0))
-            if any(run.status()["state"] == "running" for run in workspace.runs()):
+            if any(run.status().state == "running" for run in workspace.runs()):
                 raise Timeout("")
             for folder in folders:
                 shutil.rmtree(folder)

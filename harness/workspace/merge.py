@@ -1,56 +1,122 @@
-"""Merging another workspace into this one."""
+"""Merging another workspace into this one. Nothing damaged is copied, and no result here is replaced."""
 
 import shutil
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.base.errors import InputError
-from harness.base.files import read_json, replacing
-from harness.workspace.run import SETTLED, Run
+from harness.base.errors import InputError, some
+from harness.base.files import replacing
+from harness.workspace.checksums import damaged_files
+from harness.workspace.published import StoredPaper
+from harness.workspace.records import SETTLED, StepTime, SuppliedNumbers
+from harness.workspace.requests import StoredRequest, all_requests
+from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
+OF_ONE_MACHINE = ("mlflow.json", "slurm.json")
+MARK_COMPLETION = ("state.json", "result.json", "record.json")  # so they are copied last
+DATED: dict[str, type[StoredRequest | SuppliedNumbers | StoredPaper | StepTime]] = {
+    "requests": StoredRequest,
+    "published": SuppliedNumbers,
+    "papers": StoredPaper,
+    "timings": StepTime,
+}
 
-def merge(workspace: Workspace, other: Workspace) -> dict[str, int]:
-    """Copies in the runs that are missing here or further along there. A finished run here is never replaced."""
+
+@dataclass
+class Merged:
+    counts: Counter[str] = field(default_factory=lambda: Counter({"copied": 0, "already here": 0, "still running": 0}))
+    warnings: list[str] = field(default_factory=list)
+
+
+def merge(workspace: Workspace, other: Workspace) -> Merged:
+    """Copies in the runs that are missing here or further along there, and mends files here that are whole there."""
     if not other.exists or other.root.resolve() == workspace.root.resolve():
         raise InputError(f"{other.root} is not another workspace.")
     workspace.create()
-    counts = {"copied": 0, "already here": 0, "still running": 0}
+    merged = Merged()
+    mixed = mixed_masks([*workspace.runs(), *other.runs()])
     for theirs in other.runs():
-        ours = workspace.run(theirs.id)
-        if "running" in (theirs.status()["state"], ours.status()["state"]):
-            counts["still running"] += 1
-        elif ours.record and _progress(ours) >= _progress(theirs):
-            counts["already here"] += 1
-        else:
-            with ours.lock():
-                _copy_files(theirs.folder, ours.folder, last=("state.json", "result.json"))
-                if theirs.status()["state"] in SETTLED:
-                    for checkpoint in ours.folder.glob("checkpoint-*.pt"):
-                        checkpoint.unlink()
-            counts["copied"] += 1
-    for folder in (other.root / "pictures").glob("*"):
-        if other.picture(folder.name) and not workspace.picture(folder.name):
-            _copy_files(folder, workspace.picture_folder(folder.name), last=("record.json",))
-    for name, stamp in (("requests", "asked"), ("published", "given")):
+        merged.counts[_merge_run(workspace.run(theirs.id), theirs, merged.warnings)] += 1
+    for request in all_requests(other):
+        if request.picture_record(other) and not request.picture_record(workspace):
+            _copy_files(other.picture_folder(request.picture), workspace.picture_folder(request.picture))
+    for name, kind in DATED.items():
         for file in (other.root / name).glob("[!.]*.json"):
             target = workspace.root / name / file.name
-            if (read_json(file) or {}).get(stamp, 0) > (read_json(target) or {}).get(stamp, 0):
+            there, here = other.problems.read(file, kind), workspace.problems.read(target, kind)
+            if there and (not here or there.given > here.given):
                 _copy(file, target)
-    return counts
+    merged.warnings += other.problems.described(other.root)
+    if mixed:
+        merged.warnings.append(
+            f"The runs on {some(mixed)} were not all trained on the same masks: SAM's differ between machines. To "
+            "avoid that, copy cache/masks from one workspace to the other before training."
+        )
+    return merged
 
 
-def _progress(run: Run) -> tuple[int, int]:
-    status = run.status()
-    return {"finished": 2, "collapsed": 1}.get(status["state"], 0), status.get("epoch", 0) if status[
-        "state"
-    ] != "finished" else 0
+def mixed_masks(runs: Iterable[Run]) -> list[str]:
+    """The datasets on which runs name one source of masks, but were trained on different content."""
+    contents: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for run in (run for run in runs if run.record.spec.masks):
+        spec = run.record.spec
+        contents[spec.dataset, spec.data, spec.masks] |= {found.mask_content for found in run.environments()} - {""}
+    return sorted({dataset for (dataset, _, _), found in contents.items() if len(found) > 1})
 
 
-def _copy_files(source: Path, target: Path, last: tuple[str, ...]) -> None:
-    """The files that mark the folder as complete go last."""
-    for file in sorted(source.glob("[!.]*"), key=lambda file: last.index(file.name) if file.name in last else -1):
-        if file.is_file() and file.name not in ("mlflow.json", "slurm.json"):
-            _copy(file, target / file.name)
+def _merge_run(ours: Run, theirs: Run, warnings: list[str]) -> str:
+    if "running" in (theirs.status().state, ours.status().state):
+        return "still running"
+    with ours.lock():
+        broken_there, broken_here = _broken(theirs), _broken(ours)
+        warnings += [f"runs/{theirs.id}/{name} is damaged there, and was not copied." for name in broken_there]
+        if _progress(theirs, broken_there) > _progress(ours, broken_here):
+            _copy_files(theirs.folder, ours.folder, but=broken_there)
+            for file in (*ours.checkpoint_files().values(), ours.weights_file, ours.features_file):
+                if file.name in broken_there or not (theirs.folder / file.name).exists():
+                    file.unlink(missing_ok=True)  # it belongs to the attempt that was replaced
+            return "copied"
+        mended = []
+        if not ours.is_in_place:
+            _copy(theirs.folder / "spec.json", ours.folder / "spec.json")
+        if (result := ours.result()) and result == theirs.result():  # one training, so their files are ours
+            whole_here = {path.name for path in ours.folder.iterdir()} - set(broken_here)
+            mended = _copy_files(theirs.folder, ours.folder, but=whole_here | set(broken_there))
+        elif result and theirs.result():
+            warnings.append(f"{ours.id} was trained in both places, with different scores. The one here is kept.")
+        warnings += [f"runs/{ours.id}/{name} is damaged here." for name in broken_here if name not in mended]
+        return "mended" if mended else "already here"
+
+
+def _broken(run: Run) -> list[str]:
+    run.status(), run.history(), run.environments()  # reading them finds what is damaged
+    return sorted(file.name for file in (*damaged_files(run), *run.problems) if file.parent == run.folder)
+
+
+def _progress(run: Run, broken: Collection[str]) -> tuple[int, ...]:
+    if not (run.folder / "spec.json").exists() and not run.result():
+        return (-1,)
+    if (state := run.status().state) in SETTLED:
+        return (4 if state == "finished" else 3,)
+    if run.weights_file.exists() and run.weights_file.name not in broken:
+        return (2,)
+    epochs = [epoch for epoch, file in run.checkpoint_files().items() if file.name not in broken]
+    return 1, max(epochs, default=0), state != "pending"
+
+
+def _copy_files(source: Path, target: Path, but: Collection[str] = ()) -> list[str]:
+    """Returns the names of what was copied."""
+    copied = []
+    for path in sorted(
+        source.glob("[!.]*"), key=lambda path: (path.name in MARK_COMPLETION, path.name == "result.json")
+    ):
+        if path.name not in (*but, *OF_ONE_MACHINE):
+            _copy_files(path, target / path.name) if path.is_dir() else _copy(path, target / path.name)
+            copied.append(path.name)
+    return copied
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -1,21 +1,42 @@
-"""Published numbers that stay with a workspace."""
+"""Published numbers that stay with a workspace: each paper's, and those that a user supplies."""
 
+import math
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from harness.base.files import read_json, write_json
-from harness.base.serialisation import decode, encode
+from harness.base.files import digest
+from harness.spec.paper import Paper
 from harness.spec.published import Published
-from harness.workspace.run import FORMAT
+from harness.workspace.problems import write_record
+from harness.workspace.records import FORMAT, SuppliedNumbers
 from harness.workspace.store import Workspace
 
 
+@dataclass(frozen=True)
+class StoredPaper:
+    """A file in papers/: what a report needs of a paper whose plugin is not there."""
+
+    paper: Paper
+    numbers: tuple[Published, ...]
+    given: float = 0
+    format: int = FORMAT
+
+
+def save_paper(workspace: Workspace, paper: Paper, numbers: list[Published]) -> None:
+    write_record(workspace.root / "papers" / f"{paper.id}.json", StoredPaper(paper, tuple(numbers), time.time()))
+
+
+def stored_papers(workspace: Workspace) -> list[StoredPaper]:
+    return workspace.problems.read_all(workspace.root / "papers", StoredPaper)
+
+
 def save_published(workspace: Workspace, source: Path, numbers: list[Published]) -> None:
-    """A user's numbers stay with the workspace. A file of the same name replaces them."""
-    stored = {"format": FORMAT, "given": time.time(), "numbers": encode(numbers)}
-    write_json(workspace.root / "published" / f"{source.name}.json", stored)
+    """The same file, supplied again, replaces its numbers."""
+    name = f"{source.name}-{digest(str(source.resolve()))[:8]}.json"
+    write_record(workspace.root / "published" / name, SuppliedNumbers(given=time.time(), numbers=numbers))
 
 
 def supplied_published(workspace: Workspace) -> list[Published]:
-    stored = filter(None, map(read_json, (workspace.root / "published").glob("[!.]*.json")))
-    return [decode(Published, n) for file in sorted(stored, key=lambda file: file["given"]) for n in file["numbers"]]
+    files = sorted(workspace.problems.read_all(workspace.root / "published", SuppliedNumbers), key=lambda f: f.given)
+    return [n for file in files for n in file.numbers if math.isfinite(n.value)]  # format 1 took 1e999 for a number

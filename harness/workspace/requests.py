@@ -5,13 +5,16 @@ workspaces merge as a union of files.
 """
 
 import time
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
 
-from harness.base.files import digest, read_json, write_json
+from harness.base.files import digest
 from harness.base.serialisation import decode, encode
 from harness.spec.artifacts import Picture, Table
 from harness.spec.run import IMAGENET
-from harness.workspace.run import FORMAT
+from harness.workspace.problems import write_record
+from harness.workspace.records import FORMAT, PictureRecord
 from harness.workspace.store import Workspace
 
 Groups = dict[str, dict[str, list[str]]]  # by dataset and row: for each trial, the group of runs that differ by seed
@@ -74,6 +77,7 @@ class Request:
     picture: str = ""  # the key of what is drawn or counted for it
     assumptions: tuple[str, ...] = ()
     blocked: dict[str, str] = field(default_factory=dict)  # by dataset: why it could not run
+    seeds: dict[str, int] = field(default_factory=dict)  # by row: how many were asked for
 
     @property
     def notice(self) -> str:
@@ -86,44 +90,57 @@ class Request:
     def all_groups(self) -> set[str]:
         return {group for rows in self.groups.values() for trials in rows.values() for group in trials}
 
+    def picture_record(self, workspace: Workspace) -> PictureRecord | None:
+        return workspace.picture(self.picture, drawn=isinstance(self.artifact, Picture)) if self.picture else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRequest:
+    """A file in requests/."""
+
+    setting: Setting
+    artifact: object
+    is_picture: bool
+    groups: Groups
+    picture: str
+    assumptions: tuple[str, ...]
+    blocked: dict[str, str]
+    seeds: dict[str, int] = field(default_factory=dict)
+    format: int = FORMAT
+    asked: float = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.artifact, dict):  # which type it has is said beside it
+            object.__setattr__(self, "artifact", decode(Picture if self.is_picture else Table, self.artifact))
+
+    @property
+    def given(self) -> float:
+        return self.asked
+
 
 def save_request(workspace: Workspace, request: Request) -> None:
-    stored = encode(request) | {"format": FORMAT, "is_picture": isinstance(request.artifact, Picture)}
-    write_json(workspace.root / "requests" / f"{digest(stored)}.json", stored | {"asked": time.time()})
+    stored = StoredRequest(**vars(request), is_picture=isinstance(request.artifact, Picture))
+    write_record(workspace.root / "requests" / f"{digest(encode(stored))}.json", replace(stored, asked=time.time()))
 
 
 def all_requests(workspace: Workspace) -> list[Request]:
     """Oldest first."""
-    stored = filter(None, map(read_json, (workspace.root / "requests").glob("[!.]*.json")))
-    return [
-        Request(
-            decode(Setting, record["setting"]),
-            decode(Picture, record["artifact"]) if record["is_picture"] else decode(Table, record["artifact"]),
-            record["groups"],
-            record["picture"],
-            tuple(record["assumptions"]),
-            record["blocked"],
-        )
-        for record in sorted(stored, key=lambda record: record["asked"])
-    ]
+    stored = sorted(workspace.problems.read_all(workspace.root / "requests", StoredRequest), key=lambda r: r.asked)
+    return [Request(**{f.name: getattr(record, f.name) for f in fields(Request)}) for record in stored]
 
 
-def current_requests(workspace: Workspace) -> list[Request]:
-    """The latest for each setting and artifact. A dataset that it could not reach keeps its earlier runs."""
-    latest: dict[tuple[str, str], Request] = {}
-    for request in all_requests(workspace):
-        key = request.setting.key, request.artifact.id
-        if earlier := latest.get(key):
-            request = replace(
-                request, groups=earlier.groups | request.groups, picture=request.picture or earlier.picture
-            )
-        latest[key] = request
-    return list(latest.values())
-
-
-def artifacts_by_group(requests: list[Request]) -> dict[str, list[str]]:
-    found: dict[str, dict[str, None]] = {}
+def requests_by_group(requests: Iterable[Request]) -> dict[str, list[Request]]:
+    found = defaultdict(list)
     for request in requests:
         for group in request.all_groups():
-            found.setdefault(group, {})[request.artifact.id] = None
-    return {group: list(artifacts) for group, artifacts in found.items()}
+            found[group].append(request)
+    return found
+
+
+def seeds_asked(requests: Iterable[Request]) -> Counter[str]:
+    """By group, the most that were ever asked for. Requests of format 1 do not say."""
+    asked: Counter[str] = Counter()
+    for request in requests:
+        for rows in request.groups.values():
+            asked |= Counter({group: request.seeds.get(label, 0) for label, trials in rows.items() for group in trials})
+    return asked

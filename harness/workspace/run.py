@@ -1,40 +1,48 @@
-"""One run's folder."""
+"""One run's folder. docs/architecture.md lists its files."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
-from harness.base.files import read_json, write_json
-from harness.spec.run import RunSpec
-
-FORMAT = 1
-Json = dict[str, Any]
-SETTLED = ("finished", "collapsed")  # the states that are results, and are never trained again
+from harness.base.errors import InputError, require
+from harness.spec.run import RunSpec, run_id
+from harness.workspace.problems import Problems, write_record
+from harness.workspace.records import Environment, Epoch, MirrorLink, Result, RunRecord, RunState, SlurmJob
 
 
 @dataclass(frozen=True)
 class Run:
-    """One training run's folder. docs/architecture.md lists its files."""
-
     folder: Path
+    problems: Problems = field(default_factory=Problems, compare=False, repr=False)
 
     @property
     def id(self) -> str:
         return self.folder.name
 
     @cached_property
-    def record(self) -> Json:
-        """Its spec and names, as they were when it was first asked for."""
-        return read_json(self.folder / "spec.json") or {}
+    def found_record(self) -> RunRecord | None:
+        return self.problems.read(self.folder / "spec.json", RunRecord)
+
+    @property
+    def record(self) -> RunRecord:
+        if self.found_record is None:
+            raise InputError(f"{self.folder / 'spec.json'} is missing or damaged. Repeat the command that made it.")
+        return self.found_record
+
+    @property
+    def is_in_place(self) -> bool:
+        """False for a copy under another name, too."""
+        return self.found_record is not None and run_id(self.record.group, self.record.spec.seed) == self.id
 
     @property
     def label(self) -> str:
-        return self.record["label"]
+        return self.record.label
 
     @property
     def weights_file(self) -> Path:
@@ -48,19 +56,52 @@ class Run:
     def log_file(self) -> Path:
         return self.folder / "log.txt"
 
-    def create(self, spec: RunSpec, label: str, command: str) -> None:
-        if not read_json(self.folder / "spec.json"):
-            names = {"group": spec.group, "slot": spec.slot, "label": label, "command": command}
-            write_json(
-                self.folder / "spec.json", {"format": FORMAT, **names, "created": time.time(), "spec": spec.to_json()}
-            )
-        self.__dict__.pop("record", None)
+    @property
+    def code_folder(self) -> Path:
+        return self.folder / "code"
 
-    def read(self, name: str) -> Any:
-        return read_json(self.folder / f"{name}.json")
+    def checkpoint_files(self) -> dict[int, Path]:
+        """By epoch, newest first."""
+        named = {file.stem.removeprefix("checkpoint-"): file for file in self.folder.glob("checkpoint-*.pt")}
+        return dict(sorted(((int(epoch), file) for epoch, file in named.items() if epoch.isdecimal()), reverse=True))
 
-    def write(self, name: str, value: Any) -> None:
-        write_json(self.folder / f"{name}.json", value)
+    def create(self, spec: RunSpec, label: str, command: str, code: str = "") -> None:
+        """Mends a damaged record, and gives one of format 1 the digest of the code that it was found to match."""
+        self.__dict__.pop("found_record", None)
+        if (record := self.found_record) is None:
+            names = {"group": spec.group, "slot": spec.slot, "label": label, "command": command, "code": code}
+            self.write("spec", RunRecord(**names, created=time.time(), spec=spec.stored()))  # type: ignore[arg-type]
+        else:
+            require(self.is_in_place, f"{self.folder} holds a copy of another run. Move it out of the workspace.")
+            if code and not record.code:
+                self.write("spec", replace(record, code=code))
+        self.__dict__.pop("found_record", None)
+
+    def result(self) -> Result | None:
+        return self.problems.read(self.folder / "result.json", Result)
+
+    def history(self) -> list[Epoch]:
+        return self.problems.read(self.folder / "history.json", list[Epoch]) or []
+
+    def environments(self) -> list[Environment]:
+        return self.problems.read(self.folder / "environment.json", list[Environment]) or []
+
+    def mirror_link(self) -> MirrorLink | None:
+        return self.problems.read(self.folder / "mlflow.json", MirrorLink)
+
+    def slurm_job(self) -> SlurmJob | None:
+        return self.problems.read(self.folder / "slurm.json", SlurmJob)
+
+    def noted(self) -> RunState:
+        """What the trainer last said."""
+        return self.problems.read(self.folder / "state.json", RunState) or RunState()
+
+    def write(self, name: str, record: object) -> None:
+        write_record(self.folder / f"{name}.json", record)
+
+    def note(self, **changes: Any) -> None:
+        """Progress need not survive a power cut, but a change of state must."""
+        write_record(self.folder / "state.json", replace(self.noted(), **changes), durable="state" in changes)
 
     def lock(self, timeout: float = 2) -> FileLock:
         """Held by whoever trains it. The system lets go when that process ends, however it ends."""
@@ -75,19 +116,18 @@ class Run:
         except OSError:  # a read-only copy
             return False
 
-    def status(self) -> Json:
+    def status(self) -> RunState:
         """What the trainer last said, corrected by what can be seen now."""
-        said = self.read("state") or {"state": "pending"}
-        if self.read("result") is not None:
-            state = "finished"
-        elif said["state"] in ("running", "finished"):
-            state = "running" if self.is_locked() else "interrupted"
-        else:
-            state = said["state"]
-        return said | {"state": state, "seconds_left": said.get("seconds_left") if state == "running" else None}
-
-    def note(self, **changes: Any) -> None:
-        write_json(self.folder / "state.json", (self.read("state") or {}) | changes, durable=False)
+        said = self.noted()
+        if self.result() is not None:
+            return replace(said, state="finished", seconds_left=None)
+        damaged = [name for name in ("state.json", "result.json") if self.folder / name in self.problems]
+        if (damaged or said.state in ("running", "finished")) and self.is_locked():
+            return replace(said, state="running")
+        if damaged or said.state == "finished":
+            reason = f"Its {damaged[0]} is damaged." if damaged else "Its result.json is gone."
+            return replace(said, state="lost", reason=said.reason or reason, seconds_left=None)
+        return replace(said, state="interrupted" if said.state == "running" else said.state, seconds_left=None)
 
     def log(self, message: str) -> None:
         with self.log_file.open("a", encoding="utf-8", errors="surrogateescape") as log:

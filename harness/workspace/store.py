@@ -1,25 +1,32 @@
 """The workspace on disk. Run folders are the record; MLflow and the reports are rebuilt from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
 
 from harness.base.errors import InputError, some, unknown
-from harness.base.files import read_json, write_json
-from harness.workspace.run import FORMAT, Json, Run
+from harness.workspace.problems import Problems, write_record
+from harness.workspace.records import FORMAT, Marker, PictureRecord, StepTime
+from harness.workspace.run import Run
+
+PICTURE_FILES = ("picture.png", "picture.pdf")
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    problems: Problems = field(default_factory=Problems, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"The workspace {self.root} is a file. Give --workspace a folder.")
-        version = (read_json(self.root / "workspace.json") or {}).get("format", FORMAT)
-        if version > FORMAT:
+        if (version := self._format()) > FORMAT:
             raise InputError(f"{self.root} has format {version}, and this release reads up to {FORMAT}. Upgrade it.")
+
+    def _format(self) -> int:
+        marker = self.problems.read(self.root / "workspace.json", Marker)
+        return marker.format if marker else 0
 
     @property
     def exists(self) -> bool:
@@ -34,23 +41,30 @@ class Workspace:
         return self.root / "reports"
 
     def create(self) -> None:
-        """Refuses a folder in which `clean` or `report` could remove somebody's own files."""
-        if self.exists:
-            return
-        theirs = [path for name in ("runs", "reports", "pictures") for path in (self.root / name).glob("*")]
-        theirs += [path for path in self.cache.glob("*") if path.name not in ("fingerprints", "demo")]
-        if theirs and not self.exists and not (self.root / "requests").is_dir():
-            raise InputError(
-                f"{self.root} is not a workspace, but holds {some(theirs)}. Give --workspace a new folder."
-            )
-        write_json(self.root / "workspace.json", {"format": FORMAT})
+        """Call it before writing. It marks an older workspace as of this format, so that older releases keep off it.
+
+        It refuses a folder in which `clean` or `report` could remove somebody's own files.
+        """
+        if not self.exists:
+            theirs = [path for name in ("runs", "reports", "pictures") for path in (self.root / name).glob("*")]
+            theirs += [path for path in self.cache.glob("*") if path.name not in ("fingerprints", "demo")]
+            if theirs and not self.exists and not (self.root / "requests").is_dir():
+                raise InputError(
+                    f"{self.root} is not a workspace, but holds {some(theirs)}. Give --workspace a new folder."
+                )
+        if self._format() < FORMAT:
+            write_record(self.root / "workspace.json", Marker(FORMAT))
+            self._format()  # no longer a problem, if it was damaged
 
     def run(self, run_id: str) -> Run:
-        return Run(self.root / "runs" / run_id)
+        return Run(self.root / "runs" / run_id, self.problems)
 
     def runs(self) -> list[Run]:
-        found = [run for run in map(Run, (self.root / "runs").glob("[!.]*")) if run.record]
-        return sorted(found, key=lambda run: (run.record["created"], run.id))
+        found = [self.run(folder.name) for folder in (self.root / "runs").glob("[!.]*")]
+        for run in found:
+            if run.found_record and not run.is_in_place:
+                self.problems[run.folder] = "is a copy of another run's folder, and is ignored"
+        return sorted((run for run in found if run.is_in_place), key=lambda run: (run.record.created, run.id))
 
     def find_run(self, prefix: str) -> Run:
         runs = self.runs()
@@ -66,9 +80,21 @@ class Workspace:
     def picture_folder(self, key: str) -> Path:
         return self.root / "pictures" / key
 
-    def picture(self, key: str) -> Json | None:
-        """The numbers of a drawn picture or a counted table. They are written last."""
-        return read_json(self.picture_folder(key) / "record.json")
+    def picture(self, key: str, *, drawn: bool) -> PictureRecord | None:
+        """The numbers of a drawn picture or a counted table, if it is whole. They are written last."""
+        folder = self.picture_folder(key)
+        record = self.problems.read(folder / "record.json", PictureRecord)
+        self.problems.pop(folder, None)
+        if record and drawn and (gone := [name for name in PICTURE_FILES if not (folder / name).exists()]):
+            self.problems[folder] = f"lacks {gone[0]}, so `run` will draw it again"
+            return None
+        return record
+
+    def step_times(self) -> list[StepTime]:
+        return self.problems.read_all(self.root / "timings", StepTime)
+
+    def save_step_time(self, name: str, measured: StepTime) -> None:
+        write_record(self.root / "timings" / f"{name}.json", measured)
 
     def lock(self, name: str, timeout: float = -1) -> FileLock:
         return FileLock(self.root / "locks" / f"{name}.lock", timeout=timeout)

@@ -1,14 +1,15 @@
-"""HIW-Net's Tables 1 and 2, and Figures 1 to 5 and 9 to 11."""
+"""HIW-Net, with its Tables 1 and 2, and Figures 1 to 5 and 9 to 11."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from ablations.hiw import ABLATIONS, BASE, FULL, READINGS
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
-from harness.methods.hiw import HIW
 from harness.spec.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
+from harness.spec.paper import Paper
+from paper_tables.hiw.inconsistencies import INCONSISTENCIES
 
-FULL = HIW()
-BASE = HIW(interaction="none", wtdfm=False, shape=False)
 METRICS = "rank1 rank10 rank20 map"
 ONLY_PROSE = (
     "Only the paper's prose was available, not its tables. A rival's number here is quoted from another source, and "
@@ -109,4 +110,17 @@ ARTIFACTS = (
         rows=BASE_AND_FULL,
         shows_people=True,
     ),
+)
+
+PAPER = Paper(
+    id="hiw",
+    title="HIW-Net",
+    doi="10.1038/s41598-025-14978-x",
+    artifacts=ARTIFACTS,
+    ablations=ABLATIONS,
+    readings=READINGS,
+    published=(Path(__file__).with_name("published.csv"), Path(__file__).parents[1] / "literature.csv"),
+    published_from="Its numbers were read from its prose alone.",
+    published_in_full=False,
+    inconsistencies=INCONSISTENCIES,
 )

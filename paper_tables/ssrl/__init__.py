@@ -1,14 +1,15 @@
-"""SSRL's Tables 1, 2 and 6, and Figures 1 to 7."""
+"""SSRL, with its Tables 1, 2 and 6, and Figures 1 to 7."""
 
+from pathlib import Path
+
+from ablations.ssrl import ABLATIONS, BASE, DUAL_BRANCH, FULL, READINGS
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
-from harness.methods.ssrl import SSRL
 from harness.spec.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
+from harness.spec.paper import Paper
+from paper_tables.ssrl.inconsistencies import INCONSISTENCIES
 
-FULL = SSRL()
-DUAL_BRANCH = SSRL(ial=False, isl=False)
-BASE = SSRL(branches="specific", ial=False, isl=False)
 METRICS = "rank1 rank10 map"
 
 _ROWS_1 = (
@@ -125,4 +126,16 @@ ARTIFACTS = (
         dataset="sysu",
         rows=(Row("Without IAL and ISL", DUAL_BRANCH), Row("SSRL", FULL)),
     ),
+)
+
+PAPER = Paper(
+    id="ssrl",
+    title="SSRL",
+    doi="10.1007/s44267-023-00032-9",
+    artifacts=ARTIFACTS,
+    ablations=ABLATIONS,
+    readings=READINGS,
+    published=(Path(__file__).with_name("published.csv"),),
+    published_from="Its numbers were read from the authors' manuscript.",
+    inconsistencies=INCONSISTENCIES,
 )

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.spec.artifacts import METRIC_TITLES
-from harness.spec.protocol import DATASET_TITLES, PROTOCOLS
+from harness.spec.dataset import dataset_title, protocol_title
 from harness.spec.published import Published
 from reports.pages import Page
 from reports.stored import mean_of
-from reports.verdicts.cells import PROVENANCES, signed
+from reports.verdicts.cells import PROVENANCES, Cell, signed
 
 
 class Grid(NamedTuple):
@@ -53,20 +53,18 @@ def _by_protocol(page: Page) -> list[Grid]:
     for dataset in page.artifact.datasets:
         cells = [next(cell for cell in line.cells if cell.column.dataset == dataset) for line in page.rerun_lines]
         cells = [cell for cell in cells if cell.seeds]
-        protocols = [p for p in PROTOCOLS[dataset] if any(p.name in run.scores for c in cells for run in c.counted)]
-        lines = [
-            [cell.row.label]
-            + [
-                " / ".join(_number(mean_of(cell.counted, "scores", p.name, m)) for m in ("rank1", "map"))
-                for p in protocols
-            ]
-            for cell in cells
-        ]
-        drawn = any(protocol.draws == "seeded" for protocol in protocols)
+        protocols = {name: found.draws for cell in cells for run in cell.counted for name, found in run.scores.items()}
+        lines = [[cell.row.label, *(_both_metrics(cell, name) for name in protocols)] for cell in cells]
+        drawn = "seeded" in protocols.values()
         note = "Galleries are the field's ten seeded draws, unless called official or full." if drawn else ""
-        title = f"Rank-1 / mAP by protocol, from the same features ({DATASET_TITLES[dataset]}'s protocols)"
-        grids.append(Grid(title, ["Row", *(protocol.title for protocol in protocols)], lines, note))
+        title = f"Rank-1 / mAP by protocol, from the same features ({dataset_title(dataset)}'s protocols)"
+        grids.append(Grid(title, ["Row", *(protocol_title(dataset, name) for name in protocols)], lines, note))
     return grids
+
+
+def _both_metrics(cell: Cell, protocol: str) -> str:
+    found = [run.scores.get(protocol) for run in cell.counted]
+    return " / ".join(_number(mean_of(s[metric] if s else None for s in found)) for metric in ("rank1", "map"))
 
 
 def assumption_effects(pages: Sequence[Page]) -> Grid:
@@ -85,7 +83,7 @@ def assumption_effects(pages: Sequence[Page]) -> Grid:
 def literature(numbers: Sequence[Published]) -> Grid:
     grouped: dict[tuple[str, ...], dict[str, str]] = {}
     for n in numbers:
-        where = f"{DATASET_TITLES[n.dataset]} {n.protocol or 'mean of both directions'}"
+        where = f"{dataset_title(n.dataset)} {n.protocol or 'mean of both directions'}"
         source = "; ".join(filter(None, [n.source, PROVENANCES.get(n.provenance, n.provenance), n.note]))
         grouped.setdefault((n.row, where, source), {})[n.metric] = n.printed
     metrics = [metric for metric in METRIC_TITLES if any(metric in found for found in grouped.values())]

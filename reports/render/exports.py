@@ -7,14 +7,20 @@ import re
 import shutil
 from pathlib import Path
 
-from harness.base.errors import InputError
-from harness.base.files import read_json, write_json, write_text
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from harness.base.errors import InputError, require
+from harness.base.files import write_text
+from harness.base.serialisation import encode
 from harness.spec.artifacts import Picture
-from harness.workspace.run import FORMAT
+from harness.workspace.problems import Problems, write_record
+from harness.workspace.records import FORMAT
 from reports.pages import Page, Report
 from reports.render import plots
 from reports.render.explain import Grid
 from reports.render.site import OneFile, without_paths
+from reports.results_file import CellResult
 
 LISTING = "export.json"
 LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
@@ -32,26 +38,40 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 }
 
 
+class Listing(Struct, forbid_unknown_fields=True):
+    format: int
+    files: list[str]
+
+
+def _earlier_export(folder: Path) -> list[str]:
+    """Its files. A folder with anything else, somebody's own export.json included, is refused."""
+    listing = Problems().read(folder / LISTING, Listing) if folder.is_dir() else None
+    if listing and listing.files[:2] == ["report.html", "results.json"]:
+        return [Path(name).name for name in listing.files]
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds other files. Give --export a new or empty folder.")
+    return []
+
+
 def export(report: Report, folder: Path, site_folder: Path, *, with_people: bool, with_paths: bool) -> Path:
     """Replaces an earlier export there, so that a picture of people never lingers from one that allowed it."""
-    earlier = (read_json(folder / LISTING) or {}).get("files")
-    if earlier is None and folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} holds other files. Give --export a new or empty folder.")
-    for name in earlier or []:
-        (folder / Path(name).name).unlink(missing_ok=True)
-
     pages = [page for page in report.exported_pages if page.runs or page.record]
-    results = report.to_json()
-    for cell in results["cells"]:
-        if cell["source"] and not with_paths:
-            cell["source"] = without_paths(cell["source"])
+    earlier = _earlier_export(folder)
+    require(bool(pages) or not earlier, f"This workspace has no results, so the export in {folder} is kept.")
+    for name in earlier:
+        (folder / name).unlink(missing_ok=True)
+
+    results = report.results()
+    for cell in results.cells:
+        if cell.source and not with_paths:
+            cell.source = without_paths(cell.source)
     tables = {page.name: page for page in pages if page.lines}
     texts = {
         "report.html": OneFile(report, site_folder, with_people=with_people, with_paths=with_paths).render(
             "one_file.html"
         ),
-        "results.json": json.dumps(results, indent=1),
-        "results.csv": as_csv(results["cells"]),
+        "results.json": json.dumps(encode(results), indent=1),
+        "results.csv": as_csv(results.cells),
         "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),
         "tables.tex": latex_document(list(tables)),
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
@@ -64,7 +84,7 @@ def export(report: Report, folder: Path, site_folder: Path, *, with_people: bool
         if isinstance(page.artifact, Picture) and page.record and page.folder
         if with_people or not page.artifact.shows_people
     }
-    write_json(folder / LISTING, {"format": FORMAT, "files": [*texts, *charts, *pictures]})
+    write_record(folder / LISTING, Listing(FORMAT, [*texts, *charts, *pictures]))
     for name, text in texts.items():
         write_text(folder / name, text)
     for name, chart in charts.items():
@@ -96,7 +116,7 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
         notes = [
             page.request.notice,
             guess and f"Note: {guess}.",
-            page.record["caption"] if page.record else "",
+            page.record.caption if page.record else "",
         ]
         found.append(Grid(f"{page.title}. {heading.strip()}", header, lines, " ".join(filter(None, notes))))
     return found
@@ -138,7 +158,7 @@ def as_markdown(grid: Grid) -> str:
     )
 
 
-def as_csv(cells: list[dict]) -> str:
+def as_csv(cells: list[CellResult]) -> str:
     def inert(value: object) -> object:
         """A spreadsheet would run text that starts like a formula."""
         if isinstance(value, list):
@@ -146,5 +166,7 @@ def as_csv(cells: list[dict]) -> str:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     stream = io.StringIO()
-    csv.writer(stream).writerows([list(cells[0]), *(map(inert, cell.values()) for cell in cells)] if cells else [])
+    csv.writer(stream).writerows(
+        [CellResult.__struct_fields__, *(map(inert, astuple(cell)) for cell in cells)] if cells else []
+    )
     return stream.getvalue()

@@ -89,12 +89,12 @@ def _curves(page: Page, cells: list[Cell]) -> list[Chart]:
     for cell in [cell for cell in cells if cell.runs][:MOST_CURVES]:
         label, history = cell.row.label, (cell.counted or cell.runs)[0].history
         if cell.counted:
-            curve = [fmean(ranks) for ranks in zip(*(run.scores[protocol]["cmc"] for run in cell.counted), strict=True)]
+            curve = [fmean(ranks) for ranks in zip(*(run.scores[protocol].cmc for run in cell.counted), strict=True)]
             cmc.append(Series(label, list(range(1, len(curve) + 1)), curve))
-        if trained := [entry for entry in history if "losses" in entry]:
-            losses.append(Series(label, [e["epoch"] for e in trained], [e["losses"]["total"] for e in trained]))
-        if scored := [entry for entry in history if protocol in entry.get("scores", {})]:
-            scores.append(Series(label, [e["epoch"] for e in scored], [e["scores"][protocol]["map"] for e in scored]))
+        if trained := [entry for entry in history if entry.losses]:
+            losses.append(Series(label, [e.epoch for e in trained], [e.losses["total"] for e in trained]))
+        if scored := [entry for entry in history if protocol in entry.scores]:
+            scores.append(Series(label, [e.epoch for e in scored], [e.scores[protocol].map for e in scored]))
     return [
         Chart("curves", f"CMC. {heading}", "Rank", "Matched, %", cmc, notice=_notice(page)),
         Chart("curves", "Training loss of each row's first run", "Epoch", "Total loss", losses, notice=_notice(page)),

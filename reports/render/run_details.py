@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from harness.base.serialisation import encode
 from harness.spec.artifacts import METRIC_TITLES
+from harness.spec.dataset import protocol_title
 from harness.spec.overrides import as_typed
-from harness.spec.protocol import PROTOCOLS
 from reports.render.explain import Grid
 from reports.stored import StoredRun
 
@@ -24,12 +25,12 @@ class Sparkline(NamedTuple):
 def sparklines(run: StoredRun) -> list[Sparkline]:
     curves: dict[str, list[tuple[int, float]]] = {}
     for entry in run.history:
-        values = {f"Loss: {name}": value for name, value in entry.get("losses", {}).items()}
-        values |= {f"Test mAP, {name}": scores["map"] for name, scores in entry.get("scores", {}).items()}
-        values |= {"Learning rate": entry.get("learning_rate"), "Images a second": entry.get("images_per_second")}
+        values: dict[str, float | None] = {f"Loss: {name}": value for name, value in entry.losses.items()}
+        values |= {f"Test mAP, {name}": scores.map for name, scores in entry.scores.items()}
+        values |= {"Learning rate": entry.learning_rate, "Images a second": entry.images_per_second}
         for title, value in values.items():
             if value is not None:
-                curves.setdefault(title, []).append((entry["epoch"], value))
+                curves.setdefault(title, []).append((entry.epoch, value))
     return [_sparkline(title, points) for title, points in curves.items()]
 
 
@@ -44,13 +45,15 @@ def _sparkline(title: str, points: list[tuple[int, float]]) -> Sparkline:
 
 def score_grid(run: StoredRun) -> Grid:
     lines = []
-    for protocol in PROTOCOLS[run.spec["dataset"]]:
-        if scores := run.scores.get(protocol.name):
-            title = protocol.title + (" (near chance)" if scores["near_chance"] else "")
-            sizes = [f"{scores['queries']:,}", f"{scores['gallery']:,}", scores["draws"]]
-            lines.append([title, *(f"{scores[metric]:.2f}" for metric in METRIC_TITLES), *sizes])
-        if best := run.result.get("best_on_test", {}).get(protocol.name):
-            title = f"{protocol.title}, best on the test set (epoch {best['epoch']})"
+    for name, scores in run.scores.items():
+        title, sizes = (
+            protocol_title(run.spec.dataset, name),
+            [f"{scores.queries:,}", f"{scores.gallery:,}", scores.draws],
+        )
+        flag = " (near chance)" if scores.near_chance else ""
+        lines.append([title + flag, *(f"{scores[metric]:.2f}" for metric in METRIC_TITLES), *sizes])
+        if best := run.result.best_on_test.get(name):
+            title = f"{title}, best on the test set (epoch {best.epoch})"
             lines.append([title, *(f"{best[metric]:.2f}" for metric in METRIC_TITLES), "", "", ""])
     return Grid(
         "Scores, of the last epoch unless said",
@@ -60,12 +63,12 @@ def score_grid(run: StoredRun) -> Grid:
 
 
 def facts(run: StoredRun) -> list[tuple[str, dict[str, str]]]:
-    spec, method = run.spec, run.spec["method"]
+    spec, method = run.spec, run.spec.method
     groups = [
-        ("Run", {name: value for name, value in spec.items() if name not in ("method", "recipe")}),
-        ("Method", {"name": method["name"], "revision": method["revision"], **method["fields"]}),
-        ("Recipe", spec["recipe"]),
-        *(("Environment", environment) for environment in run.environments),
+        ("Run", {name: value for name, value in encode(spec).items() if name not in ("method", "recipe")}),
+        ("Method", {"name": method.name, "revision": method.revision, **method.fields}),
+        ("Recipe", encode(spec.recipe)),
+        *(("Environment", encode(environment)) for environment in run.environments),
     ]
     return [(title, {k: as_typed(v) for k, v in values.items() if v not in (None, "")}) for title, values in groups]
 

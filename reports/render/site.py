@@ -11,10 +11,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from harness.base.files import replacing, write_json, write_text
+from harness.base.files import replacing, write_text
 from harness.spec.artifacts import Picture
-from paper_tables.inconsistencies import INCONSISTENCIES
-from reports.pages import PAPER_TITLES, Page, Report, Section
+from harness.workspace.problems import write_record
+from harness.workspace.records import TROUBLED
+from reports.pages import Page, Report, Section
 from reports.render import explain, plots, run_details
 from reports.verdicts import statistics
 from reports.verdicts.cells import PROVENANCES
@@ -53,7 +54,7 @@ def _templates() -> Environment:
         "tallies": tallies,
         "SYMBOLS": SYMBOLS,
         "PROVENANCES": PROVENANCES,
-        "INCONSISTENCIES": INCONSISTENCIES,
+        "TROUBLED": TROUBLED,
     }
     environment.filters["letter"] = _letter
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
@@ -73,7 +74,7 @@ def tallies(section: Section) -> dict[str, dict[str, dict[str, int]]]:
         pages = [page for page in section.pages if page.artifact.paper == paper]
         claims = Counter(judged.verdict for page in pages for judged in page.judgements)
         cells = Counter(cell.verdict for page in pages for cell in page.cells)
-        found[PAPER_TITLES.get(paper, paper)] = {
+        found[pages[0].paper_title] = {
             "Claims": {verdict: claims[verdict] for verdict in CLAIM_VERDICTS if claims[verdict]},
             "Numbers": {verdict: cells[verdict] for verdict in CELL_VERDICTS if cells[verdict]},
         }
@@ -134,9 +135,10 @@ class Site:
         for name, html in pages.items():
             self.written.add(self.folder / self.link(name))
             write_text(self.folder / self.link(name), html, durable=False)
-        write_json(self.folder / "results.json", self.report.to_json(), durable=False)
+        write_record(self.folder / "results.json", self.report.results(), durable=False)
         for stale in {
             *self.folder.glob("run-*-s*.html"),
+            *self.folder.glob(f"*-{'[0-9a-f]' * 8}-*.html"),
             *self.folder.glob("images/*-????????????????.*"),
         } - self.written:
             stale.unlink()

@@ -1,16 +1,18 @@
 """One cell of a table: our number with its evidence, beside the published one."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from harness.base.console import plural
 from harness.spec.artifacts import Column, Row, Table
+from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Key, Published, key_of
+from harness.workspace.records import TROUBLED, Metrics
 from harness.workspace.requests import Request
-from harness.workspace.run import Json
-from reports.stored import StoredRun, mean_of
+from reports.results_file import CellResult
+from reports.stored import Group, StoredRun, mean_of
 from reports.verdicts.statistics import Sample, cell_verdict, difference
 
 COST_TOLERANCE = 0.01  # of the published count
@@ -35,10 +37,13 @@ class Cell:
     row: Row
     column: Column
     published: Published | None
-    state: str = "not run"  # or quoted, finished, partial, blocked, running, interrupted, failed, collapsed
+    may_be_published: bool = False  # where we have no number, because we could not read the paper's table
+    state: str = "not run"  # or quoted, finished, partial, blocked, running, interrupted, failed, collapsed, lost
     seeds: list[list[StoredRun]] = field(default_factory=list)  # for each seed that counts, its run of each trial
     values: list[float] = field(default_factory=list)  # for each of those seeds, the mean over trials
     runs: list[StoredRun] = field(default_factory=list)  # all, finished or not
+    missing: list[str] = field(default_factory=list)  # the ids of those whose folder is gone
+    seeds_asked: int = 0
     trials: int = 1
     verdict: str | None = None
 
@@ -59,8 +64,8 @@ class Cell:
         return None if self.mean is None or self.published is None else self.mean - self.published.value
 
     @property
-    def lost(self) -> list[StoredRun]:
-        return [run for run in self.runs if run.state in ("failed", "collapsed")]
+    def lost(self) -> list[str]:
+        return [run.id for run in self.runs if run.state in TROUBLED] + self.missing
 
     @property
     def is_whole(self) -> bool:
@@ -74,23 +79,26 @@ class Cell:
 
     @property
     def draw_deviation(self) -> float | None:
-        return mean_of(self.counted, "scores", self.column.protocol, "draw_deviation", self.column.metric)
+        return mean_of(run.scores[self.column.protocol].draw_deviation.get(self.column.metric) for run in self.counted)
 
     @property
     def best_on_test(self) -> float | None:
-        return mean_of(self.counted, "best_on_test", self.column.protocol, self.column.metric)
+        return self._mean(run.result.best_on_test.get(self.column.protocol) for run in self.counted)
 
     @property
     def untrained(self) -> float | None:
-        return mean_of(self.counted, "untrained", self.column.protocol, self.column.metric)
+        return self._mean(run.result.untrained.get(self.column.protocol) for run in self.counted)
 
     @property
     def chance(self) -> float | None:
-        return mean_of(self.counted, "scores", self.column.protocol, "chance", self.column.metric)
+        return self._mean(run.scores[self.column.protocol].chance for run in self.counted)
+
+    def _mean(self, by_run: Iterable[Metrics | None]) -> float | None:
+        return mean_of(None if found is None else found[self.column.metric] for found in by_run)
 
     @property
     def near_chance(self) -> bool:
-        return any(run.scores[self.column.protocol]["near_chance"] for run in self.counted)
+        return any(run.scores[self.column.protocol].near_chance for run in self.counted)
 
     def score(self, run: StoredRun) -> float:
         return run.scores[self.column.protocol][self.column.metric]
@@ -105,9 +113,7 @@ class Cell:
     def published_text(self) -> str:
         if self.published:
             return self.published.printed
-        # Only HIW-Net's prose could be read, so a number missing here may well be in its tables.
-        unknown = self.request.artifact.paper == "hiw" and not self.request.setting.dataset
-        return "not available" if unknown and "assumptions" not in self.request.artifact.id else "not published"
+        return "not available" if self.may_be_published else "not published"
 
     @property
     def gap_text(self) -> str:
@@ -118,10 +124,12 @@ class Cell:
         """How much stands behind the number."""
         if not self.seeds:
             return ""
+        count = len(self.seeds)
+        whole = "one seed" if count == 1 else f"{count} seeds"
         parts = [
-            "one seed" if len(self.seeds) == 1 else f"{len(self.seeds)} seeds",
+            f"{count} of {self.seeds_asked} seeds" if count < self.seeds_asked else whole,
             f"{len(self.seeds[0])} of {self.trials} trials" if self.trials > 1 else "",
-            f"{plural(len(self.lost), 'run')} failed or collapsed" if self.lost else "",
+            f"{plural(len(self.lost), 'run')} failed, collapsed or lost" if self.lost else "",
             "near chance" if self.near_chance else "",
         ]
         return ", ".join(filter(None, parts))
@@ -140,42 +148,45 @@ class Cell:
         ]
         return list(filter(None, found))
 
-    def to_json(self) -> Json:
+    def result(self, inputs: str | None) -> CellResult:
         setting, published = self.request.setting, self.published
         interval = difference(Sample(self.values), Sample([0.0], exact=True)) if self.seeds else (None, None, None)
-        return {
-            "artifact": self.request.artifact.id,
-            "row": self.row.label,
-            "dataset": (setting.dataset if setting.manifest else self.column.dataset) or None,
-            "protocol": self.column.protocol or None,
-            "metric": self.column.metric,
-            "profile": setting.profile,
-            "setting": setting.title,
-            "reproduction": setting.is_reproduction,
-            "state": self.state,
-            "published": published.value if published else None,
-            "reproduced": self.mean,
-            "gap": self.gap,
-            "verdict": self.verdict,
-            "caveats": self.caveats,
-            "evidence": self.evidence,
-            "seeds": len(self.seeds),
-            "values": self.values,
-            "low": interval[1],
-            "high": interval[2],
-            "seed_deviation": self.deviation,
-            "trial_deviation": self.trial_deviation,
-            "draw_deviation": self.draw_deviation,
-            "best_on_test": self.best_on_test,
-            "untrained": self.untrained,
-            "chance": self.chance,
-            "provenance": published.provenance if published else None,
-            "source": published.source if published else None,
-            "runs": [run.id for run in self.counted or self.runs],
-        }
+        return CellResult(
+            artifact=self.request.artifact.id,
+            row=self.row.label,
+            dataset=(setting.dataset if setting.manifest else self.column.dataset) or None,
+            protocol=self.column.protocol or None,
+            metric=self.column.metric,
+            profile=setting.profile,
+            setting=setting.title,
+            reproduction=setting.is_reproduction,
+            state=self.state,
+            published=published.value if published else None,
+            reproduced=self.mean,
+            gap=self.gap,
+            verdict=self.verdict,
+            caveats=self.caveats,
+            evidence=self.evidence,
+            seeds=len(self.seeds),
+            values=self.values,
+            low=interval[1],
+            high=interval[2],
+            seed_deviation=self.deviation,
+            trial_deviation=self.trial_deviation,
+            draw_deviation=self.draw_deviation,
+            best_on_test=self.best_on_test,
+            untrained=self.untrained,
+            chance=self.chance,
+            provenance=published.provenance if published else None,
+            source=published.source if published else None,
+            runs=[run.id for run in self.counted or self.runs],
+            inputs=inputs,
+        )
 
 
-def published_for(request: Request, row: Row, column: Column, numbers: Mapping[Key, Published]) -> Published | None:
+def published_for(
+    request: Request, row: Row, column: Column, numbers: Mapping[Key, Published], paper: Paper | None
+) -> Published | None:
     table = request.artifact
     assert isinstance(table, Table)
     if request.setting.dataset:
@@ -186,7 +197,8 @@ def published_for(request: Request, row: Row, column: Column, numbers: Mapping[K
     elif column.published_as and row.label == _own_row(table):
         protocol = column.published_as
     # Another source stands in only where the paper's own table could not be read, never for a printed dash.
-    sources = (table.id, LITERATURE) if table.compares_methods and table.paper != "ssrl" else (table.id,)
+    is_whole = paper is not None and paper.published_in_full
+    sources = (table.id, LITERATURE) if table.compares_methods and not is_whole else (table.id,)
     keys = (
         key_of(s, label, column.dataset, protocol, metric) for s in sources for label in (row.label, row.published_as)
     )
@@ -197,17 +209,21 @@ def _own_row(table: Table) -> str:
     return table.claims[0].winner if table.claims else ""
 
 
-def fill_from_runs(cell: Cell, groups: Sequence[Sequence[StoredRun]], tolerance: float) -> None:
+def fill_from_runs(cell: Cell, groups: Sequence[Group], tolerance: float) -> None:
     """`groups` holds the runs of each trial. Only seeds that have every trial count, while there is one."""
-    cell.trials, cell.runs = len(groups), [run for group in groups for run in group]
+    cell.trials, cell.runs = len(groups), [run for group in groups for run in group.runs]
+    cell.missing = [name for group in groups for name in group.missing]
+    cell.seeds_asked = min(group.seeds_asked for group in groups)
     by_seed = defaultdict(list)
     for run in sorted(cell.runs, key=lambda run: run.seed):
         if cell.column.protocol in run.scores:
             by_seed[run.seed].append(run)
     complete = [trials for trials in by_seed.values() if len(trials) == len(groups)]
     if not by_seed:
-        states = {run.state for run in cell.runs}
-        cell.state = next((s for s in ("running", "collapsed", "failed", "interrupted") if s in states), "not run")
+        states = {run.state for run in cell.runs} | ({"lost"} if cell.missing else set())
+        cell.state = next(
+            (s for s in ("running", "collapsed", "failed", "lost", "interrupted") if s in states), "not run"
+        )
         return
     cell.state = "finished" if complete else "partial"
     cell.seeds = complete or [max(by_seed.values(), key=len)]

@@ -8,7 +8,7 @@ from harness.base.console import plural
 from harness.base.errors import some
 from harness.spec.artifacts import Claim, Table
 from harness.workspace.requests import Request
-from harness.workspace.run import Json
+from reports.results_file import ClaimResult
 from reports.verdicts.cells import Cell, signed
 from reports.verdicts.statistics import MOST_SEEDS, Effect, Sample, claim_verdict, difference, seeds_to_decide
 
@@ -39,23 +39,24 @@ class Judgement:
         _, low, high = self.effect
         return "one seed" if low is None or high is None else f"{signed(low)} to {signed(high)}"
 
-    def to_json(self) -> Json:
+    def result(self, inputs: str | None) -> ClaimResult:
         effect, low, high = self.effect or (None, None, None)
-        return {
-            "artifact": self.request.artifact.id,
-            "claim": self.claim.text,
-            "profile": self.request.setting.profile,
-            "setting": self.request.setting.title,
-            "metric": self.claim.column.metric,
-            "verdict": self.verdict,
-            "published_effect": self.published_effect,
-            "effect": effect,
-            "low": low,
-            "high": high,
-            "against": self.against or None,
-            "more_seeds": self.more_seeds or None,
-            "caveats": self.caveats,
-        }
+        return ClaimResult(
+            artifact=self.request.artifact.id,
+            claim=self.claim.text,
+            profile=self.request.setting.profile,
+            setting=self.request.setting.title,
+            metric=self.claim.column.metric,
+            verdict=self.verdict,
+            published_effect=self.published_effect,
+            effect=effect,
+            low=low,
+            high=high,
+            against=self.against or None,
+            more_seeds=self.more_seeds or None,
+            caveats=self.caveats,
+            inputs=inputs,
+        )
 
 
 def judge(request: Request, claim: Claim, cells: Mapping[str, Cell]) -> Judgement:
@@ -97,7 +98,7 @@ def judge(request: Request, claim: Claim, cells: Mapping[str, Cell]) -> Judgemen
         judged.caveats.append(f"so far: {winner.evidence}")
     if lost:
         judged.verdict, judged.more_seeds = "inconclusive", ""
-        judged.caveats.insert(0, f"a run of {some(lost)} failed or collapsed")
+        judged.caveats.insert(0, f"a run of {some(lost)} failed, collapsed or was lost")
     if not request.setting.is_reproduction:
         judged.verdict, judged.more_seeds, judged.caveats = None, "", []
     return judged

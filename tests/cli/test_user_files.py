@@ -39,7 +39,7 @@ def resaved(manifest, tmp_path_factory):
 
     def read(change):
         (folder / "other.csv").write_bytes(change(manifest.read_text()).encode())
-        return read_manifest(folder / "other.csv")
+        return read_manifest(folder / "other.csv", folder.with_name("cache"))
 
     return read
 

@@ -1,4 +1,4 @@
-"""K9 and K11: dataset layouts, and the image cache."""
+"""Dataset layouts, and the image cache."""
 
 import json
 import os
@@ -11,11 +11,12 @@ from PIL import Image
 
 from harness.base.errors import InputError, MissingData
 from harness.data.cache import cached_stack
-from harness.data.datasets.reading import read_layout, read_released
+from harness.data.datasets import REGDB, SYSU
+from harness.data.datasets.reading import read_folder, read_released
 from harness.data.images import read_image
 from harness.data.sources import Sources
 from harness.evaluation.scoring import Features, Scorer
-from harness.spec.protocol import protocol_named
+from harness.spec.dataset import dataset_named
 from harness.spec.recipe import Recipe
 from tests.helpers import write_manifest
 
@@ -26,8 +27,8 @@ def linked_copy(source, target):
     return shutil.copytree(source, target, copy_function=os.link)
 
 
-def test_k11_the_three_datasets_have_their_published_counts(data_root):
-    found = {name: list(read_released(name, data_root).counts().values()) for name in ("sysu", "regdb", "llcm")}
+def test_the_three_datasets_have_their_published_counts(data_root):
+    found = {name: list(read_released(dataset_named(name), data_root).counts()) for name in ("sysu", "regdb", "llcm")}
     assert found == {
         "sysu": [395, 22_258, 11_909, 96, 6_775, 3_803],
         "regdb": [206, 2_060, 2_060, 206, 2_060, 2_060],
@@ -35,49 +36,49 @@ def test_k11_the_three_datasets_have_their_published_counts(data_root):
     }
 
 
-def test_k3_regdbs_people_are_its_folders(data_root):
-    dataset = read_released("regdb", data_root)
+def test_regdbs_people_are_its_folders(data_root):
+    dataset = read_released(REGDB, data_root)
     assert len(set(dataset.people(dataset.split(1).train)) & set(dataset.people(dataset.split(2).test))) == 98
 
 
-def test_k11_harmless_variants_give_identical_splits(data_root, tmp_path, cli):
+def test_harmless_variants_give_identical_splits(data_root, tmp_path, cli):
     folder = linked_copy(data_root / "RegDB", tmp_path / "regdb" / "unpacked")
     for modality in ("Visible", "Thermal"):
         (folder / modality).rename(folder / modality.lower())
     (folder / "visible/1/Thumbs.db").write_text("stray")
-    clean, varied = read_released("regdb", data_root), read_released("regdb", tmp_path)
+    clean, varied = read_released(REGDB, data_root), read_released(REGDB, tmp_path)
     assert (varied.shots, varied.splits) == (clean.shots, clean.splits)
     checked = json.loads(cli("check-data", "--data-root", tmp_path, "--json").out)
     assert [(d["name"], d["train_identities"]) for d in checked["datasets"]] == [("regdb", 206)]
 
 
-def test_k11_strays_do_not_enter_a_gallery(generated, tmp_path):
+def test_strays_do_not_enter_a_gallery(generated, tmp_path):
     clean = generated.dataset("sysu")
     folder = linked_copy(clean.folder, tmp_path / "copy")
     for stray in ("Thumbs.db", "._0001.png", ".DS_Store"):
         (folder / "cam1/0100" / stray).write_text("stray")
-    assert read_layout("sysu", folder, range(1, 2)).shots == clean.shots
+    assert read_folder(SYSU, folder).shots == clean.shots
 
 
-def test_k11_missing_indexes_and_images_are_refused(data_root, tmp_path):
+def test_missing_indexes_and_images_are_refused(data_root, tmp_path):
     folder = linked_copy(data_root / "RegDB", tmp_path / "RegDB")
     next((folder / "Thermal/88").iterdir()).unlink()
     with pytest.raises(InputError, match="8,240 listed images, and 8,239 were found"):
-        read_released("regdb", tmp_path)
+        read_released(REGDB, tmp_path)
     shutil.rmtree(folder / "idx")
     with pytest.raises(InputError, match=r"idx/train_visible_1\.txt is missing"):
-        read_released("regdb", tmp_path)
+        read_released(REGDB, tmp_path)
     with pytest.raises(MissingData, match=r"github\.com/wuancong"):
-        read_released("sysu", tmp_path)
+        read_released(SYSU, tmp_path)
 
 
-def test_k11_an_incomplete_copy_is_refused_with_both_counts(generated, tmp_path):
+def test_an_incomplete_copy_is_refused_with_both_counts(generated, tmp_path):
     linked_copy(generated.dataset("sysu").folder, tmp_path / "SYSU-MM01")
     with pytest.raises(InputError, match="train_visible: expected 22,258, found 720"):
-        read_released("sysu", tmp_path)
+        read_released(SYSU, tmp_path)
 
 
-def test_k11_an_unreadable_image_is_refused_before_training(tmp_path, cli, workspace):
+def test_an_unreadable_image_is_refused_before_training(tmp_path, cli, workspace):
     manifest = write_manifest(tmp_path / "own")
     image = manifest.parent / "infrared/005/1.png"
     image.write_bytes(image.read_bytes()[:200])
@@ -87,7 +88,7 @@ def test_k11_an_unreadable_image_is_refused_before_training(tmp_path, cli, works
     assert workspace.runs() == []
 
 
-def test_k9_the_cache_follows_size_filter_split_and_content(tmp_path):
+def test_the_cache_follows_size_filter_split_and_content(tmp_path):
     manifest = write_manifest(tmp_path / "own")
 
     def cached(recipe=SMALL, cache="cache"):
@@ -97,7 +98,7 @@ def test_k9_the_cache_follows_size_filter_split_and_content(tmp_path):
     assert cached(Recipe(image_height=32, image_width=16)).shape == (84, 32, 16, 3)
     assert not np.array_equal(cached(Recipe(image_height=48, image_width=16, resize_filter="bilinear")), first)
 
-    one, other = manifest.parent / "visible/000/0.png", manifest.parent / "visible/001/0.png"
+    one, other = manifest.parent / "visible/000/0.png", manifest.parent / "visible/000/1.png"
     times = one.stat()
     one.write_bytes(other.read_bytes())
     os.utime(one, ns=(times.st_atime_ns, times.st_mtime_ns))
@@ -113,7 +114,7 @@ def test_k9_the_cache_follows_size_filter_split_and_content(tmp_path):
     assert Sources(tmp_path / "cache", manifest=manifest).fingerprint("manifest") != before
 
 
-def test_k9_a_copy_has_the_same_fingerprint_and_is_never_written_to(manifest, tmp_path):
+def test_a_copy_has_the_same_fingerprint_and_is_never_written_to(manifest, tmp_path):
     copy = shutil.copytree(manifest.parent, tmp_path / "copy", copy_function=shutil.copyfile)
     files = set(copy.rglob("*"))
     there, here = Sources(tmp_path / "a", manifest=manifest), Sources(tmp_path / "b", manifest=copy / "manifest.csv")
@@ -122,7 +123,7 @@ def test_k9_a_copy_has_the_same_fingerprint_and_is_never_written_to(manifest, tm
     assert set(copy.rglob("*")) == files
 
 
-def test_k9_a_half_written_cache_is_never_read(tmp_path):
+def test_a_half_written_cache_is_never_read(tmp_path):
     def read(index, fails_at=None):
         if index == fails_at:
             raise KeyboardInterrupt
@@ -136,7 +137,7 @@ def test_k9_a_half_written_cache_is_never_read(tmp_path):
     assert np.array_equal(cached_stack(file, 600, read, ""), expected)
 
 
-def test_k10_the_cache_is_built_in_bounded_memory(tmp_path):
+def test_the_cache_is_built_in_bounded_memory(tmp_path):
     tracemalloc.start()
     stack = cached_stack(tmp_path / "stack.npy", 4000, lambda _: np.ones((100, 100), np.uint8), "")
     peak = tracemalloc.get_traced_memory()[1]
@@ -163,7 +164,7 @@ def test_exif_rotation_alpha_and_gray(tmp_path):
 
 @pytest.mark.parametrize(("name", "protocol"), [("sysu", "all"), ("regdb", "i2v")])
 def test_the_demos_raw_pixels_score_near_chance(generated, name, protocol):
-    scorer = Scorer(generated.dataset(name), 1, protocol_named(name, protocol))
+    scorer = Scorer(generated.dataset(name), 1, dataset_named(name).protocol(protocol))
     pixels = generated.images(name, SMALL)[scorer.shots].reshape(len(scorer.shots), -1).astype(np.float32)
     for vectors in (pixels, pixels - pixels.mean(axis=1, keepdims=True)):
-        assert scorer(Features(scorer.shots, vectors))["map"] < scorer.chance()["map"] + 4
+        assert scorer(Features(scorer.shots, vectors)).map < scorer.chance.map + 4

@@ -1,7 +1,8 @@
-"""K12: shape masks."""
+"""Shape masks."""
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,14 +10,17 @@ import torch
 from PIL import Image
 
 from harness.base.errors import InputError
-from harness.data.augment import augment, draw_augmentations
+from harness.data.augment import normalise
 from harness.data.images import read_mask
 from harness.data.masks import sam
 from harness.data.masks.review import review
 from harness.data.masks.sources import mask_files, mask_source, training_masks
+from harness.data.pixels import Pixels
+from harness.data.sampler import Sampler
 from harness.data.sources import Sources
 from harness.spec.recipe import Recipe
-from tests.helpers import SHARED, write_manifest
+from harness.training.feed import Feed
+from tests.helpers import SHARED, needs_real_crops, write_manifest
 
 NATIVE = Recipe(image_height=144, image_width=48)
 
@@ -40,10 +44,19 @@ def test_masks_pair_by_path_whatever_their_suffix_and_neighbours(unmasked, tmp_p
         assert np.array_equal(masks[index, ..., 0] > 0, np.asarray(Image.open(true / dataset.shots[index].path)))
 
 
-def test_a_silhouette_shares_its_images_crop_flip_and_erasure():
-    masks = torch.randint(2, (16, 144, 48, 1), dtype=torch.uint8) * 255
-    augmentations = torch.from_numpy(draw_augmentations(NATIVE, 16, np.random.default_rng(0)))
-    assert torch.equal(augment(masks, augmentations), augment(masks.repeat(1, 1, 1, 3), augmentations))
+def test_each_silhouette_in_a_batch_is_its_own_images_with_the_same_crop_flip_and_erasure(unmasked, tmp_path):
+    folder = unmasked.parent / "masks"
+    for mask in folder.rglob("*.png"):  # each image becomes its own mask, so that the two must come out equal
+        Image.open(mask).convert("L").save(unmasked.parent / mask.relative_to(folder))
+    sources = Sources(tmp_path / "cache", manifest=unmasked, masks=folder)
+    arrays = sources.images("manifest", NATIVE), training_masks(sources, "manifest", NATIVE)
+    pixels = (Pixels(array, torch.device("cpu"), resident=False) for array in arrays)
+    feed = Feed(Sampler(sources.dataset("manifest"), 1, replace(NATIVE, steps_per_epoch=3)), *pixels)
+    for _ in feed.epoch(0, 0):
+        batch = feed.batch
+        assert torch.equal(batch.shapes(), batch.images())
+        assert not torch.equal(batch.shapes(), normalise(batch.pixels))
+        assert len(batch.masks.unique(dim=0)) > len(batch.masks) / 3
 
 
 def test_a_missing_mask_is_refused_but_test_images_need_none(unmasked, tmp_path):
@@ -114,7 +127,7 @@ def test_sam_finds_generated_people(unmasked, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not (SHARED / "real").exists(), reason="needs real crops")
+@needs_real_crops
 def test_sam_gives_plausible_masks_of_real_visible_and_thermal_crops(tmp_path):
     sources = Sources(tmp_path, manifest=SHARED / "real/manifest.csv")
     shares = review(sources.dataset("manifest"), training_masks(sources, "manifest", NATIVE))

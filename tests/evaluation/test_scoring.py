@@ -16,17 +16,20 @@ from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features, write_features
 from harness.evaluation.metrics import rank, summarise
 from harness.evaluation.scoring import Features, Scorer
-from harness.spec.dataset import Shot
-from harness.spec.protocol import protocol_named
+from harness.spec.dataset import Shot, dataset_named
 from tests.helpers import SHARED
 
 
 def scored(name, protocol, shots, angles):
     dataset = DatasetIndex(
-        name, None, [Shot(str(n), *s) for n, s in enumerate(shots)], [], {1: Split([], range(len(shots)))}
+        dataset_named(name),
+        None,
+        [Shot(str(n), *s) for n, s in enumerate(shots)],
+        [],
+        {1: Split([], range(len(shots)))},
     )
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    return Scorer(dataset, 1, protocol_named(name, protocol))(Features(np.arange(len(shots)), vectors))
+    return Scorer(dataset, 1, dataset_named(name).protocol(protocol))(Features(np.arange(len(shots)), vectors))
 
 
 def test_ranks_by_hand():
@@ -44,12 +47,12 @@ def test_a_tie_counts_against_the_model():
 @pytest.mark.parametrize(("camera", "rank1"), [("3", 100), ("6", 0)])
 def test_camera_3_query_ignores_camera_2_gallery(camera, rank1):
     shots = [("a", camera, True), ("b", "2", False), ("a", "1", False)]
-    assert scored("sysu", "all", shots, [0, 0.1, 0.2])["rank1"] == rank1
+    assert scored("sysu", "all", shots, [0, 0.1, 0.2]).rank1 == rank1
 
 
 def test_llcm_ignores_the_same_person_in_the_same_camera():
     shots = [("a", "1", True), ("a", "1", False), ("b", "1", False), ("a", "2", False)]
-    assert scored("llcm", "i2v", shots, [0, 0.1, 0.2, 0.3])["map"] == 50
+    assert scored("llcm", "i2v", shots, [0, 0.1, 0.2, 0.3]).map == 50
 
 
 @given(st.integers(0, 10**6), st.integers(2, 60), st.integers(2, 600), st.booleans())
@@ -65,7 +68,7 @@ def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, people, size, by_pe
 
 
 @pytest.mark.parametrize("name", ["sysu", "regdb", "llcm"])
-def test_k4_k6_every_protocol_matches_the_fields_evaluators(name, data_root, stand_in, tmp_path, cli):
+def test_every_protocol_matches_the_fields_evaluators(name, data_root, stand_in, tmp_path, cli):
     stand_in("features", name, 1, file := tmp_path / "features.npz")
     dataset = Sources(tmp_path, data_root).dataset(name)
     with (SHARED / "protocols/expected_scores.csv").open() as table:
@@ -73,25 +76,25 @@ def test_k4_k6_every_protocol_matches_the_fields_evaluators(name, data_root, sta
     assert rows
     for row in rows:
         protocol, trial = row.pop("protocol"), int(row.pop("trial") or 1)
-        found = Scorer(dataset, trial, protocol_named(name, protocol))(read_features(file, dataset, trial))
+        found = Scorer(dataset, trial, dataset_named(name).protocol(protocol))(read_features(file, dataset, trial))
         expected = {key: float(value) for key, value in row.items() if value}
         assert {key: found[key] for key in expected} == pytest.approx(expected, abs=0.01), protocol
-        assert (found["draws"] == "official") == ("official" in protocol)
+        assert (found.draws == "official") == ("official" in protocol)
     done = cli(
         "score", file, "--dataset", name, "--protocol", protocol, "--trial", trial, "--data-root", data_root, "--json"
     )
-    assert json.loads(done.out)["map"] == found["map"]
+    assert json.loads(done.out)["map"] == found.map
 
 
-def test_k10_scoring_works_in_bounded_memory():
+def test_scoring_works_in_bounded_memory():
     dataset = index_like("sysu", 2)
     features = Features(np.arange(len(dataset.shots)), features_like(dataset, 16))
-    scorer = Scorer(dataset, 1, protocol_named("sysu", "all-full"))
+    scorer = Scorer(dataset, 1, dataset_named("sysu").protocol("all-full"))
     tracemalloc.start()
     found = scorer(features)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < found["queries"] * found["gallery"]  # a quarter of the similarity matrix
+    assert peak < found.queries * found.gallery  # a quarter of the similarity matrix
 
 
 @pytest.fixture
@@ -100,10 +103,9 @@ def regdb(generated):
     return dataset, [shot.path for shot in dataset.shots], features_like(dataset, 8)
 
 
-def test_k3_a_model_is_refused_on_another_trials_test_people(regdb, tmp_path):
+def test_a_model_is_refused_on_another_trials_test_people(regdb, tmp_path):
     dataset, paths, vectors = regdb
-    trained = dataset.people(dataset.split(1).train)
-    write_features(file := tmp_path / "f.npz", paths, vectors, dataset="regdb", trained_people=trained)
+    write_features(file := tmp_path / "f.npz", paths, vectors, dataset.trained_on(1))
     assert read_features(file, dataset, 1).shots.tolist() == dataset.split(1).test
     with pytest.raises(InputError, match=r"\d+ of the 30 test people of trial 2 were in this model's training set"):
         read_features(file, dataset, 2)
@@ -131,14 +133,14 @@ def test_paths_are_matched_however_they_are_spelt_and_ordered(regdb, tmp_path, r
         (lambda p, v, i: {"paths": p[:i] + p[i + 1 :], "features": np.delete(v, i, 0)}, "1 of the 300 images"),
     ],
 )
-def test_k1_broken_features_are_refused(regdb, tmp_path, spoil, message):
+def test_broken_features_are_refused(regdb, tmp_path, spoil, message):
     dataset, paths, vectors = regdb
     np.savez(file := tmp_path / "f.npz", **spoil(paths, vectors, dataset.split(1).test[5]))
     with pytest.raises(InputError, match=message):
-        Scorer(dataset, 1, protocol_named("regdb", "i2v"))(read_features(file, dataset, 1))
+        Scorer(dataset, 1, dataset_named("regdb").protocol("i2v"))(read_features(file, dataset, 1))
 
 
-def test_k1_a_score_near_chance_is_flagged(manifest, tmp_path, cli):
+def test_a_score_near_chance_is_flagged(manifest, tmp_path, cli):
     paths = [shot.path for shot in Sources(tmp_path, manifest=manifest).dataset("manifest").shots]
     np.savez(tmp_path / "f.npz", paths=paths, features=np.random.default_rng(1).standard_normal((len(paths), 8)))
     done = cli("score", "f.npz", "--dataset", manifest, "--protocol", "v2i")

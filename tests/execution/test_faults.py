@@ -1,4 +1,4 @@
-"""Whole commands, broken in every way that a night can break them: K13, K15 to K17 and K20."""
+"""Whole commands, broken in every way that a night can break them."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
 from harness.planning.plan import make_plan
 from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.revisions import code_digest
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until, write_manifest
 
@@ -24,10 +25,10 @@ ENDLESS = ("--profile", "demo", "--device", "cpu", "--set", "epochs=100000", "--
 
 
 def epochs_done(workspace):
-    return sum(run.status().get("epoch", 0) for run in workspace.runs())
+    return sum(run.status().epoch for run in workspace.runs())
 
 
-def test_k15_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace, tmp_path):
+def test_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace, tmp_path):
     sweep = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
     sweep += ("--set", "hct_weight=1,2", "--set", "epochs=150", "--set", "steps_per_epoch=2")
     unbroken = Workspace(tmp_path / "unbroken")
@@ -56,7 +57,7 @@ def test_k15_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, works
         assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/total")) == list(range(1, 151))
 
 
-def test_k17_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cli, monkeypatch):
+def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cli, monkeypatch):
     sweep = ("run", "fragile/table1", "--plugin", FRAGILE, "--dataset", manifest, *SHORT)
     monkeypatch.setenv("FRAGILE", "1")
     done = cli(*sweep)
@@ -84,7 +85,7 @@ def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace,
     choices = RunOptions(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
     jobs = Resolver(choices, sources).jobs(Catalog([FRAGILE]).select(["fragile"]))
     (planned,) = make_plan(jobs, 1, workspace, sources, "cpu").runs
-    planned.run.create(planned.spec, "", "")
+    planned.run.create(planned.spec, "", "", code_digest(planned.spec.method))
     lane = Lane("cpu")
     try:
         Queue(WorkerContext(workspace, sources, [FRAGILE]), [lane], Progress(1), lambda: None).work(
@@ -92,14 +93,14 @@ def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace,
         )
     finally:
         lane.retire()
-    assert (planned.run.status()["state"], planned.run.status()["capture_fault"]) == ("finished", "half-way")
+    assert planned.run.status().state == "finished"
     assert len(list(workspace.root.glob("process-*"))) == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
-def test_k16_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, workspace, cli, number):
+def test_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, workspace, cli, number):
     words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS)
-    process = start(workspace, *words, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    process = start(workspace, *words)
     try:
         wait_until(lambda: epochs_done(workspace))
         (shown,) = json.loads(cli("status", "--json").out)["runs"]
@@ -114,7 +115,7 @@ def test_k16_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, wo
     assert mlflow_runs(Mirror(workspace).uri)[1][0].info.status == "KILLED"
 
 
-def test_k16_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest, workspace):
+def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest, workspace):
     words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT, "--set")
     for process in [start(workspace, *words, weights) for weights in ("hct_weight=1,2", "hct_weight=1,3")]:
         finish(process)
@@ -130,7 +131,7 @@ def test_until_stops_cleanly(manifest, workspace, cli):
     assert states(workspace) in (["interrupted"], ["pending"])
 
 
-def test_k20_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
+def test_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
     manifest, workspace = write_manifest(tmp_path / "my dätä"), Workspace(tmp_path / "wörk 100% space")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     finish(

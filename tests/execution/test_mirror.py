@@ -1,4 +1,4 @@
-"""K18: MLflow is a mirror, and its failures lose nothing."""
+"""MLflow is a mirror, and its failures lose nothing."""
 
 import os
 import signal
@@ -87,7 +87,7 @@ def test_a_sweep_outlives_a_real_server_that_dies_half_way(manifest, workspace, 
     sweep = ("run", "ssrl/table3", "--dataset", manifest, "--profile", "demo", "--set", "epochs=20")
     with mlflow_server(tmp_path, port):
         process = start(workspace, *sweep, environment=remote)
-        wait_until(lambda: any(run.read("mlflow") for run in workspace.runs()))
+        wait_until(lambda: any(run.mirror_link() for run in workspace.runs()))
     assert process.poll() is None
     assert "MLflow is behind" in finish(process)
     assert states(workspace) == ["finished"] * 5

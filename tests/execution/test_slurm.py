@@ -28,15 +28,15 @@ def test_a_sweep_survives_a_preemption_and_a_closed_terminal(manifest, workspace
     finish(start(unbroken, *sweep(manifest, 40)))
 
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
-    wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.read("history") for run in workspace.runs()))
+    wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
     os.killpg(process.pid, signal.SIGHUP)
     finish(process, 130)
-    jobs = [run.read("slurm") for run in workspace.runs()]
+    jobs = [run.slurm_job() for run in workspace.runs()]
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
     slurm("sbatch", "--partition", "high", "--output", os.devnull, "--wrap", "sleep 5")
     finish(process)
 
-    assert [run.read("slurm") for run in workspace.runs()] == jobs
+    assert [run.slurm_job() for run in workspace.runs()] == jobs
     assert sum("Resuming after epoch" in run.log_file.read_text() for run in workspace.runs()) == 1
     assert scores(workspace) == scores(unbroken)
     assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 2
@@ -44,10 +44,10 @@ def test_a_sweep_survives_a_preemption_and_a_closed_terminal(manifest, workspace
 
 def test_a_job_near_its_time_limit_requeues_and_a_cancelled_one_fails(manifest, workspace):
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
-    wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.read("history") for run in workspace.runs()))
+    wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
     warned, cancelled = workspace.runs()
-    slurm("scancel", "--signal", "USR2", warned.read("slurm")["job"])  # what Slurm sends before the limit
-    slurm("scancel", cancelled.read("slurm")["job"])
+    slurm("scancel", "--signal", "USR2", warned.slurm_job().job)  # what Slurm sends before the limit
+    slurm("scancel", cancelled.slurm_job().job)
     finish(process, 1)
     assert states(workspace) == ["finished", "failed"]
     assert "Resuming after epoch" in warned.log_file.read_text()

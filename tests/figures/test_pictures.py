@@ -13,11 +13,10 @@ from harness.figures.activations import grad_cam, outputs_of
 from harness.figures.examples import threshold_mask
 from harness.figures.schematics import Box, trace
 from harness.methods.hiw import HIW
-from harness.planning.catalog import BUILT_IN
 from harness.planning.resolve import Resolver, RunOptions
 from harness.spec.artifacts import Picture
 from harness.workspace.requests import save_request
-from tests.helpers import BASE, random_batch, small_network, small_recipe, train_here
+from tests.helpers import BASE, CATALOG, random_batch, small_network, small_recipe, train_here
 
 
 def test_grad_cam_agrees_with_captum():
@@ -57,14 +56,16 @@ def test_a_schematic_follows_the_real_data_flow():
 def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, workspace, cli, tmp_path):
     sources = Sources(workspace.cache, manifest=manifest)
     choices = RunOptions(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
-    pictures = [artifact for artifact in BUILT_IN if isinstance(artifact, Picture)]
+    pictures = [artifact for artifact in CATALOG.listed if isinstance(artifact, Picture)]
     jobs = Resolver(choices, sources).jobs(pictures)
     workspace.create()
     for job in jobs:
         for spec in job.first_specs().values():
             train_here(workspace, sources, spec)
-        save_request(workspace, job.request())
-        assert tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job) == ("finished", ""), job.artifact.id
+        save_request(workspace, job.request(1))
+        assert tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job) == tasks.Outcome("finished"), (
+            job.artifact.id
+        )
         assert np.asarray(Image.open(workspace.picture_folder(job.picture) / "picture.png")).std() > 5
     torch.set_num_threads(1)
 

@@ -15,7 +15,7 @@ from harness.evaluation.cost import parameter_count
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.deen.released import our_name
-from harness.methods.network import Setup
+from harness.spec.method import Setup
 from harness.spec.recipe import Recipe
 from tests.helpers import random_batch
 
@@ -88,7 +88,7 @@ class Planted:
         return print, ("code from the checkpoint ran",)
 
 
-def test_k2_k3_a_checkpoint_is_scored_only_whole_safe_and_on_its_own_trial(generated, cli, tmp_path, monkeypatch):
+def test_a_checkpoint_is_scored_only_whole_safe_and_on_its_own_trial(generated, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(Sources, "dataset", lambda self, name: generated._read(name))
     monkeypatch.setattr(DEEN, "recipe", lambda *_: Recipe(image_height=32, image_width=16))
     weights = DEEN().build(Setup(RECIPE, "regdb", classes=90)).state_dict()

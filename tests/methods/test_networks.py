@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from torch.nn.functional import adaptive_max_pool2d, conv2d, pixel_unshuffle
 from torchvision.models import resnet50
 
-from ablations import ASSUMPTIONS
 from harness.evaluation.cost import count
 from harness.methods.agw import AGW
 from harness.methods.blocks import ResNet
@@ -19,13 +18,12 @@ from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
 from harness.methods.hiw.interaction import ChannelTerm, PositionTerm
 from harness.methods.hiw.wavelet import WaveletConvolution, haar, inverse_haar
-from harness.methods.network import Setup
 from harness.methods.ssrl import SSRL
 from harness.methods.ssrl.network import row_maxima, stripe_maxima
-from harness.planning.catalog import BUILT_IN
+from harness.spec.method import Setup
 from harness.spec.recipe import Recipe
 from harness.training.step import Step
-from tests.helpers import BASE, awaken, random_batch, small_network, small_recipe
+from tests.helpers import BASE, CATALOG, awaken, random_batch, small_network, small_recipe
 
 METHODS = [SSRL(), HIW(), DEEN(), AGW()]
 
@@ -129,7 +127,7 @@ def test_the_shape_pass_leaves_running_statistics_alone(updates):
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 @torch.no_grad()
-def test_k4_each_image_takes_its_own_modalitys_branch(method):
+def test_each_image_takes_its_own_modalitys_branch(method):
     network, images = small_network(method).eval(), torch.randn(2, 3, 96, 32)
     before = [network.embed(images, infrared) for infrared in (False, True)]
     for name, parameter in network.named_parameters():
@@ -163,7 +161,7 @@ def total_loss(method):
 
 
 def test_every_switch_in_a_declaration_changes_the_model_or_its_loss():
-    declared = {row.method for artifact in (*BUILT_IN, *ASSUMPTIONS) for row in artifact.rows if row.method}
+    declared = {row.method for artifact in CATALOG.artifacts.values() for row in artifact.rows if row.method}
     assert len({total_loss(method) for method in declared}) == len(declared) > 40
 
 

@@ -1,4 +1,4 @@
-"""What is declared, what a command would run, and what it refuses: K8."""
+"""What is declared, what a command would run, and what it refuses."""
 
 import json
 import os
@@ -9,16 +9,16 @@ from datetime import datetime
 
 import pytest
 
+from harness.base.serialisation import decode, encode
 from harness.cli.run import parse_deadline
 from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
-from harness.planning.catalog import BUILT_IN, built_in_published
 from harness.runtime.devices import local_device_names
 from harness.spec.overrides import parse_overrides
 from harness.spec.recipe import Recipe
-from harness.spec.run import RunSpec, changed_fields
-from reports.pages import gather
-from tests.helpers import PROJECT, SHORT, jobs_for, write_manifest
+from harness.spec.run import RunSpec, StoredSpec, changed_fields
+from reports.gather import gather
+from tests.helpers import CATALOG, PROJECT, SHORT, jobs_for, write_manifest
 
 
 def planned(cli, *words):
@@ -34,10 +34,10 @@ def test_all_32_artifacts_are_listed(cli):
 
 
 def test_every_published_number_is_shown_by_some_artifact(workspace):
-    pages = gather(workspace, BUILT_IN, built_in_published(), 1.5).pages
+    pages = gather(workspace, CATALOG.papers.values(), CATALOG.published(), 1.5).pages
     shown = {cell.published for page in pages for cell in page.cells} | {n for page in pages for n in page.literature}
-    assert set(built_in_published()) - shown == set()
-    assert len(built_in_published()) > 500
+    assert set(CATALOG.published()) - shown == set()
+    assert len(CATALOG.published()) > 500
 
 
 def test_the_ablations_hold_no_run_twice(cli, data_root):
@@ -55,7 +55,7 @@ def test_first_seeds_come_first_and_small_tables_before_large(cli):
     ]
 
 
-def test_k8_each_dataset_gets_its_own_recipe():
+def test_each_dataset_gets_its_own_recipe():
     specs = {d: job.specs[d]["HIW-Net"] for job in jobs_for("hiw/table1", "hiw/table2") for d in job.specs}
     assert [spec.trial for spec in specs["regdb"]] == list(range(1, 11))
     assert (specs["regdb"][0].recipe.erase_area, specs["sysu"][0].recipe.erase_area) == ((0.02, 0.4), (0.2, 0.8))
@@ -71,7 +71,7 @@ def test_k8_each_dataset_gets_its_own_recipe():
         ({"dataset": "llcm"}, "run on LLCM"),
     ],
 )
-def test_k8_any_departure_is_named_and_is_no_reproduction(choices, reason):
+def test_any_departure_is_named_and_is_no_reproduction(choices, reason):
     (job,) = jobs_for("ssrl/table3", **choices)
     assert reason in job.setting.notice
     assert not job.setting.is_reproduction
@@ -108,7 +108,7 @@ def test_what_changes_nothing_is_still_a_reproduction():
         (["table3", "--plugin", "absent.py"], "not a Python file"),
     ],
 )
-def test_k8_a_wrong_call_gets_one_message_and_trains_nothing(cli, workspace, words, message):
+def test_a_wrong_call_gets_one_message_and_trains_nothing(cli, workspace, words, message):
     done = cli("run", *words)
     assert (done.code, done.err.count("\n"), workspace.root.exists()) == (2, 1, False)
     assert message in done.err
@@ -144,17 +144,18 @@ def test_values_take_their_fields_type():
 
 def test_a_spec_survives_json_and_equal_specs_share_an_id():
     spec = RunSpec(method=HIW(kernels=(3, 7)), recipe=Recipe(), dataset="regdb", data="x")
-    assert RunSpec.from_json(json.loads(json.dumps(spec.to_json()))) == spec
+    assert RunSpec.from_stored(decode(StoredSpec, json.loads(json.dumps(encode(spec.stored()))))) == spec
     assert replace(spec, method=SSRL(ial_weight=3)).id == replace(spec, method=SSRL(ial_weight=3.0)).id
     assert replace(spec, method=SSRL(ial=False, ial_weight=3)).id == replace(spec, method=SSRL(ial=False)).id
 
 
 def test_a_new_field_with_a_default_orphans_no_run():
     @dataclass(frozen=True, kw_only=True)
-    class Later(Recipe):
+    class Later(SSRL):
+        name = "later"
         label_smoothing: float = 0.0
 
-    assert changed_fields(Later(epochs=3)) == changed_fields(Recipe(epochs=3))
+    assert changed_fields(Later(stripes=3)) == changed_fields(SSRL(stripes=3))
 
 
 def test_plan_says_why_a_run_is_repeated_and_how_long_it_will_take(cli, workspace, tmp_path):
@@ -165,13 +166,14 @@ def test_plan_says_why_a_run_is_repeated_and_how_long_it_will_take(cli, workspac
     (old,) = workspace.runs()
     (manifest.parent / "visible/000/0.png").write_bytes((manifest.parent / "visible/000/1.png").read_bytes())
     again = planned(cli, *words)
-    assert again["runs"][0]["why"] == f"the images or splits changed since {old.id}, which is kept"
+    assert again["runs"][0]["why"] == f"the data changed since {old.id}, which is kept"
     assert again["seconds"] > 0 < again["disk_bytes"]
 
     assert cli("run", *words).code == 0
-    assert "superseded run" in cli("clean").out
+    assert old.id in cli("clean", "--yes").out
+    assert "Nothing was deleted" in cli("clean", old.id).out
     assert len(workspace.runs()) == 2
-    cli("clean", "--yes")
+    cli("clean", old.id, "--yes")
     assert [run.id for run in workspace.runs()] == [again["runs"][0]["id"]]
 
 
@@ -194,7 +196,9 @@ def test_until_means_the_next_time_that_the_clock_shows_it():
 
 
 def test_planning_sees_the_gpus_that_are_visible(tmp_path, monkeypatch):
-    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho A; echo B; echo C\n")
+    (tool := tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\nfor name in A B C; do echo GPU-$name, 580.1, 9000, $name; done\n"
+    )
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")

@@ -1,4 +1,4 @@
-"""The report in headless Chromium, opened from a folder that has moved: K19."""
+"""The report in headless Chromium, opened from a folder that has moved."""
 
 import shutil
 from urllib.parse import urldefrag

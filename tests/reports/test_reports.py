@@ -1,4 +1,4 @@
-"""Cells, claims and exports: K7, K8, K13 and K19."""
+"""Cells, claims and exports."""
 
 import csv
 import json
@@ -9,23 +9,23 @@ from dataclasses import replace
 import pytest
 
 from reports.render.site import without_paths
-from tests.filled import AWKWARD, filled, report_of, spoil, with_awkward_names, with_troubles
+from tests.filled import AWKWARD, filled, results_of, spoil, with_awkward_names, with_troubles
 
 
 def cell(workspace, artifact, row, metric="rank1", protocol=None):
     found = [
         c
-        for c in report_of(workspace).to_json()["cells"]
+        for c in results_of(workspace)["cells"]
         if (c["artifact"], c["row"], c["metric"]) == (artifact, row, metric) and protocol in (None, c["protocol"])
     ]
     return found[0]
 
 
 def claims(workspace):
-    return {claim["claim"]: claim for claim in report_of(workspace).to_json()["claims"]}
+    return {claim["claim"]: claim for claim in results_of(workspace)["claims"]}
 
 
-def test_k13_seeds_show_as_mean_spread_and_count_with_a_verdict(workspace):
+def test_seeds_show_as_mean_spread_and_count_with_a_verdict(workspace):
     filled(workspace, "ssrl/table3")
     base = cell(workspace, "ssrl/table3", "Base")
     assert [base[key] for key in ("published", "reproduced", "seed_deviation")] == pytest.approx([58.69, 58.7, 0.2])
@@ -34,7 +34,7 @@ def test_k13_seeds_show_as_mean_spread_and_count_with_a_verdict(workspace):
     assert verdicts == ["lower", "higher"]
 
 
-def test_k13_claims_hold_fail_or_ask_for_more_seeds(workspace):
+def test_claims_hold_fail_or_ask_for_more_seeds(workspace):
     filled(workspace, "ssrl/table3")
     judged = claims(workspace)
     dual = judged["The dual branch helps"]
@@ -81,7 +81,7 @@ def test_trials_and_seeds_are_kept_apart_and_a_partial_seed_does_not_count(works
     assert (found["trial_deviation"], len(found["runs"])) == (pytest.approx(3.02765 / 3), 20)
 
 
-def test_k7_what_is_missing_is_named_and_never_a_zero_or_a_pass(workspace, cli):
+def test_what_is_missing_is_named_and_never_a_zero_or_a_pass(workspace, cli):
     with_troubles(workspace)
     partial, failed = cell(workspace, "hiw/table1", "HIW-Net"), cell(workspace, "ssrl/table3", "Base+DB")
     assert ("3 of 10 trials" in partial["evidence"], partial["verdict"]) == (True, "inconclusive")
@@ -109,10 +109,10 @@ def test_only_hiw_nets_own_number_is_set_against_the_full_gallery(workspace):
 
 
 @pytest.mark.parametrize("choices", [{"profile": "quick"}, {"overrides": ["epochs=5"]}])
-def test_k8_other_settings_are_shown_apart_with_no_verdict(workspace, choices):
+def test_other_settings_are_shown_apart_with_no_verdict(workspace, choices):
     filled(workspace, "ssrl/table3", seeds=2)
     filled(workspace, "ssrl/table3", **choices)
-    cells = report_of(workspace).to_json()["cells"]
+    cells = results_of(workspace)["cells"]
     both = [
         (c["seeds"], c["verdict"] is None)
         for c in cells
@@ -147,7 +147,7 @@ def test_a_users_numbers_fill_cells_add_rows_and_stay(workspace, cli, tmp_path):
     ) == (90.5, "hiw.csv")
 
 
-def test_k19_a_moved_workspace_rebuilds_with_the_same_numbers(workspace, cli, tmp_path):
+def test_a_moved_workspace_rebuilds_with_the_same_numbers(workspace, cli, tmp_path):
     filled(workspace, "table3")
     cli("report")
     before = (workspace.reports / "results.json").read_text()

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from harness.bench.stand_ins import index_like
-from harness.bench.steps import spec_of, trained_map
+from harness.bench.steps import noise_for, spec_of, trained_map
 from harness.data.pixels import Pixels
 from harness.data.sources import Sources
 from harness.methods.ssrl.network import SSRLNetwork
+from harness.runtime.gpus import survey
 from harness.training.assemble import assemble
 from harness.training.step import Step
-from harness.training.tuning import step_for, tune
-from tests.helpers import short_spec, train_here
+from harness.training.tuning import CAPTURED, COMPILED, EAGER, capture_graph, inductor, step_for, tune
+from tests.helpers import awaken, short_spec, train_here
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)
@@ -24,11 +24,9 @@ CUDA = torch.device("cuda", 0)
 def assembled(part, profile="demo", dtype=None):
     spec = spec_of(part, profile)
     spec = replace(spec, recipe=replace(spec.recipe, steps_per_epoch=4))
-    dataset = index_like(spec.dataset)
-    coarse = np.random.default_rng(0).integers(256, size=(len(dataset.split(1).train), 8, 4, 3), dtype=np.uint8)
-    images = coarse.repeat(spec.recipe.image_height // 8, axis=1).repeat(spec.recipe.image_width // 4, axis=2)
-    masks = (images[..., :1] > 127) * np.uint8(255) if spec.method.needs_masks else None
-    return spec, *assemble(spec, dataset, images, masks, CUDA, dtype=dtype)
+    feed, step = assemble(spec, *noise_for(spec), CUDA, dtype=dtype)
+    awaken(step.network)
+    return spec, feed, step
 
 
 def flat(step):
@@ -43,12 +41,13 @@ def first_step(feed, step, advance, epoch=0):
 
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb", "deen", "agw"])
-def test_tuning_leaves_no_trace_and_matches_the_plain_step(part):
+@pytest.mark.parametrize(("compiler", "rung"), [(inductor, COMPILED), (None, CAPTURED)], ids=["compiled", "captured"])
+def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, compiler, rung):
     spec, feed, step = assembled(part)
     before = step.snapshot()
-    tuned = step_for(spec, feed, step)
-    assert (tuned.fallback, tuned.compiled, tuned.captured) == ("", True, True)
-    torch.testing.assert_close(step.snapshot()["tensors"], before["tensors"], rtol=0, atol=0)
+    tuned = step_for(spec, feed, step, compiler=compiler)
+    assert (tuned.fallback, tuned.rung) == ("", rung)
+    torch.testing.assert_close(step.snapshot().tensors, before.tensors, rtol=0, atol=0)
 
     _, plain_feed, plain = assembled(part, dtype=torch.float32)
     _, eager_feed, eager = assembled(part)
@@ -67,22 +66,48 @@ def test_tuning_leaves_no_trace_and_matches_the_plain_step(part):
 def test_in_fp32_the_graph_takes_the_plain_steps(part):
     (_, feed, step), (_, plain_feed, plain) = (assembled(part, dtype=torch.float32) for _ in range(2))
     next(feed.epoch(0, 0))
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        tuned = tune(step)
-        assert tuned.fallback == ""
-        (losses, update), (expected, plain_update) = (
-            first_step(feed, step, tuned.advance, 1),
-            first_step(plain_feed, plain, plain, 1),
-        )
+    tuned = tune(step, inductor, capture_graph, {})
+    assert tuned.fallback == ""
+    losses, update = first_step(feed, step, tuned.advance, 1)
+    expected, plain_update = first_step(plain_feed, plain, plain, 1)
     torch.testing.assert_close(losses, expected, rtol=1e-3, atol=1e-3)
     assert (update - plain_update).norm() <= 0.03 * plain_update.norm()
 
 
-def test_fp16_is_captured_with_its_loss_scale():
-    spec, feed, step = assembled("ssrl", dtype=torch.float16)
-    tuned = step_for(spec, feed, step)
-    losses = torch.stack([tuned.advance().clone() for _ in feed.epoch(0, 0)])
-    assert (tuned.fallback, losses.isfinite().all().item()) == ("", True)
+@pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
+def test_captured_fp16_steps_move_every_weight(part):
+    spec, feed, step = assembled(part, dtype=torch.float16)
+    tuned, before = step_for(spec, feed, step), step.snapshot().tensors
+    losses = torch.stack([tuned.advance().clone() for epoch in range(4) for _ in feed.epoch(0, epoch)])
+    assert (tuned.rung, losses.isfinite().all().item()) == (COMPILED, True)
+    after = step.snapshot().tensors
+    trained = [name for name, parameter in step.network.named_parameters() if parameter.requires_grad]
+    assert [name for name in trained if torch.equal(before[name], after[name]) and name.endswith("weight")] == []
+    assert step.scaler.get_scale() >= 1
+
+
+def test_without_a_compiler_the_step_is_still_captured():
+    def lacking(function):
+        return lambda *_: 1 / 0
+
+    spec, feed, step = assembled("ssrl")
+    tuned = step_for(spec, feed, step, compiler=lacking)
+    assert (tuned.rung, tuned.advance().isfinite().all().item()) == (CAPTURED, True)
+
+
+def test_this_gpu_is_found_usable_and_matched_with_nvidia_smis():
+    gpu = survey()[0]
+    assert (gpu.fault, gpu.card.name) == ("", torch.cuda.get_device_name(0))
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_images_beyond_two_gibibytes_are_the_right_ones(resident):
+    array = np.zeros((13_500, 384, 144, 3), np.uint8)
+    rows = np.array([0, 12_945, 12_946, 13_499])  # the second straddles byte 2**31
+    array[rows] = np.random.default_rng(0).integers(256, size=array[rows].shape, dtype=np.uint8)
+    pixels = Pixels(array, CUDA, resident=resident)
+    assert rows[1] * array[0].nbytes < 2**31 < rows[2] * array[0].nbytes
+    assert np.array_equal(pixels.take(pixels.rows(rows)).cpu(), array[rows])
 
 
 def test_code_that_waits_for_the_gpu_trains_uncaptured_and_says_why(monkeypatch):
@@ -94,7 +119,7 @@ def test_code_that_waits_for_the_gpu_trains_uncaptured_and_says_why(monkeypatch)
     monkeypatch.setattr(SSRLNetwork, "score", waiting)
     spec, feed, step = assembled("ssrl")
     tuned = step_for(spec, feed, step)
-    assert (tuned.captured, "waits for the GPU" in tuned.fallback) == (False, True)
+    assert (tuned.rung, "waits for the GPU" in tuned.fallback) == (EAGER, True)
     assert tuned.advance().isfinite().all()
 
 
@@ -119,7 +144,7 @@ def test_a_run_resumes_into_a_captured_graph(manifest, workspace, monkeypatch):
     assert train_here(workspace, sources, spec, "cuda:0")[1].state == "failed"
     monkeypatch.undo()
     run, outcome = train_here(workspace, sources, spec, "cuda:0")
-    assert (outcome.state, run.read("environment")[-1]["captured"]) == ("finished", True)
+    assert (outcome.state, run.environments()[-1].captured) == ("finished", True)
     assert "Resuming after epoch 2" in run.log_file.read_text()
 
 

@@ -1,4 +1,4 @@
-"""One run, trained in this process: K1, K2, K5, K10, K13, K14 and K15."""
+"""One run, trained in this process."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torchvision.models import resnet50
 
 from harness import InputError, load_model
@@ -23,6 +23,7 @@ from harness.methods.ssrl.network import SSRLNetwork
 from harness.training import loop
 from harness.training.checkpoints import Checkpoints
 from harness.training.step import Step
+from harness.workspace.records import Epoch, Metrics
 from harness.workspace.store import Workspace
 from tests.helpers import BASE, random_batch, short_spec, small_network, small_recipe, train_here
 
@@ -56,6 +57,10 @@ def throw(error):
     return act
 
 
+def all_at(score):
+    return Metrics(**dict.fromkeys(Metrics.__struct_fields__, score))
+
+
 def same_weights(a, b):
     first, second = load_file(a.weights_file), load_file(b.weights_file)
     return all(torch.equal(first[name], second[name]) for name in first)
@@ -78,41 +83,41 @@ def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_rate_before_the_heads():
     torch.testing.assert_close(*stored, atol=1e-4, rtol=1e-3)
 
 
-def test_k14_a_finished_run_has_taken_the_recipes_steps_and_records_its_environment(finished):
+def test_a_finished_run_has_taken_the_recipes_steps_and_records_its_environment(finished):
     weights = load_file(finished.weights_file)
-    assert [epoch["steps"] for epoch in finished.read("history")[1:]] == [3, 3, 3]
+    assert [epoch.steps for epoch in finished.history()[1:]] == [3, 3, 3]
     assert not torch.equal(
         weights["trunks.visible.stem.conv1.weight"], small_network(BASE).trunks.visible.stem.conv1.weight
     )
-    (environment,) = finished.read("environment")
-    assert (environment["torch"].split("+")[0], environment["precision"]) == (
+    (environment,) = finished.environments()
+    assert (environment.torch.split("+")[0], environment.precision) == (
         torch.__version__.split("+")[0],
         "float32",
     )
     assert list(finished.folder.glob("checkpoint*")) == []
 
 
-def test_k13_a_seed_decides_the_result(finished, sources, workspace):
+def test_a_seed_decides_the_result(finished, sources, workspace):
     assert same_weights(finished, train_here(workspace, sources, short_spec(sources))[0])
     assert not same_weights(finished, train_here(workspace, sources, short_spec(sources, seed=1))[0])
 
 
 @pytest.mark.parametrize("method", [BASE, DEEN(), HIW()], ids=lambda method: method.name)
-def test_k15_a_resumed_run_equals_an_unbroken_one(method, sources, workspace, tmp_path, monkeypatch):
+def test_a_resumed_run_equals_an_unbroken_one(method, sources, workspace, tmp_path, monkeypatch):
     spec = short_spec(sources, method, steps_per_epoch=2)
     unbroken, _ = train_here(Workspace(tmp_path / "unbroken"), sources, spec)
     at_step(monkeypatch, 4, throw(KeyboardInterrupt()))
     with pytest.raises(KeyboardInterrupt):
         train_here(workspace, sources, spec)
-    assert workspace.run(spec.id).status()["state"] == "interrupted"
+    assert workspace.run(spec.id).status().state == "interrupted"
     resumed, _ = train_here(workspace, sources, spec)
     assert "Resuming after epoch 1" in resumed.log_file.read_text()
     assert same_weights(resumed, unbroken)
-    assert resumed.read("result") == unbroken.read("result")
-    assert [e.get("losses") for e in resumed.read("history")] == [e.get("losses") for e in unbroken.read("history")]
+    assert resumed.result() == unbroken.result()
+    assert [e.losses for e in resumed.history()] == [e.losses for e in unbroken.history()]
 
 
-def test_k15_a_cut_off_checkpoint_costs_one_epoch(finished, sources, workspace, monkeypatch):
+def test_a_cut_off_checkpoint_costs_one_epoch(finished, sources, workspace, monkeypatch):
     at_step(monkeypatch, 8, throw(RuntimeError("stop")))
     run, _ = train_here(workspace, sources, short_spec(sources))
     os.truncate(run.folder / "checkpoint-2.pt", 5000)
@@ -121,54 +126,54 @@ def test_k15_a_cut_off_checkpoint_costs_one_epoch(finished, sources, workspace, 
     assert same_weights(run, finished)
 
 
-def test_k15_a_changed_recipe_is_another_run(sources):
+def test_a_changed_recipe_is_another_run(sources):
     spec = short_spec(sources)
     others = [short_spec(sources, epochs=4), replace(spec, seed=1), replace(spec, trial=2), replace(spec, data="other")]
     assert len({spec.id, *(other.id for other in others)}) == 5
 
 
-def test_k17_a_half_written_result_is_scored_again_without_training(finished, sources, workspace, monkeypatch):
+def test_a_half_written_result_is_scored_again_without_training(finished, sources, workspace, monkeypatch):
     run, _ = train_here(workspace, sources, short_spec(sources))
     os.truncate(run.folder / "result.json", 100)
-    assert run.status()["state"] == "interrupted"
+    assert run.status().state == "lost"
     at_step(monkeypatch, 1, throw(AssertionError("it trained")))
     assert train_here(workspace, sources, short_spec(sources))[1].state == "finished"
-    assert run.read("result") == finished.read("result")
+    assert run.result() == finished.result()
 
 
 def test_a_full_disk_fails_the_run_and_a_rerun_finishes_it(finished, sources, workspace, monkeypatch):
     write = Checkpoints._write
     full = throw(OSError(errno.ENOSPC, "No space left on device"))
-    monkeypatch.setattr(Checkpoints, "_write", lambda self, c: (write if c["epoch"] == 1 else full)(self, c))
+    monkeypatch.setattr(Checkpoints, "_write", lambda self, c: (write if c.epoch == 1 else full)(self, c))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (run.status()["state"], "disk is full" in outcome.reason) == ("failed", True)
+    assert (run.status().state, "disk is full" in outcome.reason) == ("failed", True)
     monkeypatch.undo()
     assert same_weights(train_here(workspace, sources, short_spec(sources))[0], finished)
 
 
-def test_k10_running_out_of_memory_is_reported_as_such(sources, workspace, monkeypatch):
+def test_running_out_of_memory_is_reported_as_such(sources, workspace, monkeypatch):
     at_step(monkeypatch, 2, throw(torch.OutOfMemoryError("CUDA out of memory")))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (outcome.state, "never shrunk" in outcome.reason, run.read("result")) == ("failed", True, None)
+    assert (outcome.state, "never shrunk" in outcome.reason, run.result()) == ("failed", True, None)
 
 
-def test_k1_a_diverged_loss_names_its_step_and_keeps_the_last_good_checkpoint(sources, workspace, monkeypatch):
+def test_a_diverged_loss_names_its_step_and_keeps_the_last_good_checkpoint(sources, workspace, monkeypatch):
     at_step(monkeypatch, 5, lambda step: step.network.heads.specific.weight.data.fill_(torch.nan))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (outcome.state, "step 2 of epoch 2" in outcome.reason, run.read("result")) == ("failed", True, None)
+    assert (outcome.state, "step 2 of epoch 2" in outcome.reason, run.result()) == ("failed", True, None)
     checkpoint = torch.load(run.folder / "checkpoint-1.pt", weights_only=True)
     assert all(tensor.isfinite().all() for tensor in checkpoint["tensors"].values())
 
 
-def test_k1_a_feature_that_is_not_finite_names_its_image(sources, workspace, monkeypatch):
+def test_a_feature_that_is_not_finite_names_its_image(sources, workspace, monkeypatch):
     monkeypatch.setattr(SSRLNetwork, "embed", lambda self, images, infrared: images.flatten(1) / (not infrared))
     assert "infrared/000/0.png" in train_here(workspace, sources, short_spec(sources))[1].reason
 
 
-def test_k1_constant_features_collapse_and_are_not_retried(sources, workspace, monkeypatch):
+def test_constant_features_collapse_and_are_not_retried(sources, workspace, monkeypatch):
     monkeypatch.setattr(SSRLNetwork, "embed", lambda self, images, infrared: torch.ones(len(images), 4))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (outcome.state, run.read("result")) == ("collapsed", None)
+    assert (outcome.state, run.result()) == ("collapsed", None)
     monkeypatch.undo()
     assert train_here(workspace, sources, short_spec(sources))[1] == outcome
 
@@ -176,32 +181,32 @@ def test_k1_constant_features_collapse_and_are_not_retried(sources, workspace, m
 def test_an_identity_loss_still_at_chance_stops_the_run(sources, workspace, monkeypatch):
     monkeypatch.setattr(loop.health, "GRACE_STEPS", 4)
     run, outcome = train_here(workspace, sources, short_spec(sources, epochs=50, warmup_epochs=1, learning_rate=1e-9))
-    assert (outcome.state, run.status()["epoch"]) == ("collapsed", 3)
+    assert (outcome.state, run.status().epoch) == ("collapsed", 3)
 
 
-def test_k5_the_headline_is_the_last_epoch_even_if_an_earlier_one_scored_better(sources, workspace, monkeypatch):
+def test_the_headline_is_the_last_epoch_even_if_an_earlier_one_scored_better(sources, workspace, monkeypatch):
     monkeypatch.setattr(loop, "EVALUATE_EVERY", 1)
-    by_epoch = iter([0.0, 10.0, 101.0])
-    monkeypatch.setattr(loop.Training, "_scores", lambda *_: {"i2v": {"rank1": next(by_epoch)}, "v2i": {"rank1": 0}})
+    by_epoch = iter([0.0, 10.0, 100.0])
+    monkeypatch.setattr(loop.Training, "_scores", lambda *_: {"i2v": all_at(next(by_epoch)), "v2i": all_at(0)})
     run, _ = train_here(workspace, sources, short_spec(sources))
-    result, dataset = run.read("result"), sources.dataset("manifest")
-    assert result["best_on_test"]["i2v"] == {"epoch": 2, "rank1": 101}
+    result, dataset = run.result(), sources.dataset("manifest")
+    assert (result.best_on_test["i2v"].epoch, result.best_on_test["i2v"].rank1) == (2, 100)
     rescored = all_scorers(dataset, 1)["i2v"](read_features(run.features_file, dataset, 1))
-    assert result["scores"]["i2v"]["rank1"] == rescored["rank1"] <= 100
+    assert result.scores["i2v"].rank1 == rescored.rank1 < 100
 
 
 def test_the_untrained_model_is_never_the_best_epoch():
-    evaluated = [{"epoch": epoch, "scores": {"all": {"rank1": rank1}}} for epoch, rank1 in ((0, 9), (5, 3))]
-    assert best_on_test(evaluated, "all")["epoch"] == 5
+    evaluated = [Epoch(epoch=epoch, scores={"all": all_at(rank1)}) for epoch, rank1 in ((0, 9), (5, 3))]
+    assert best_on_test(evaluated, "all").epoch == 5
 
 
 def test_a_new_protocol_scores_the_stored_features(finished, sources, workspace):
     run, _ = train_here(workspace, sources, short_spec(sources))
-    result, dataset = run.read("result"), sources.dataset("manifest")
-    del result["scores"]["v2i"]
+    result, dataset = run.result(), sources.dataset("manifest")
+    del result.scores["v2i"]
     run.write("result", result)
-    score_new_protocols(run, dataset, all_scorers(dataset, 1))
-    assert run.read("result") == finished.read("result")
+    score_new_protocols(run, result, dataset, all_scorers(dataset, 1))
+    assert run.result() == finished.result()
 
 
 def test_loaded_weights_give_the_stored_features(finished, sources):
@@ -214,7 +219,7 @@ def test_loaded_weights_give_the_stored_features(finished, sources):
     np.testing.assert_allclose(again, stored.unit(np.array(shots)), atol=1e-3)
 
 
-def test_k2_weights_that_do_not_load_in_full_are_refused(finished, tmp_path):
+def test_weights_that_do_not_load_in_full_are_refused(finished, tmp_path):
     with pytest.raises(InputError, match=r"typo\.safetensors is missing"):
         load_model(tmp_path / "typo.safetensors")
     (cut := tmp_path / "cut.safetensors").write_bytes(finished.weights_file.read_bytes()[:-10])
@@ -222,12 +227,11 @@ def test_k2_weights_that_do_not_load_in_full_are_refused(finished, tmp_path):
         load_model(cut)
     weights = load_file(finished.weights_file)
     weights["renamed"] = weights.pop("heads.specific.weight")
-    save_file(weights, tmp_path / "renamed.safetensors")
     with pytest.raises(InputError, match=r"heads\.specific\.weight"):
-        load_weights(small_network(BASE), tmp_path / "renamed.safetensors")
+        load_weights(small_network(BASE), save(weights), tmp_path / "renamed.safetensors")
 
 
-def test_k2_a_missing_or_wrong_backbone_is_refused_before_training(tmp_path, cli, manifest, workspace):
+def test_a_missing_or_wrong_backbone_is_refused_before_training(tmp_path, cli, manifest, workspace):
     weights = resnet50().state_dict()
     del weights["layer3.2.conv1.weight"]
     torch.save(weights, tmp_path / "short.pth")

@@ -14,8 +14,8 @@ from harness.methods.ssrl import SSRL
 from harness.spec.profiles import under_profile
 from harness.spec.run import IMAGENET, RunSpec
 from harness.training import loop
-from harness.training.tuning import COMPILED, inductor, tune
-from tests.helpers import SHARED, train_here
+from harness.training.tuning import inductor, tune
+from tests.helpers import SHARED, needs_real_crops, train_here
 
 
 @pytest.mark.parametrize("method", [SSRL(), HIW(), DEEN(), AGW()], ids=lambda method: method.name)
@@ -29,7 +29,7 @@ def test_quick_is_the_recipes_first_steps_at_its_first_learning_rate(method):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not (SHARED / "real").exists(), reason="needs real crops")
+@needs_real_crops
 @pytest.mark.parametrize("method", [SSRL(), HIW()], ids=lambda method: method.name)
 def test_a_pretrained_model_learns_real_images_through_the_compiled_step(method, workspace, monkeypatch):
     def compiled(spec, feed, step, **_):
@@ -50,10 +50,10 @@ def test_a_pretrained_model_learns_real_images_through_the_compiled_step(method,
     run, outcome = train_here(workspace, sources, spec)
     torch.set_num_threads(1)
     identity, scores = (
-        [epoch["losses"]["identity"] for epoch in run.read("history")],
-        run.read("result")["scores"]["i2v"],
+        [epoch.losses["identity"] for epoch in run.history()],
+        run.result().scores["i2v"],
     )
-    print(f"Identity loss by epoch: {identity}. mAP {scores['map']:.1f}, against chance {scores['chance']['map']:.1f}.")
-    assert (outcome.state, run.read("environment")[0]["step"]) == ("finished", COMPILED)
+    print(f"Identity loss by epoch: {identity}. mAP {scores.map:.1f}, against chance {scores.chance.map:.1f}.")
+    assert (outcome.state, run.environments()[0].compiled) == ("finished", True)
     assert identity[-1] < identity[0] / 2
-    assert scores["map"] > scores["chance"]["map"]
+    assert scores.map > scores.chance.map

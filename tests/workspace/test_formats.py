@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from harness import InputError, load_model
-from harness.spec.run import RunSpec
+from harness.base.serialisation import decode
+from harness.spec.run import RunSpec, StoredSpec
 from harness.training.checkpoints import Checkpoints
-from harness.workspace.run import FORMAT
+from harness.workspace.records import FORMAT
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, jobs_for, states
 
@@ -23,8 +24,8 @@ def test_a_stored_workspace_opens_whole(version, workspace, cli):
     stored = json.loads((workspace.reports / "results.json").read_text())
     finished, interrupted = workspace.runs()
     assert states(workspace) == ["finished", "interrupted"]
-    assert [RunSpec.from_json(run.record["spec"]).id for run in workspace.runs()] == [finished.id, interrupted.id]
-    assert Checkpoints(interrupted).latest()["epoch"] == 1
+    assert [RunSpec.from_stored(run.record.spec).id for run in workspace.runs()] == [finished.id, interrupted.id]
+    assert Checkpoints(interrupted).latest().epoch == 1
 
     shutil.rmtree(workspace.reports)
     assert cli("report").code == 0
@@ -43,7 +44,7 @@ def test_run_ids_and_the_defaults_behind_them_do_not_drift():
     """If this fails, finished runs would be orphaned, or reused for another recipe. Raise the method's revision."""
     stored = json.loads((PROJECT / "tests/workspaces/paper-specs.json").read_text())
     specs = {spec.id: spec for job in jobs_for("ssrl/table2", "hiw/table2") for spec in job.first_specs().values()}
-    assert specs == {run_id: RunSpec.from_json(spec) for run_id, spec in stored.items()}
+    assert specs == {run_id: RunSpec.from_stored(decode(StoredSpec, spec)) for run_id, spec in stored.items()}
 
 
 def test_a_workspace_from_a_later_release_is_refused(tmp_path):

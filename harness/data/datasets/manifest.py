@@ -2,13 +2,16 @@
 
 import posixpath
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 from harness.base.errors import InputError, some
 from harness.base.folders import Folder
 from harness.base.sheets import Line, read_sheet
+from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex, Split
-from harness.spec.dataset import MODALITIES, Shot
+from harness.spec.dataset import MANIFEST, MODALITIES, Dataset, Shot
+from harness.spec.protocol import BOTH_WAYS
 
 LARGEST_IMAGE_COUNT = 1_000_000
 IS_INFRARED = dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False) | dict.fromkeys(
@@ -16,19 +19,35 @@ IS_INFRARED = dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False)
 )
 IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
 COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity"}
+OWN_DATA = Dataset(
+    name=MANIFEST, title="Own data", read=None, protocols=BOTH_WAYS, main_protocols=("i2v", "v2i"), revision=1
+)
 
 
-def read_manifest(file: Path) -> DatasetIndex:
-    lines = read_sheet(file, ("path", "identity", "modality", "split"), COLUMN_ALIASES)
+def located(file: Path) -> Path:
+    """One path, however it was reached. A link stands for its target, unless the images are beside the link."""
+    file = file.parent.resolve() / file.name
+    if not file.is_symlink():
+        return file
+    first = _read_lines(file)[0].cells["path"].replace("\\", "/")
+    return file if not _is_absolute(first) and Folder(file.parent).find(posixpath.normpath(first)) else file.resolve()
+
+
+def _read_lines(file: Path) -> list[Line]:
+    return read_sheet(file, ("path", "identity", "modality", "split"), COLUMN_ALIASES)
+
+
+def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
+    lines = _read_lines(file := located(file))
     if len(lines) > LARGEST_IMAGE_COUNT:
         raise InputError(f"{file} lists {len(lines):,} images. The limit is {LARGEST_IMAGE_COUNT:,}.")
-    tree = Folder(file.parent)
-    listed = sorted(((_shot(line, tree), line) for line in lines), key=lambda pair: pair[0])
+    folder = Folder(file.parent)
+    listed = sorted(((_shot(line, folder), line) for line in lines), key=lambda pair: pair[0])
     shots, lines = [shot for shot, _ in listed], [line for _, line in listed]
     tested = [_word(line, "split", IS_TEST) for line in lines]
     _check_people(shots, tested, lines)
 
-    files = [_find(tree, shot.path) for shot in shots]
+    files = [_find(folder, shot.path) for shot in shots]
     if missing := [f"{s.path} ({line.where})" for s, f, line in zip(shots, files, lines, strict=True) if f is None]:
         raise InputError(
             f"{len(shots):,} images are listed and {len(shots) - len(missing):,} were found. "
@@ -42,18 +61,21 @@ def read_manifest(file: Path) -> DatasetIndex:
     masks = {}
     for index, line in enumerate(lines):
         if mask := line.cells.get("mask"):
-            masks[index] = Path(_find(tree, _tidy(mask, tree)) or file.parent / mask)
+            masks[index] = Path(_find(folder, _tidy(mask, folder)) or file.parent / mask)
     split = Split(*([index for index, test in enumerate(tested) if test == wanted] for wanted in (False, True)))
-    dataset = DatasetIndex("manifest", file.parent, shots, [found for found in files if found], {1: split}, masks)
+    present = [found for found in files if found]
+    contents = contents_of(present, cache_folder)
+    _check_copies(shots, tested, lines, contents.of_each)
+    dataset = DatasetIndex(OWN_DATA, file.parent, shots, present, {1: split}, masks, contents)
     for name, part in split._asdict().items():
         if len(dataset.people(part)) < 2:
             raise InputError(f"{file} needs at least two people in its {name} split.")
     return dataset
 
 
-def _shot(line: Line, tree: Folder) -> Shot:
+def _shot(line: Line, folder: Folder) -> Shot:
     """The camera is left out: no protocol for a manifest uses it, so editing it must not give new runs."""
-    return Shot(_tidy(line.cells["path"], tree), line.cells["identity"], "", _word(line, "modality", IS_INFRARED))
+    return Shot(_tidy(line.cells["path"], folder), line.cells["identity"], "", _word(line, "modality", IS_INFRARED))
 
 
 def _word(line: Line, column: str, meanings: dict[str, bool]) -> bool:
@@ -63,14 +85,28 @@ def _word(line: Line, column: str, meanings: dict[str, bool]) -> bool:
     return meanings[word.lower()]
 
 
-def _tidy(path: str, tree: Folder) -> str:
-    return posixpath.normpath(path.replace("\\", "/")).removeprefix(f"{tree.root.as_posix()}/")
+def _tidy(path: str, folder: Folder) -> str:
+    """An absolute path into the manifest's folder, by whatever links, becomes a relative one."""
+    path = posixpath.normpath(path.replace("\\", "/"))
+    return _within(folder.root, path.rpartition("/")[0]) + path.rpartition("/")[2] if _is_absolute(path) else path
 
 
-def _find(tree: Folder, path: str) -> str | None:
-    if path.startswith("/") or path[1:3] == ":/":
+@cache
+def _within(root: Path, folder: str) -> str:
+    for above in (Path(folder), *Path(folder).parents):
+        if above.resolve() == root:
+            return "".join(f"{part}/" for part in Path(folder).relative_to(above).parts)
+    return f"{folder}/"
+
+
+def _is_absolute(path: str) -> bool:
+    return path.startswith("/") or path[1:3] == ":/"
+
+
+def _find(folder: Folder, path: str) -> str | None:
+    if _is_absolute(path):
         return path if Path(path).is_file() else None
-    return tree.find(path)
+    return folder.find(path)
 
 
 def _check_people(shots: list[Shot], tested: list[bool], lines: list[Line]) -> None:
@@ -96,3 +132,20 @@ def _check_people(shots: list[Shot], tested: list[bool], lines: list[Line]) -> N
                 f"Person {person!r} ({lines[first].where}) has only {MODALITIES[shots[first].infrared]} images. "
                 "Add images of the other modality, or remove the person."
             )
+
+
+def _check_copies(shots: list[Shot], tested: list[bool], lines: list[Line], contents: list[str]) -> None:
+    """By content, so that a copy, a link and a path through .. are all found."""
+    first_seen: dict[str, int] = {}
+    clashes = []
+    for index, content in enumerate(contents):
+        first = first_seen.setdefault(content, index)
+        differences = {
+            "in both splits": tested[first] != tested[index],
+            "under two people": shots[first].person != shots[index].person,
+            "under both modalities": shots[first].infrared != shots[index].infrared,
+        }
+        if where := next(filter(differences.get, differences), None):
+            clashes.append(f"{lines[first].where} and {lines[index].where} list one image {where}")
+    if clashes:
+        raise InputError(f"{some(clashes)}. Scores would be wrong, so keep one row for each image.")

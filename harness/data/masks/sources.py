@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from harness.base.errors import InputError, some
 from harness.base.files import digest
 from harness.base.folders import Folder, is_image
-from harness.data.fingerprint import content_digest
+from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
 from harness.data.sources import GENERATED, Sources
 from harness.spec.recipe import Recipe
@@ -27,7 +27,13 @@ def mask_source(sources: Sources, name: str) -> str:
     dataset = sources.dataset(name)
     if not is_supplied(sources, dataset):
         return SAM
-    return f"supplied-{content_digest(mask_files(sources, dataset, dataset.trained_shots()), sources.cache)}"
+    return f"supplied-{mask_content(sources, name)}"
+
+
+def mask_content(sources: Sources, name: str, device: str = "cpu") -> str:
+    """The digest of the training masks as they are now."""
+    dataset = sources.dataset(name)
+    return contents_of(mask_files(sources, dataset, dataset.trained_shots(), device), sources.cache).of_all
 
 
 def describe_source(source: str) -> str:
@@ -92,7 +98,7 @@ def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "c
     dataset, size = sources.dataset(name), (recipe.image_height, recipe.image_width)
     trained = dataset.trained_shots()
     files = dict(zip(trained, mask_files(sources, dataset, trained, device), strict=True))
-    key = digest([sources.fingerprint(name), content_digest(list(files.values()), sources.cache), size])
+    key = digest([sources.fingerprint(name), contents_of(list(files.values()), sources.cache).of_all, size])
 
     def read(index: int) -> np.ndarray:
         return (read_mask(files[index], size) if index in files else np.zeros(size, np.uint8))[..., None]

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from harness.base.errors import require
-from harness.spec.method import Method
+from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from harness.methods.network import Network, Setup
+    from harness.methods.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
 class AGW(Method):
     name = "agw"
+    revision = 1
     assumptions = (
         "AGW follows its released code, whose non-local blocks have one inner channel, and whose triplet loss "
         "ignores distant negatives. Its test feature is the one after the neck.",
@@ -27,7 +28,7 @@ class AGW(Method):
     def recipe(self, dataset: str) -> Recipe:
         return Recipe(erase_probability=0.0)
 
-    def build(self, setup: "Setup") -> "Network":
+    def build(self, setup: Setup) -> "Network":
         from harness.methods.agw.network import AGWNetwork
 
         return AGWNetwork(self, setup)

@@ -7,7 +7,8 @@ from torch.nn.functional import softplus
 from harness.methods.agw import AGW
 from harness.methods.blocks import Neck, TwoStreamResNet, linear_attention, silent_projection, widths
 from harness.methods.losses import distances
-from harness.methods.network import Batch, Network, Setup, Terms
+from harness.methods.network import Batch, Network, Terms
+from harness.spec.method import Setup
 
 NON_LOCAL_BLOCKS = (0, 2, 3, 0)  # after this many of each stage's last blocks
 

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from harness.base.errors import require
-from harness.spec.method import Method
+from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from harness.methods.network import Network, Setup
+    from harness.methods.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
 class DEEN(Method):
     name = "deen"
+    revision = 1
     assumptions = ("DEEN follows its released code, in which the rate stays at 0.001 from epoch 80.",)
 
     triplet_margin: float = 0.3
@@ -36,7 +37,7 @@ class DEEN(Method):
             decay_epochs=(20, 80),
         )
 
-    def build(self, setup: "Setup") -> "Network":
+    def build(self, setup: Setup) -> "Network":
         from harness.methods.deen.network import DEENNetwork
 
         return DEENNetwork(self, setup)

@@ -7,7 +7,8 @@ from torch.nn.functional import pad
 from harness.methods.blocks import STAGE_STRIDES, linear_attention, silent_projection, widths
 from harness.methods.deen import DEEN
 from harness.methods.deen.skeleton import Skeleton
-from harness.methods.network import Setup, in_fp32
+from harness.methods.network import in_fp32
+from harness.spec.method import Setup
 
 
 class ChannelAggregation(nn.Module):

@@ -10,7 +10,8 @@ from harness.methods.blocks import Neck, TwoStreamResNet, widths
 from harness.methods.deen import DEEN
 from harness.methods.deen.losses import centre_guided_pair_mining, orthogonality
 from harness.methods.losses import batch_hard_triplet, centres
-from harness.methods.network import Batch, Network, Setup, Terms, in_fp32
+from harness.methods.network import Batch, Network, Terms, in_fp32
+from harness.spec.method import Setup
 
 
 class Skeleton(Network):

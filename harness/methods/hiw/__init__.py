@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Literal
 
 from harness.base.errors import require
 from harness.methods.deen import DEEN
+from harness.spec.method import Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from harness.methods.network import Network, Setup
+    from harness.methods.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +45,14 @@ class HIW(DEEN):
     def recipe(self, dataset: str) -> Recipe:
         return replace(super().recipe(dataset), decay_epochs=(20, 80, 120))
 
-    def build(self, setup: "Setup") -> "Network":
+    def build(self, setup: Setup) -> "Network":
         from harness.methods.hiw.network import HIWNetwork
 
         return HIWNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:
-        weights = super().loss_weights()
+        of_wtdfm = ("cpm", "orthogonality")
+        weights = {term: w for term, w in super().loss_weights().items() if self.wtdfm or term not in of_wtdfm}
         if not self.shape:
             return weights
         shares = {"": 1 - self.shape_weight, "shape_": self.shape_weight}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, scaled_dot_product_attention
 
 from harness.methods.blocks import STAGE_STRIDES, silent_projection, widths
-from harness.methods.network import Setup
+from harness.spec.method import Setup
 
 
 def both(first: nn.Conv2d, second: nn.Conv2d, source: Tensor) -> tuple[Tensor, ...]:

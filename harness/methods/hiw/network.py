@@ -11,7 +11,8 @@ from harness.methods.deen.skeleton import Skeleton
 from harness.methods.hiw import HIW
 from harness.methods.hiw.interaction import Interaction
 from harness.methods.hiw.wavelet import WtDFM
-from harness.methods.network import Batch, Compiler, Pass, Setup, Terms
+from harness.methods.network import Batch, Compiler, Pass, Terms
+from harness.spec.method import Setup
 
 
 class HIWNetwork(Skeleton):

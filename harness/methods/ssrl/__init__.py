@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from harness.base.errors import require
-from harness.spec.method import Method
+from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from harness.methods.network import Network, Setup
+    from harness.methods.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
 class SSRL(Method):
     name = "ssrl"
+    revision = 1
     assumptions = (
         "SSRL trains for 60 epochs, with the rate divided by ten at 20 and 50, as in the HCT paper that it builds on.",
         "Each stripe has its own head, a 512-wide linear layer and batch norm; its classifier follows a "
@@ -46,18 +47,19 @@ class SSRL(Method):
         require(self.branches == "both" or not (self.ial or self.isl), "IAL and ISL need both branches.")
         require(self.branches == "specific" or self.auxiliary == "none", "auxiliary needs branches=specific.")
         require(1 <= self.stripes <= 64, "stripes must be from 1 to 64.")
-        require(min(self.loss_weights().values()) >= 0, "A loss weight cannot be negative.")
+        require(min(self.hct_weight, self.ial_weight, self.isl_weight) >= 0, "A loss weight cannot be negative.")
 
     def recipe(self, dataset: str) -> Recipe:
         return Recipe(people_per_batch=8, images_per_person=2, epochs=60)  # Sec. 4.2; the epochs are assumed
 
-    def build(self, setup: "Setup") -> "Network":
+    def build(self, setup: Setup) -> "Network":
         from harness.methods.ssrl.network import SSRLNetwork
 
         return SSRLNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:
-        return {"hct": self.hct_weight, "ial": self.ial_weight, "isl": self.isl_weight}
+        weights = {"hct": self.hct_weight} | ({"ial": self.ial_weight} if self.ial else {})
+        return weights | ({"isl": self.isl_weight} if self.isl else {})
 
     def idle_fields(self) -> set[str]:
         idle = set() if self.ial else {"ial_weight", "ial_over_people"}

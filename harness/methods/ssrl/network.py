@@ -9,10 +9,11 @@ from torch.nn.functional import cross_entropy, leaky_relu, normalize
 from harness.data.augment import to_gray
 from harness.methods.blocks import ResNet, widths
 from harness.methods.losses import centres
-from harness.methods.network import Batch, Compiler, Head, Network, Pass, Setup, Terms, in_fp32, side_by_side
+from harness.methods.network import Batch, Compiler, Head, Network, Pass, Terms, in_fp32, side_by_side
 from harness.methods.ssrl import SSRL
 from harness.methods.ssrl.losses import hetero_centre_triplet, inter_class_separation, intra_class_aggregation
 from harness.spec.dataset import MODALITIES
+from harness.spec.method import Setup
 
 
 def row_maxima(trunk: nn.Module, images: Tensor) -> Tensor:

@@ -1,0 +1,166 @@
+"""Checks a machine for a night of training, with no dataset. What it finds names no user and no path."""
+
+import os
+import shutil
+import sysconfig
+import time
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from harness.base.console import disk_size, say
+from harness.base.errors import InputError, RunFailed
+from harness.base.files import digest
+from harness.bench.projection import seconds_outside_steps, specs_of
+from harness.execution.tasks import WorkerContext, explain, take_device
+from harness.execution.worker import Worker
+from harness.planning.estimates import disk_bytes_for, free_bytes
+from harness.runtime.devices import cpu_threads, least_gpu_gib
+from harness.runtime.gpus import Gpu, survey
+from harness.spec.recipe import Recipe
+from harness.workspace.records import Environment, StepTime
+
+PARTS = ("ssrl", "hiw-regdb", "hiw-sysu")
+NIGHT = "ablations"
+COMFORTABLE_MEMORY_GIB = 16  # the self-check holds several copies of a model, and checkpoints two more
+Status = Literal["ok", "warning", "failed"]
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Status  # failed: a night would not run; warning: it would, but slower or not in full
+    detail: str
+
+
+def examine(context: WorkerContext, wanted: list[int] | None) -> tuple[Environment, list[Finding]]:
+    """`wanted` is None for every GPU. Each step is tuned in a process of its own, as a run's is."""
+    with Worker(context) as worker:
+        environment, gpus = worker.call(_machine, wanted)
+        devices = [gpu.device for gpu in gpus if not gpu.fault]
+        findings = [*_gpus(gpus), *([_compiler()] if devices else []), *_memory(), _disk(context, len(devices))]
+        say("Checking the downloads.")
+        findings += worker.call(_downloads)
+    for device in devices or ["cpu"]:
+        findings += [_step(context, device, part) for part in PARTS]
+    return environment, [finding._replace(detail=_anonymous(finding.detail, context)) for finding in findings]
+
+
+def _machine(context: WorkerContext, wanted: list[int] | None) -> tuple[Environment, list[Gpu]]:
+    import torch
+
+    from harness.runtime.environment import describe_environment
+
+    gpus = survey(least_gpu_gib(Recipe()))
+    if wanted and max(wanted) >= len(gpus):
+        raise InputError(f"--device names a GPU that is not here: there are {len(gpus)}.")
+    environment = describe_environment(torch.device("cpu"), torch.float32)
+    return environment, gpus if wanted is None else [gpus[index] for index in wanted]
+
+
+def _gpus(gpus: list[Gpu]) -> Iterator[Finding]:
+    if not gpus:
+        yield Finding("GPU", "warning", "None is in use, so only the demo is practical. Its models are timed below.")
+    for gpu in gpus:
+        facts = [gpu.name]
+        if gpu.card:
+            facts += [
+                f"driver {gpu.card.driver}",
+                *([f"{gpu.card.free_gib:.1f} GiB free"] if gpu.card.free_gib else []),
+            ]
+        yield Finding(
+            gpu.device, "failed" if gpu.fault else "ok", ": ".join(filter(None, [", ".join(facts), gpu.fault]))
+        )
+
+
+def _compiler() -> Finding:
+    needs = {
+        "Triton": find_spec("triton"),
+        "a C compiler": any(map(shutil.which, filter(None, [os.environ.get("CC"), "gcc", "clang"]))),
+        "Python's headers": Path(sysconfig.get_path("include"), "Python.h").exists(),
+    }
+    if lacking := [name for name, found in needs.items() if not found]:
+        return Finding(
+            "Compiler", "warning", f"Steps will be captured but not compiled, for lack of {' and '.join(lacking)}."
+        )
+    return Finding("Compiler", "ok", f"Found {', '.join(needs)}.")
+
+
+def _memory() -> Iterator[Finding]:
+    if hasattr(os, "sysconf"):
+        gib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+        advice = "" if gib >= COMFORTABLE_MEMORY_GIB else f" Allow {COMFORTABLE_MEMORY_GIB} for a full-size run."
+        yield Finding("Memory", "warning" if advice else "ok", f"{gib:.0f} GiB.{advice}")
+
+
+def _disk(context: WorkerContext, lanes: int) -> Finding:
+    needed, free = disk_bytes_for(specs_of(NIGHT), context.sources, lanes or 1), free_bytes(context.workspace.root)
+    detail = f"{disk_size(free)} free for the workspace. `{NIGHT}` needs up to {disk_size(needed)} for one seed."
+    return Finding("Disk", "ok" if free >= needed else "failed", detail)
+
+
+def _downloads(context: WorkerContext) -> list[Finding]:
+    from harness.data.masks.sam import load_sam
+    from harness.methods.pretrained import load_resnet50
+
+    try:
+        load_resnet50(context.sources.weights)
+        findings = [Finding("ResNet-50", "ok", "Its pretrained weights are here.")]
+    except InputError as error:
+        findings = [Finding("ResNet-50", "failed", str(error))]
+    try:
+        load_sam("cpu")
+    except InputError as error:
+        return [*findings, Finding("SAM", "warning", str(error))]  # a user's own masks need none
+    return [*findings, Finding("SAM", "ok", "It is here, to make shape masks.")]
+
+
+def _step(context: WorkerContext, device: str, part: str) -> Finding:
+    say(f"Checking and timing {part} on {device}.")
+    known_faults: dict[str, str] = {}
+    while True:  # a capture that breaks costs its process, and one rung
+        with Worker(context) as worker:
+            try:
+                found = worker.call(_timed_step, device, part, known_faults)
+            except RunFailed as error:
+                found = Finding("", "failed", str(error))
+        if isinstance(found, Finding):
+            return found._replace(check=f"{part} on {device}")
+        known_faults |= found
+
+
+def _timed_step(context: WorkerContext, name: str, part: str, known_faults: dict[str, str]) -> Finding | dict[str, str]:
+    from harness.bench.steps import spec_of, time_tuned
+    from harness.runtime.environment import device_name
+    from harness.training.tuning import CaptureBroke
+
+    on_gpu = name != "cpu"
+    spec = spec_of(part, "paper" if on_gpu else "demo")
+    try:
+        device = take_device(name, cpu_threads(spec.recipe))
+        times = time_tuned(spec, device, known_faults=known_faults)
+    except CaptureBroke as error:
+        return {error.rung: str(error)}
+    except Exception as error:
+        return Finding("", "failed", explain(error))
+    other = times.start_up + (seconds_outside_steps(spec, times.embedding, times.checkpoint) if on_gpu else 0)
+    stored = StepTime(
+        given=time.time(),
+        device=device_name(device),
+        spec=spec.stored(),
+        long=on_gpu,
+        seconds_per_step=times.step,
+        other_seconds=other,
+    )
+    context.workspace.save_step_time(f"{part}-{digest(stored.device)[:8]}", stored)
+    how = f"{times.rung}, and passed the self-check" if times.rung != "eager" else "eager"
+    memory = f", in {times.reserved_gib:.1f} GiB" if times.reserved_gib else ""
+    failed = f" What failed: {times.fallback}" if times.fallback else ""
+    return Finding("", "warning" if failed else "ok", f"{1000 * times.step:.1f} ms a step{memory}, {how}.{failed}")
+
+
+def _anonymous(text: str, context: WorkerContext) -> str:
+    weights = [(context.sources.weights, "WEIGHTS")] if context.sources.weights else []
+    for path, name in (*weights, (context.workspace.root, "WORKSPACE"), (Path.home(), "~")):
+        text = text.replace(str(path), name)
+    return text

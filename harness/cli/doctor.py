@@ -1,0 +1,30 @@
+"""`doctor`."""
+
+import typer
+
+from harness.base.serialisation import encode
+from harness.cli.options import AsJson, Options, command
+from harness.cli.output import print_json, print_table
+from harness.data.sources import Sources
+from harness.execution.tasks import WorkerContext
+from harness.runtime.devices import gpu_indices
+
+
+@command("workspace device weights")
+def doctor(options: Options, as_json: AsJson = False) -> None:
+    """Check this machine for a night of training, and time its steps for `plan`. It needs no dataset."""
+    from harness.bench.doctor import examine
+
+    workspace = options.store
+    workspace.create()
+    context = WorkerContext(workspace, Sources(workspace.cache, weights=options.sources.weights))
+    environment, findings = examine(context, gpu_indices(options.device))
+    facts = {name: value for name, value in encode(environment).items() if name not in ("precision", "threads")}
+    if as_json:
+        print_json({"environment": facts, "checks": [finding._asdict() for finding in findings]})
+    else:
+        print(
+            ", ".join(f"{name} {value}" for name, value in facts.items() if value).removeprefix("device "), end="\n\n"
+        )
+        print_table(["Check", "Result", "Detail"], findings)
+    raise typer.Exit(int(any(finding.status == "failed" for finding in findings)))

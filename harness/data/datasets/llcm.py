@@ -1,0 +1,62 @@
+"""LLCM (Zhang and Wang, CVPR 2023), read as it is distributed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from harness.base.folders import Folder
+from harness.data.datasets.reading import person_of
+from harness.data.demo import stand_in
+from harness.spec.dataset import Dataset, Listed, Shot
+from harness.spec.protocol import BOTH_WAYS
+
+
+def read(folder: Folder, trial: int) -> Listed:
+    train = [
+        Shot(path, person_of(path), "", modality == "nir")
+        for modality in ("vis", "nir")
+        for path in folder.listed_paths(f"idx/train_{modality}.txt")
+    ]
+    test = [
+        Shot(path, person, str(camera), modality == "nir")
+        for person in folder.listed_people("idx/test_id.txt")
+        for modality in ("vis", "nir")
+        for camera in range(1, 10)
+        for path in folder.images(f"test_{modality}/cam{camera}/{person}")
+    ]
+    return train, test
+
+
+def same_person_and_camera(query_camera: str, gallery_camera: str, same_person: bool) -> bool:
+    return same_person and query_camera == gallery_camera
+
+
+def write_demo(root: Path) -> None:
+    stand_in.write_people(root / "idx/test_id.txt", stand_in.TEST)
+    frames = []
+    for modality, infrared in (("vis", False), ("nir", True)):
+        train = [
+            stand_in.Frame(f"{modality}/{p:04d}/{n}.png", p, n, infrared) for p in stand_in.TRAIN for n in range(1, 7)
+        ]
+        stand_in.write_paths(root / f"idx/train_{modality}.txt", train)
+        frames += train + [
+            stand_in.Frame(f"test_{modality}/cam{camera}/{person:04d}/{n}.png", person, camera, infrared)
+            for camera in (1, 2, 4)
+            for person in stand_in.TEST
+            for n in range(2)
+        ]
+    stand_in.draw(root, frames, seed=2)
+
+
+_V2I, _I2V = (replace(way, draws="seeded", ignores=same_person_and_camera, ranks_people=True) for way in BOTH_WAYS)
+LLCM = Dataset(
+    name="llcm",
+    title="LLCM",
+    read=read,
+    protocols=(_V2I, _I2V, replace(_V2I, name="v2i-transposed", title=f"{_V2I.title}, transposed", transposed=True)),
+    main_protocols=("i2v", "v2i"),
+    counts=(713, 16_946, 13_975, 351, 8_680, 7_166),
+    landmarks=("idx", "test_vis"),
+    obtain="Its makers release it under a signed agreement: see github.com/ZYK100/LLCM.",
+    revision=1,
+    write_demo=write_demo,
+)

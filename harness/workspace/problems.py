@@ -1,0 +1,35 @@
+"""Reading and writing records. A file that cannot be read is named, and never taken for one that is absent."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from harness.base.files import write_json
+from harness.base.serialisation import decode, encode
+
+T = TypeVar("T")
+
+
+class Problems(dict[Path, str]):
+    """What has been found wrong with a workspace's files, by path."""
+
+    def read(self, path: Path, kind: type[T]) -> T | None:
+        """None if it is absent or damaged. Errors of the file system may pass, so they are raised."""
+        self.pop(path, None)
+        try:
+            return decode(kind, json.loads(path.read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except ValueError as error:
+            self[path] = f"is damaged ({'it is cut off' if isinstance(error, json.JSONDecodeError) else error})"
+            return None
+
+    def read_all(self, folder: Path, kind: type[T]) -> list[T]:
+        return [found for file in sorted(folder.glob("[!.]*.json")) if (found := self.read(file, kind)) is not None]
+
+    def described(self, root: Path) -> list[str]:
+        return [f"{path.relative_to(root).as_posix()} {problem}." for path, problem in sorted(self.items())]
+
+
+def write_record(path: Path, record: object, *, durable: bool = True) -> None:
+    write_json(path, encode(record), durable=durable)

@@ -1,0 +1,202 @@
+"""The type of each JSON file in a workspace. Writers and readers share them, and reading validates.
+
+Format 2 only added fields, each with a default that says what format 1 meant, so reading a record migrates it.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from harness.spec.published import Published
+from harness.spec.run import StoredSpec
+
+FORMAT = 2
+Percent = Annotated[float, Meta(ge=0, le=100.001)]
+Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
+State = Literal["pending", "running", "interrupted", "failed", "collapsed", "finished", "lost"]
+SETTLED = ("finished", "collapsed")  # the states that are results, and are never trained again
+TROUBLED = ("failed", "collapsed", "lost")  # those that withhold a verdict
+
+
+class Record(Struct, frozen=True):
+    pass
+
+
+class Marker(Record, frozen=True):
+    """workspace.json"""
+
+    format: int
+
+
+class RunRecord(Record, frozen=True, kw_only=True):
+    """spec.json: a run's spec and names, as they were when it was first asked for."""
+
+    format: int = FORMAT
+    group: str
+    slot: str
+    label: str
+    command: str
+    created: float
+    spec: StoredSpec
+    code: str = ""  # the digest of a plugin's code
+
+
+class CaptureFault(Record, frozen=True):
+    rung: str
+    reason: str
+    machine: str  # the device and the version of torch
+    when: float
+
+
+class RunState(Record, frozen=True, kw_only=True):
+    """state.json"""
+
+    state: State = "pending"
+    reason: str = ""
+    epoch: int = 0  # those that are done
+    epochs: int = 0
+    step: int = 0  # within the next
+    steps: int = 0  # of an epoch; 0 until training starts
+    device: str = ""
+    seconds_left: float | None = None
+    seconds_per_step: float = 0
+    other_seconds: float = 0  # start-up, evaluations and checkpoints
+    fallback: str = ""
+    capture_faults: tuple[CaptureFault, ...] = ()
+
+
+class Environment(Record, frozen=True, kw_only=True, omit_defaults=True, rename={"harness": "vireid-harness"}):
+    """An entry of environment.json: one machine or way that trained a part of the run."""
+
+    device: str
+    precision: str
+    threads: int
+    system: str
+    python: str
+    harness: str | None
+    torch: str | None
+    torchvision: str | None
+    numpy: str | None
+    pillow: str | None
+    commit: str | None
+    compiled: bool | None = None
+    captured: bool | None = None
+    fallback: str | None = None
+    images_on_gpu: bool | None = None
+    masks: str = ""  # their source, and how plausible they are
+    mask_content: str = ""  # their digest: SAM's differ between machines, under one run id
+
+
+class Metrics(Record, frozen=True, kw_only=True):
+    rank1: Percent
+    rank5: Percent
+    rank10: Percent
+    rank20: Percent
+    map: Percent
+    minp: Percent
+
+    def __getitem__(self, metric: str) -> float:
+        return getattr(self, metric)
+
+    def by_name(self) -> dict[str, float]:
+        return {metric: self[metric] for metric in Metrics.__struct_fields__}
+
+
+class Scores(Metrics, frozen=True, kw_only=True):
+    """Under one protocol, averaged over its gallery draws."""
+
+    queries: int
+    gallery: int
+    draws: str
+    cmc: list[Percent]
+    draw_deviation: dict[str, Finite]  # by metric; empty with one gallery
+    chance: Metrics | None = None  # of random features
+    near_chance: bool = False
+
+
+class BestEpoch(Metrics, frozen=True, kw_only=True):
+    epoch: int
+
+
+class Epoch(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """An entry of history.json. Epoch 0 is the untrained model."""
+
+    epoch: int
+    steps: int = 0
+    seconds: Finite = 0
+    images_per_second: Finite | None = None
+    learning_rate: Finite | None = None
+    losses: dict[str, Finite] = {}
+    scores: dict[str, Metrics] = {}  # by protocol
+
+
+class Result(Record, frozen=True, kw_only=True):
+    """result.json, each part by protocol."""
+
+    scores: dict[str, Scores]
+    best_on_test: dict[str, BestEpoch]
+    untrained: dict[str, Metrics]
+
+
+class MirrorLink(Record, frozen=True):
+    """mlflow.json"""
+
+    run: str
+    url: str
+
+
+class SlurmJob(Record, frozen=True):
+    """slurm.json"""
+
+    job: str
+
+
+class PictureRecord(Record, frozen=True, kw_only=True):
+    """pictures/KEY/record.json: what was drawn or counted."""
+
+    format: int = FORMAT
+    caption: str
+    numbers: dict[str, dict[str, Finite]]
+
+
+class SuppliedNumbers(Record, frozen=True, kw_only=True):
+    """A file in published/."""
+
+    format: int = FORMAT
+    given: float
+    numbers: list[Published]
+
+
+class StepTime(Record, frozen=True, kw_only=True):
+    """A file in timings/: what `doctor` measured."""
+
+    format: int = FORMAT
+    given: float
+    device: str
+    spec: StoredSpec
+    long: bool  # whether it was tuned as a long run is
+    seconds_per_step: float
+    other_seconds: float
+
+
+class TrainedOn(Record, frozen=True):
+    """What a model has seen, and so must not be tested on."""
+
+    dataset: str
+    people: list[str]
+    images: list[str] = []  # digests; kept only for a manifest, whose people are named as its writer pleases
+
+
+class WeightsRecord(Record, frozen=True, kw_only=True):
+    """In the header of a weights file."""
+
+    format: int = FORMAT
+    spec: StoredSpec
+    code: str = ""
+    trained_people: list[str]
+    trained_images: list[str] = []
+    sha256: str = ""  # of the tensors' bytes
+
+    @property
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn(self.spec.dataset, self.trained_people, self.trained_images)

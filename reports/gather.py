@@ -1,0 +1,116 @@
+"""Builds a report's pages from a workspace."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from harness.spec.artifacts import Column, Row, Table, label_key
+from harness.spec.paper import Paper
+from harness.spec.published import LITERATURE, Published, by_key
+from harness.spec.run import INPUTS
+from harness.workspace.published import stored_papers, supplied_published
+from harness.workspace.requests import Request, Setting, all_requests, seeds_asked
+from harness.workspace.store import Workspace
+from harness.workspace.versions import shown_requests
+from reports.pages import Line, Page, Report, Section
+from reports.stored import Group, StoredRun
+from reports.verdicts.cells import Cell, fill_from_count, fill_from_runs, published_for
+from reports.verdicts.claims import judge
+
+
+def gather(workspace: Workspace, papers: Iterable[Paper], published: Sequence[Published], tolerance: float) -> Report:
+    """`papers` give the order, and show as not run what the workspace lacks. It remembers any others itself."""
+    gatherer = Gatherer(workspace, papers, published, tolerance)
+    declared = [artifact for paper in gatherer.papers.values() for artifact in paper.listed]
+    requests: dict[Setting, dict[str, list[Request]]] = defaultdict(lambda: defaultdict(list))
+    for request in shown_requests(gatherer.requests, [run.run for run in gatherer.runs], workspace):
+        requests[request.setting][request.artifact.id].append(request)
+    requested = set(requests)
+    requests[Setting()] = {artifact.id: [Request(Setting(), artifact)] for artifact in declared} | requests[Setting()]
+
+    order = {artifact.id: position for position, artifact in enumerate(declared)}
+    sections = []
+    for setting in sorted(requests, key=lambda s: (s not in requested, not s.is_reproduction, s.title)):
+        names = sorted(requests[setting], key=lambda name: order.get(name, len(order)))
+        pages = [page for name in names for page in gatherer.versions(requests[setting][name])]
+        sections.append(Section(setting, pages, setting in requested))
+    return Report(sections, gatherer.runs, tolerance, list(gatherer.papers.values()), workspace)
+
+
+class Gatherer:
+    def __init__(
+        self, workspace: Workspace, papers: Iterable[Paper], published: Sequence[Published], tolerance: float
+    ) -> None:
+        self.workspace, self.tolerance = workspace, tolerance
+        self.papers = {paper.id: paper for paper in papers}
+        remembered = [stored for stored in stored_papers(workspace) if stored.paper.id not in self.papers]
+        self.papers |= {stored.paper.id: stored.paper for stored in remembered}
+        self.supplied = supplied_published(workspace)
+        self.numbers = by_key([*(n for stored in remembered for n in stored.numbers), *published, *self.supplied])
+
+        self.requests = all_requests(workspace)
+        self.groups = {name: Group(name, asked) for name, asked in seeds_asked(self.requests).items()}
+        self.runs = [StoredRun(run) for run in workspace.runs()]
+        for run in self.runs:
+            self.groups.setdefault(run.run.record.group, Group(run.run.record.group, 0)).runs.append(run)
+
+    def versions(self, latest_first: list[Request]) -> list[Page]:
+        pages = [self._page(request) for request in latest_first]
+        if len(pages) > 1:
+            inputs = [_inputs_of(page) for page in pages]
+            differing = [what for what in inputs[0] if any(own[what] != inputs[0][what] for own in inputs)]
+            for number, (page, own) in enumerate(zip(pages, inputs, strict=True)):
+                age = f"earlier {number}" if number > 1 else "earlier" if number else "latest"
+                described = "; ".join(f"{what} {own[what] or 'none yet'}" for what in differing)
+                page.inputs, page.is_latest = f"{age}: {described or 'other rows'}", number == 0
+        return pages
+
+    def _group(self, name: str) -> Group:
+        return self.groups.get(name) or Group(name, 0)
+
+    def _page(self, request: Request) -> Page:
+        names = (name for rows in request.groups.values() for trials in rows.values() for name in trials)
+        groups = [self._group(name) for name in dict.fromkeys(names)]
+        page = Page(request, self.papers.get(request.artifact.paper), record=request.picture_record(self.workspace))
+        page.runs = [run for group in groups for run in group.runs]
+        page.missing = [name for group in groups for name in group.missing]
+        page.folder = self.workspace.picture_folder(request.picture) if request.picture else None
+        if not isinstance(table := request.artifact, Table):
+            return page
+        rows = [*table.rows, *(self._added_rows(table) if not request.setting.dataset else [])]
+        page.lines = [Line(row, [self._cell(page, table, row, column) for column in table.columns]) for row in rows]
+        for claim in table.claims:
+            position = table.columns.index(claim.column)
+            page.judgements.append(judge(request, claim, {line.row.label: line.cells[position] for line in page.lines}))
+        if table.compares_methods:
+            elsewhere = (number for number in self.numbers.values() if number.artifact == LITERATURE)
+            page.literature = [number for number in elsewhere if number.dataset in table.datasets]
+        return page
+
+    def _cell(self, page: Page, table: Table, row: Row, column: Column) -> Cell:
+        request, paper = page.request, page.paper
+        unread = bool(paper and not (paper.published_in_full or request.setting.dataset or table.against_first_row))
+        cell = Cell(request, row, column, published_for(request, row, column, self.numbers, paper), unread)
+        if not row.rerun:
+            cell.state = "quoted"
+        elif page.record:
+            fill_from_count(cell, page.record.numbers[row.label][column.metric])
+        elif trials := request.groups.get(column.dataset, {}).get(row.label):
+            fill_from_runs(cell, [self._group(name) for name in trials], self.tolerance)
+        elif column.dataset in request.blocked:
+            cell.state = "blocked"
+        return cell
+
+    def _added_rows(self, table: Table) -> list[Row]:
+        """Rows that only a user's file of published numbers has."""
+        known = {label_key(label) for row in table.rows for label in (row.label, row.published_as)}
+        added = {label_key(n.row): Row(n.row) for n in self.supplied if n.artifact == table.id}
+        return [row for key, row in added.items() if key not in known]
+
+
+def _inputs_of(page: Page) -> dict[str, str]:
+    """With each digest cut to the six digits that tell it from others."""
+    found = {what: {run.spec.inputs[what] for run in page.runs} - {""} for what in INPUTS}
+    return {
+        what: re.sub(r"([0-9a-f]{6})[0-9a-f]{10}", r"\1", ", ".join(sorted(names))) for what, names in found.items()
+    }
