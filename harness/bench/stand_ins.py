@@ -76,14 +76,14 @@ def fill(workspace: Workspace, jobs: list[Job], seeds: int, score: Callable[[Job
         for label, spec in ((label, replace(spec, seed=seed)) for label, spec in wanted for seed in range(seeds)):
             if not (run := workspace.run(spec.id)).found_record:
                 run.create(spec, f"{job.artifact.id} {label}, seed {spec.seed}", "python -m harness run")
-                _finish(run, spec, score(job, label, spec))
+                finish_with(run, spec, score(job, label, spec))
 
 
-def _finish(run: Run, spec: RunSpec, score: float) -> None:
+def finish_with(run: Run, spec: RunSpec, score: float, epochs: int = 60) -> None:
     def metrics(share: float) -> Metrics:
         return Metrics(**dict.fromkeys(METRIC_TITLES, min(100, score * share)))
 
-    dataset, epochs = dataset_named(spec.dataset), 60
+    dataset = dataset_named(spec.dataset)
     history = [
         Epoch(
             epoch=epoch,

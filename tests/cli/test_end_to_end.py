@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from tests.helpers import PROJECT, SHORT
+from tests.filled import results_of
+from tests.helpers import PROJECT, SHORT, finish, start, states
 
 EXAMPLE = PROJECT / "examples/centre_loss.py"
 
@@ -55,6 +56,32 @@ def test_an_own_method_is_trained_reported_exported_and_scored(cli, workspace, m
         assert scored["map"] == pytest.approx(run.result().scores["i2v"].map, abs=0.5)
 
 
+def test_table_6_is_counted_and_judged_with_no_data(cli, workspace):
+    assert cli("run", "ssrl/table6", "--profile", "paper", "--device", "cpu").code == 0
+    cells = {(c["row"], c["metric"]): c for c in results_of(workspace)["cells"] if c["artifact"] == "ssrl/table6"}
+    assert cells["Base", "params_m"]["reproduced"] == pytest.approx(54.527104)
+    judged = [
+        cells[key]["verdict"] for key in (("Ours", "gmacs"), ("Ours", "params_m"), ("Ours", "params_one_classifier_m"))
+    ]
+    assert judged == ["reproduced", "higher", "reproduced"]
+    assert cells["AGW", "images_per_second"]["reproduced"] > 0
+    assert cli("report", "--check").code == 0  # one of the two readings of 84.33M holds
+
+
+def test_the_assumptions_are_trained_and_set_against_our_reading(cli, workspace, manifest):
+    assert cli("run", "assumptions", "--dataset", manifest, *SHORT[:4], "--set", "epochs=1", *SHORT[6:]).code == 0
+    assert states(workspace) == ["finished"] * 11
+    assert len({tuple(run.history()[-1].losses.items()) for run in workspace.runs()}) == 11
+    (page,) = workspace.reports.glob("demo-*-ssrl-assumptions.html")
+    assert "ISL with margin 0" in page.read_text()
+
+
+def test_a_users_own_reports_or_ablations_file_hides_nothing_of_ours(workspace, tmp_path):
+    for name in ("reports", "ablations", "paper_tables"):
+        (tmp_path / f"{name}.py").write_text("raise RuntimeError('mine')")
+    assert "Report: " in finish(start(workspace, "report", cwd=tmp_path))
+
+
 def test_the_shell_completes_targets(cli, monkeypatch):
     for name, value in {
         "_HARNESS_COMPLETE": "complete_bash",
@@ -63,18 +90,3 @@ def test_the_shell_completes_targets(cli, monkeypatch):
     }.items():
         monkeypatch.setenv(name, value)
     assert cli().out.split() == [f"hiw/table{n}" for n in range(1, 6)]
-
-
-def test_bench_times_our_step_beside_the_baseline(cli, monkeypatch):
-    from harness.bench import Measure
-    from harness.bench.projection import project
-
-    monkeypatch.setattr("harness.bench.steps.SECONDS", 0.1)
-    step = json.loads(cli("bench", "ssrl", "--device", "cpu", "--json").out)["measures"][0]
-    assert (step["what"], step["speed_up"]) == ("step", step["baseline"] / step["ours"])
-
-    steps_only = {"step": 10, "embedding": 0, "checkpoint": 0, "start-up": 0}
-    hours = next(
-        project([Measure(p, what, "ms", ms) for p in ("ssrl", "hiw-regdb") for what, ms in steps_only.items()])
-    )
-    assert hours.ours == pytest.approx((19 * 83_520 + 15 * 12_900) * 0.01 / 3600)

@@ -13,6 +13,7 @@ from harness.figures.activations import grad_cam, outputs_of
 from harness.figures.examples import threshold_mask
 from harness.figures.schematics import Box, trace
 from harness.methods.hiw import HIW
+from harness.planning.plan import make_plan
 from harness.planning.resolve import Resolver, RunOptions
 from harness.spec.artifacts import Picture
 from harness.workspace.requests import save_request
@@ -78,6 +79,11 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
     assert exported("--with-people") == (18, 18)
     assert exported() == (harmless, harmless)
     assert all(found["numbers"] for found in json.loads((tmp_path / "out/results.json").read_text())["pictures"])
+
+    (workspace.picture_folder(jobs[0].picture) / "picture.png").unlink()
+    done = cli("report")
+    assert (done.code, f"{jobs[0].picture} lacks picture.png" in done.err) == (0, True)
+    assert make_plan(jobs, 1, workspace, sources, "cpu").pictures == jobs[:1]
 
     (other,) = Resolver(replace(choices, picture_seed=1), sources).jobs([jobs[0].artifact])
     assert other.picture != jobs[0].picture

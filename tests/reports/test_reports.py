@@ -189,7 +189,25 @@ def test_the_exported_latex_compiles(exported):
     assert all(shown in text for shown in ("<script>alert(1)</script>", "=1+1", "b&c%", "58.69"))
 
 
-def test_an_export_never_overwrites_other_files(cli, tmp_path):
+def test_an_export_is_never_replaced_by_an_empty_one(exported, cli):
+    before = {file: file.read_bytes() for file in exported.iterdir()}
+    assert cli("report", "--workspace", "typo", "--export", "out").code == 2
+    assert cli("report", "--workspace", "empty").code == 0
+    assert cli("report", "--workspace", "empty", "--export", "out").code == 2
+    assert {file: file.read_bytes() for file in exported.iterdir()} == before
+
+
+@pytest.mark.parametrize("listing", [{"files": ["thesis.tex"]}, {"format": 1, "files": ["thesis.tex"]}])
+def test_somebody_elses_export_json_deletes_nothing(workspace, cli, tmp_path, listing):
+    filled(workspace, "ssrl/table4", seeds=1)
+    (out := tmp_path / "out").mkdir()
+    (out / "thesis.tex").write_text("mine")
+    (out / "export.json").write_text(json.dumps(listing))
+    assert (cli("report", "--export", out).code, (out / "thesis.tex").read_text()) == (2, "mine")
+
+
+def test_an_export_never_overwrites_other_files(workspace, cli, tmp_path):
+    filled(workspace, "ssrl/table4", seeds=1)
     (tmp_path / "results.csv").write_text("mine")
     assert (cli("report", "--export", ".").code, (tmp_path / "results.csv").read_text()) == (2, "mine")
 

@@ -1,8 +1,12 @@
 """One run, trained in this process."""
 
 import errno
+import io
 import os
+import shutil
+import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +29,7 @@ from harness.training.checkpoints import Checkpoints
 from harness.training.step import Step
 from harness.workspace.records import Epoch, Metrics
 from harness.workspace.store import Workspace
-from tests.helpers import BASE, random_batch, short_spec, small_network, small_recipe, train_here
+from tests.helpers import BASE, random_batch, short_spec, small_network, small_recipe, train_here, write_manifest
 
 
 @pytest.fixture(scope="module")
@@ -118,12 +122,93 @@ def test_a_resumed_run_equals_an_unbroken_one(method, sources, workspace, tmp_pa
 
 
 def test_a_cut_off_checkpoint_costs_one_epoch(finished, sources, workspace, monkeypatch):
-    at_step(monkeypatch, 8, throw(RuntimeError("stop")))
-    run, _ = train_here(workspace, sources, short_spec(sources))
+    run = stopped_in_epoch_3(workspace, sources, monkeypatch)
     os.truncate(run.folder / "checkpoint-2.pt", 5000)
     train_here(workspace, sources, short_spec(sources))
     assert "Resuming after epoch 1" in run.log_file.read_text()
     assert same_weights(run, finished)
+
+
+def stopped_in_epoch_3(workspace, sources, monkeypatch):
+    at_step(monkeypatch, 8, throw(RuntimeError("stop")))
+    return train_here(workspace, sources, short_spec(sources))[0]
+
+
+def test_a_checkpoint_with_zeroed_bytes_costs_one_epoch(finished, sources, workspace, monkeypatch):
+    run = stopped_in_epoch_3(workspace, sources, monkeypatch)
+    with (run.folder / "checkpoint-2.pt").open("r+b") as file:
+        content = file.read()
+        largest = max(zipfile.ZipFile(file).infolist(), key=lambda member: member.file_size)
+        file.seek(largest.header_offset + 1000)  # within one tensor, where torch would not notice
+        file.write(bytes(65_536))
+    assert torch.load(run.folder / "checkpoint-2.pt").keys() == torch.load(io.BytesIO(content)).keys()
+    train_here(workspace, sources, short_spec(sources))
+    assert "Resuming after epoch 1" in run.log_file.read_text()
+    assert same_weights(run, finished)
+
+
+def test_a_passing_read_error_fails_the_run_and_keeps_its_checkpoints(sources, workspace, monkeypatch):
+    run, read = stopped_in_epoch_3(workspace, sources, monkeypatch), Path.read_bytes
+    stale = throw(OSError(errno.ESTALE, "Stale file handle"))
+    monkeypatch.setattr(Path, "read_bytes", lambda path: (stale if path.suffix == ".pt" else read)(path))
+    outcome = train_here(workspace, sources, short_spec(sources))[1]
+    assert (outcome.state, "Stale" in outcome.reason, list(run.checkpoint_files())) == ("failed", True, [2, 1])
+
+
+def test_masks_or_weights_that_change_after_planning_are_refused(workspace, tmp_path, monkeypatch):
+    (file := tmp_path / "resnet.pth").write_text("first")
+    sources = Sources(tmp_path / "cache", manifest=write_manifest(tmp_path / "own"), weights=file)
+    with_masks, with_weights = short_spec(sources, HIW()), replace(short_spec(sources), weights=sources.weights_name())
+    shutil.copy(tmp_path / "own/masks/visible/006/0.png", tmp_path / "own/masks/visible/005/0.png")
+    file.write_text("second")
+    monkeypatch.setattr(loop, "load_resnet50", lambda file: {})
+    assert "The masks changed" in train_here(workspace, sources, with_masks)[1].reason
+    assert "The pretrained weights changed" in train_here(workspace, sources, with_weights)[1].reason
+
+
+def test_only_long_runs_compile_and_tuning_comes_before_the_checkpoint(sources, workspace, monkeypatch):
+    stopped_in_epoch_3(workspace, sources, monkeypatch)
+    seen = []
+
+    def step_for(spec, feed, step, *, compiler, known_faults):
+        seen.append((compiler, any(buffer.any() for buffer in step.momentum().values())))
+        raise RuntimeError("enough")
+
+    monkeypatch.setattr(loop, "step_for", step_for)
+    for spec in (short_spec(sources), short_spec(sources, epochs=50, steps_per_epoch=100)):
+        train_here(workspace, sources, spec)
+    assert seen == [(None, False), (loop.inductor, False)]
+
+
+def test_a_broken_capture_is_remembered_for_one_device_and_torch_and_not_for_ever(sources, workspace, monkeypatch):
+    def known_to_the_next_attempt():
+        seen = []
+
+        def step_for(*_, compiler, known_faults):
+            seen.append(known_faults)
+            broke = loop.CaptureBroke("half-way")
+            broke.rung = "captured"
+            raise broke
+
+        monkeypatch.setattr(loop, "step_for", step_for)
+        assert train_here(workspace, sources, short_spec(sources))[1].state == "restart"
+        return seen[0]
+
+    assert [known_to_the_next_attempt() for _ in range(2)] == [{}, {"captured": "half-way"}]
+    for owner, name, value in (
+        (loop, "device_name", lambda _: "another"),
+        (torch, "__version__", "9"),
+        (loop, "FAULTS_LAST", 0),
+    ):
+        monkeypatch.setattr(owner, name, value)
+        assert known_to_the_next_attempt() == {}
+
+
+def test_loading_a_model_leaves_the_callers_generators_alone(finished, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", throw(AssertionError("it reseeded the GPUs")))
+    before = torch.get_rng_state()
+    load_model(finished.weights_file)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_a_changed_recipe_is_another_run(sources):

@@ -15,7 +15,7 @@ from harness.spec.run import RunSpec, StoredSpec
 from harness.training.checkpoints import Checkpoints
 from harness.workspace.records import FORMAT
 from harness.workspace.store import Workspace
-from tests.helpers import PROJECT, jobs_for, states
+from tests.helpers import PROJECT, finish, jobs_for, start, states
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -38,6 +38,23 @@ def test_a_stored_workspace_opens_whole(version, workspace, cli):
     images = sorted(workspace.root.glob("probe/*.png"))
     features = load_model(finished.weights_file).embed(images, infrared=True)
     np.testing.assert_allclose(features, np.load(workspace.root / "probe/features.npy"), atol=2e-3)
+
+
+def test_a_plugins_and_hiw_nets_runs_of_format_1_open_whole_and_the_workspace_migrates(workspace):
+    shutil.unpack_archive(PROJECT / "tests/workspaces/format-1-plugin.zip", workspace.root)
+    stored, probe = json.loads((workspace.reports / "results.json").read_text()), workspace.root / "probe"
+    finish(start(workspace, "report"))
+    assert json.loads((workspace.root / "workspace.json").read_text()) == {"format": FORMAT}
+    rebuilt = json.loads((workspace.reports / "results.json").read_text())
+    assert [
+        {key: new[key] for key in old} for old, new in zip(stored["cells"], rebuilt["cells"], strict=True)
+    ] == stored["cells"]
+    assert "90.50" in next(workspace.reports.glob("paper-*-hiw-table1.html")).read_text()
+    for run in workspace.runs():
+        embed = ("embed", run.weights_file, probe / f"{run.id}.npz", "--folder", probe, "--modality", "infrared")
+        finish(start(workspace, *embed, "--plugin", probe / "plugin.py"))
+        found, expected = np.load(probe / f"{run.id}.npz")["features"], np.load(probe / f"{run.id}.npy")
+        np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_run_ids_and_the_defaults_behind_them_do_not_drift():
