@@ -6,16 +6,17 @@ from functools import partial
 from ablations import MAY_COLLAPSE
 from harness.methods.agw import AGW
 from harness.methods.hiw import HIW
-from harness.spec.artifacts import Claim, Column, Picture, Row, Table, columns, is_best
+from harness.spec.artifacts import Claim, FigureClaim, Picture, Row, Table, columns, is_best
 
 FULL = HIW()
 BASE = HIW(interaction="none", wtdfm=False, shape=False)
-RANK_1 = Column("regdb", "i2v", "rank1")
+RANK_1, MAP = columns("regdb", "i2v")
+ON_THE_PERSON = "Share of activation inside the person's mask"
 ablation = partial(
     Table,
     columns=columns("regdb", "i2v"),
-    first_trial_only=True,
-    guess="one RegDB trial is our guess at the paper's setting",
+    repeats_are_trials=True,
+    guess="the mean of RegDB's ten trials is our guess at the paper's setting",
 )
 feature_maps = partial(Picture, draw="activations.feature_maps", dataset="regdb", needs_masks=True, shows_people=True)
 
@@ -40,6 +41,10 @@ TABLE_3 = ablation(
         Claim("Shapes help", "Base+Shape", ("Base",), RANK_1),
         Claim("wtDFM and shapes complement each other", "Base+wtDFM+Shape", ("Base+wtDFM", "Base+Shape"), RANK_1),
         is_best("All three modules together are best", "Base+TPFI+wtDFM+Shape", _COMPONENTS, RANK_1),
+        Claim("TPFI raises mAP", "Base+TPFI", ("Base",), MAP),
+        Claim("wtDFM raises mAP", "Base+wtDFM", ("Base",), MAP),
+        Claim("Shapes raise mAP", "Base+Shape", ("Base",), MAP),
+        is_best("All three modules together have the best mAP", "Base+TPFI+wtDFM+Shape", _COMPONENTS, MAP),
     ),
     notes=("The prose gives numbers for six of the eight combinations, as gains over the baseline.",),
 )
@@ -49,6 +54,7 @@ TABLE_4 = ablation(
     id="hiw/table4",
     title="Wavelet kernel sizes",
     rows=_KERNELS,
+    is_sweep=True,
     claims=(is_best("Kernels 3 and 5 are best", "3x3+5x5", _KERNELS, RANK_1),),
     notes=("The prose's list of pairs is garbled. These three are our reading of it.",),
 )
@@ -59,6 +65,7 @@ TABLE_5 = ablation(
     title="The weight of the shape loss",
     rows=_WEIGHTS,
     plot="lines",
+    is_sweep=True,
     claims=(is_best("A shape weight of 0.1 is best", "alpha_s=0.1 alpha_m=0.9", _WEIGHTS, RANK_1),),
     notes=("The prose names the weights 0.1 to 0.3. We go on to 0.5.",),
 )
@@ -71,30 +78,35 @@ FIGURE_6 = feature_maps(
         Row("Second-order interaction", HIW(interaction="input"), layer="interactions.-1"),
         Row("TPFI", FULL, layer="interactions.-1"),
     ),
+    first_trial_only=False,
+    repeats_are_trials=True,
+    claims=(Claim("The primitive feature helps", "TPFI", ("Second-order interaction",), RANK_1),),
+    figure_claims=(FigureClaim("TPFI keeps more of the person", ON_THE_PERSON, "TPFI", "Second-order interaction"),),
 )
 FIGURE_7 = feature_maps(
     id="hiw/fig7",
     title="Feature maps without and with wtDFM",
     rows=(Row("Without wtDFM", HIW(wtdfm=False), layer="interactions.-1"), Row("With wtDFM", FULL, layer="expansion")),
+    figure_claims=(FigureClaim("wtDFM looks more at the person", ON_THE_PERSON, "With wtDFM", "Without wtDFM"),),
 )
 FIGURE_8 = feature_maps(
     id="hiw/fig8",
     title="Feature maps by shape weight",
     rows=tuple(Row(f"Shape weight {s}", HIW(shape_weight=s), layer="expansion") for s in (0.1, 0.2, 0.3)),
+    figure_claims=(
+        FigureClaim(
+            "More shape weight looks more at the person", ON_THE_PERSON, "Shape weight 0.3", "Shape weight 0.1"
+        ),
+    ),
 )
 
 ABLATIONS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_6, FIGURE_7, FIGURE_8)
 
-READINGS = (
+ASSUMPTIONS = (
     ablation(
         id="hiw/assumptions",
         title="Other readings of HIW-Net",
-        rows=(
-            Row("Our reading", HIW()),
-            Row("Cross-modality positives only", HIW(triplet_positives="cross-modality")),
-            Row("Eq. 9 to 12 as printed", HIW(branch_losses="printed", cpm_weight=1.0, orthogonality_weight=1.0)),
-            Row("Shapes update batch norm", HIW(shape_updates_norms=True)),
-        ),
+        rows=(Row("Our reading", FULL), *(Row(other.text, FULL.under(other.name)) for other in HIW.readings)),
         against_first_row=True,
         notes=(MAY_COLLAPSE,),
     ),

@@ -26,9 +26,15 @@ TABLE_3 = Table(
     ),
     claims=(
         Claim("The dual branch helps", "Base+DB", ("Base",), RANK_1),
-        Claim("IAL helps", "Base+DB+IAL", ("Base+DB",), RANK_1),
-        Claim("ISL helps", "Base+DB+ISL", ("Base+DB",), RANK_1),
-        Claim("IAL and ISL together beat either alone", "Base+DB+IAL+ISL", ("Base+DB+IAL", "Base+DB+ISL"), RANK_1),
+        Claim("IAL helps", "Base+DB+IAL", ("Base+DB",), RANK_1, ("ial",)),
+        Claim("ISL helps", "Base+DB+ISL", ("Base+DB",), RANK_1, ("isl",)),
+        Claim(
+            "IAL and ISL together beat either alone",
+            "Base+DB+IAL+ISL",
+            ("Base+DB+IAL", "Base+DB+ISL"),
+            RANK_1,
+            ("ial", "isl"),
+        ),
     ),
 )
 
@@ -66,7 +72,8 @@ FIGURE_8 = Table(
     columns=columns("sysu", "all"),
     rows=_LAMBDA_2,
     plot="lines",
-    claims=(is_best("λ2 = 1 is best", "lambda2=1.0", _LAMBDA_2, RANK_1),),
+    is_sweep=True,
+    claims=(is_best("λ2 = 1 is best", "lambda2=1.0", _LAMBDA_2, RANK_1, "ial"),),
 )
 
 _LAMBDA_3 = tuple(Row(f"lambda3={weight}", SSRL(isl_weight=weight)) for weight in WEIGHTS)
@@ -76,7 +83,8 @@ FIGURE_9 = Table(
     columns=columns("sysu", "all"),
     rows=_LAMBDA_3,
     plot="lines",
-    claims=(is_best("λ3 = 2 is best", "lambda3=2.0", _LAMBDA_3, RANK_1),),
+    is_sweep=True,
+    claims=(is_best("λ3 = 2 is best", "lambda3=2.0", _LAMBDA_3, RANK_1, "isl"),),
 )
 
 _PARTS = tuple(Row(f"p={parts}", SSRL(stripes=parts)) for parts in (2, 3, 6, 9))
@@ -86,23 +94,18 @@ FIGURE_10 = Table(
     columns=columns("sysu", "all"),
     rows=_PARTS,
     plot="lines",
+    is_sweep=True,
     claims=(is_best("Six parts are best", "p=6", _PARTS, RANK_1),),
 )
 
 ABLATIONS = (TABLE_3, TABLE_4, TABLE_5, FIGURE_8, FIGURE_9, FIGURE_10)
 
-READINGS = (
+ASSUMPTIONS = (
     Table(
         id="ssrl/assumptions",
         title="Other readings of SSRL",
         columns=COLUMNS,
-        rows=(
-            Row("Our reading", SSRL()),
-            Row("HCT on unscaled features", SSRL(hct_unit_length=False)),
-            Row("IAL summed over people", SSRL(ial_over_people="sum")),
-            Row("ISL with margin 0", SSRL(isl_margin=0.0)),
-            Row("ISL with cos as similarity", SSRL(isl_cos="similarity")),
-        ),
+        rows=(Row("Our reading", FULL), *(Row(other.text, FULL.under(other.name)) for other in SSRL.readings)),
         against_first_row=True,
         notes=(MAY_COLLAPSE,),
     ),

@@ -9,7 +9,7 @@ from harness.data import datasets  # noqa: F401  (registers them)
 from harness.methods import agw, deen, hiw, ssrl  # noqa: F401  (registers them)
 from harness.spec.artifacts import Claim, Column, Picture, Row, Table, columns
 from harness.spec.dataset import Dataset, Shot
-from harness.spec.method import Method, Setup
+from harness.spec.method import Method, Reading, Setup
 from harness.spec.paper import Paper
 from harness.spec.protocol import Protocol
 from harness.spec.recipe import Recipe
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch", "Claim", "Column", "Dataset", "Folder", "InputError", "Method", "Neck", "Network", "Paper", "Picture",
-    "Protocol", "Recipe", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet", "centres",
-    "columns", "load_model",
+    "Protocol", "Reading", "Recipe", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet",
+    "centres", "columns", "load_model",
 ]  # fmt: skip
 
 # These import torch, which `list`, `plan` and `status` must not wait for.

@@ -14,8 +14,10 @@ from harness.workspace.store import Workspace
 from harness.workspace.versions import shown_requests
 from reports.pages import Line, Page, Report, Section
 from reports.stored import Group, StoredRun
-from reports.verdicts.cells import Cell, fill_from_count, fill_from_runs, published_for
-from reports.verdicts.claims import judge
+from reports.verdicts.cells import Cell, fill_from_runs, published_for
+from reports.verdicts.claims import Judge, judge_figure
+from reports.verdicts.evidence import Evidence
+from reports.verdicts.numbers import judge_number
 
 
 def gather(workspace: Workspace, papers: Iterable[Paper], published: Sequence[Published], tolerance: float) -> Report:
@@ -34,6 +36,7 @@ def gather(workspace: Workspace, papers: Iterable[Paper], published: Sequence[Pu
         names = sorted(requests[setting], key=lambda name: order.get(name, len(order)))
         pages = [page for name in names for page in gatherer.versions(requests[setting][name])]
         sections.append(Section(setting, pages, setting in requested))
+    gatherer.judge([page for section in sections for page in section.pages])
     return Report(sections, gatherer.runs, tolerance, list(gatherer.papers.values()), workspace)
 
 
@@ -65,6 +68,31 @@ class Gatherer:
                 page.inputs, page.is_latest = f"{age}: {described or 'other rows'}", number == 0
         return pages
 
+    def judge(self, pages: list[Page]) -> None:
+        """Once all pages are there, because rows share their estimates of noise across tables."""
+        evidence, tried = Evidence([cell for page in pages for cell in page.claimed_cells]), defaultdict(set)
+        for cell in (
+            cell for page in pages for cell in page.cells if cell.counted and cell.request.setting.is_reproduction
+        ):
+            tried[cell.request.artifact.id, cell.row.label].add(cell.request.setting.reading)
+        for page in pages:
+            artifact = page.artifact
+            for cell in page.cells:
+                judge_number(cell, evidence, self.tolerance, tried[artifact.id, cell.row.label])
+            compares, whole = (
+                getattr(artifact, "compares_methods", False),
+                bool(page.paper and page.paper.published_in_full),
+            )
+            judge = Judge(page.request, evidence, self.tolerance, compares, whole)
+            for claim in artifact.claims:
+                columns = [
+                    {c.row.label: c for c in page.claimed_cells if c.column == column} for column in claim.columns
+                ]
+                page.judgements.append(judge(claim, columns))
+            page.judgements += [
+                judge_figure(page.request, c, page.record) for c in getattr(artifact, "figure_claims", ())
+            ]
+
     def _group(self, name: str) -> Group:
         return self.groups.get(name) or Group(name, 0)
 
@@ -76,27 +104,28 @@ class Gatherer:
         page.missing = [name for group in groups for name in group.missing]
         page.folder = self.workspace.picture_folder(request.picture) if request.picture else None
         if not isinstance(table := request.artifact, Table):
+            columns = list(dict.fromkeys(column for claim in table.claims for column in claim.columns))
+            page.claimed_cells = [self._cell(page, row, column) for row in table.rows for column in columns]
             return page
         rows = [*table.rows, *(self._added_rows(table) if not request.setting.dataset else [])]
-        page.lines = [Line(row, [self._cell(page, table, row, column) for column in table.columns]) for row in rows]
-        for claim in table.claims:
-            position = table.columns.index(claim.column)
-            page.judgements.append(judge(request, claim, {line.row.label: line.cells[position] for line in page.lines}))
+        page.lines = [Line(row, [self._cell(page, row, column) for column in table.columns]) for row in rows]
+        page.claimed_cells = page.cells
         if table.compares_methods:
             elsewhere = (number for number in self.numbers.values() if number.artifact == LITERATURE)
             page.literature = [number for number in elsewhere if number.dataset in table.datasets]
         return page
 
-    def _cell(self, page: Page, table: Table, row: Row, column: Column) -> Cell:
+    def _cell(self, page: Page, row: Row, column: Column) -> Cell:
         request, paper = page.request, page.paper
-        unread = bool(paper and not (paper.published_in_full or request.setting.dataset or table.against_first_row))
+        is_ours = request.setting.dataset or getattr(request.artifact, "against_first_row", False)
+        unread = bool(paper and not paper.published_in_full and not is_ours)
         cell = Cell(request, row, column, published_for(request, row, column, self.numbers, paper), unread)
         if not row.rerun:
             cell.state = "quoted"
-        elif page.record:
-            fill_from_count(cell, page.record.numbers[row.label][column.metric])
+        elif page.record and not column.dataset:
+            cell.state, cell.values = "finished", [page.record.numbers[row.label][column.metric]]
         elif trials := request.groups.get(column.dataset, {}).get(row.label):
-            fill_from_runs(cell, [self._group(name) for name in trials], self.tolerance)
+            fill_from_runs(cell, [self._group(name) for name in trials])
         elif column.dataset in request.blocked:
             cell.state = "blocked"
         return cell

@@ -46,6 +46,7 @@ class Page:
     is_latest: bool = True  # of those
     missing: list[str] = field(default_factory=list)  # the ids of runs whose folder is gone
     lines: list[Line] = field(default_factory=list)
+    claimed_cells: list[Cell] = field(default_factory=list)  # those that claims can draw on: a picture has no lines
     judgements: list[Judgement] = field(default_factory=list)
     runs: list[StoredRun] = field(default_factory=list)
     record: PictureRecord | None = None  # the caption and numbers of what was drawn or counted
@@ -234,7 +235,10 @@ class Report:
                 if all(cell.verdict in ("higher", "lower") for cell in (first, *others)):
                     column = f"{first.column.heading}, {first.column.title}"
                     found.append(f"{where}: {first.row.label}, {column} is {first.verdict} ({first.gap_text})")
-            found += [f"{where}: contradicted: {j.claim.text}" for j in page.judgements if j.verdict == "contradicted"]
+            contradicted = [
+                j for j in page.judgements if j.verdict == "contradicted" and not j.is_against_its_own_numbers
+            ]
+            found += [f"{where}: contradicted: {judged.text}" for judged in contradicted]
             expected = ("collapsed",) if getattr(page.artifact, "against_first_row", False) else ()
             lost = [run for run in page.runs if run.state in TROUBLED and run.state not in expected]
             found += [f"{where}: {run.label} {run.state}" for run in lost]

@@ -35,6 +35,7 @@ class CellResult(Struct, kw_only=True):
     source: str | None
     runs: list[str]
     inputs: str | None
+    qualifier: str | None
 
 
 class ClaimResult(Struct, kw_only=True):
@@ -52,6 +53,8 @@ class ClaimResult(Struct, kw_only=True):
     more_seeds: str | None
     caveats: list[str]
     inputs: str | None
+    qualifier: str | None
+    resampled: float | None
 
 
 class PictureResult(Struct):

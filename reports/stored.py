@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
+from harness.spec.artifacts import Column
 from harness.spec.run import run_id
-from harness.workspace.records import Environment, Epoch, Result
+from harness.workspace.records import Environment, Epoch, PersonScores, Result
 from harness.workspace.run import Run
 
 
@@ -17,6 +18,21 @@ class StoredRun:
         self.state = self.status.state
         self.result = run.result() or Result(scores={}, best_on_test={}, untrained={})
         self.scores = self.result.scores
+        self.repeat = self.seed, self.spec.trial
+
+    def gain_at_best_epoch(self, column: Column) -> float:
+        """Only the main protocols are followed during training, so any other takes the first one's gain."""
+        best = self.result.best_on_test
+        protocol = column.protocol if column.protocol in best else next(iter(best), None)
+        return max(0, best[protocol][column.metric] - self.scores[protocol][column.metric]) if protocol else 0
+
+    def active_share(self, term: str) -> float | None:
+        """Runs of format 1 did not count steps, so an epoch counts in full if the term was ever active in it."""
+        return mean_of(e.active.get(term, float(e.losses[term] != 0)) for e in self.history if term in e.losses)
+
+    @cached_property
+    def by_person(self) -> dict[str, PersonScores]:
+        return self.run.scores_by_person()
 
     @cached_property
     def history(self) -> list[Epoch]:

@@ -27,6 +27,7 @@ def with_awkward_names(workspace):
     (job,) = jobs_for("ssrl/table3")
     rows = tuple(Row(label, row.method) for label, row in zip(AWKWARD, job.artifact.rows, strict=False))
     job.specs = {"sysu": dict(zip(AWKWARD, job.specs["sysu"].values(), strict=False))}
+    job.repeats = {("sysu", label): 1 for label in AWKWARD}
     job.artifact = replace(job.artifact, id="mine/table1", title=AWKWARD[0], rows=rows, claims=(), ticks=())
     job.setting = replace(job.setting, dataset=" ".join(AWKWARD))
     fill(workspace, [job], 2, made_up)

@@ -95,7 +95,7 @@ def _memory() -> Iterator[Finding]:
 
 def _disk(context: WorkerContext, lanes: int) -> Finding:
     needed, free = disk_bytes_for(specs_of(NIGHT), context.sources, lanes or 1), free_bytes(context.workspace.root)
-    detail = f"{disk_size(free)} free for the workspace. `{NIGHT}` needs up to {disk_size(needed)} for one seed."
+    detail = f"{disk_size(free)} free for the workspace. `{NIGHT}` needs up to {disk_size(needed)}."
     return Finding("Disk", "ok" if free >= needed else "failed", detail)
 
 

@@ -19,7 +19,7 @@ RELEASED = Sources(Path())  # only for the datasets' declared counts
 def specs_of(target: str) -> list[RunSpec]:
     """Its distinct runs, bound to no data."""
     jobs = Resolver(RunOptions(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
-    specs = (spec for job in jobs for rows in job.specs.values() for trials in rows.values() for spec in trials)
+    specs = (spec for job in jobs for _, _, spec in job.runs())
     return list({spec.id: replace(spec, data="") for spec in specs}.values())
 
 

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,9 +70,9 @@ def fill(workspace: Workspace, jobs: list[Job], seeds: int, score: Callable[[Job
     """Finished run folders in which every metric is what `score` says for the job, row and spec."""
     workspace.create()
     for job in jobs:
-        save_request(workspace, job.request(seeds))
-        wanted = [(label, spec) for rows in job.specs.values() for label, specs in rows.items() for spec in specs]
-        for label, spec in ((label, replace(spec, seed=seed)) for label, spec in wanted for seed in range(seeds)):
+        job.repeats = dict.fromkeys(job.repeats, seeds)
+        save_request(workspace, job.request())
+        for _, label, spec in job.runs():
             if not (run := workspace.run(spec.id)).found_record:
                 run.create(spec, f"{job.artifact.id} {label}, seed {spec.seed}", "python -m harness run")
                 finish_with(run, spec, score(job, label, spec))

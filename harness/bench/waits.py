@@ -117,7 +117,7 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
     workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
     tables = [artifact for artifact in Catalog().listed if isinstance(artifact, Table)]
     jobs = Resolver(RunOptions(profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
-    seeds = -(-RUNS * scale // len({group for job in jobs for group in job.request(1).all_groups()}))
+    seeds = -(-RUNS * scale // len({spec.id for job in jobs for _, _, spec in job.runs()}))
     fill(workspace, jobs, seeds, lambda *_: random.uniform(60, 70))
     full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"
     yield Measure("commands", f"status, {runs}", "s", _command(["status", *full]))

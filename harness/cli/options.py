@@ -26,7 +26,7 @@ SETTINGS_FILE = Path("harness.toml")
 MOST_SEEDS = 100
 PATH_SETTINGS = ("workspace", "data_root", "masks", "weights", "plugin", "published")
 # Users type these each time: in a file they would silently narrow or alter every later command.
-NOT_SETTINGS = {"targets", "row", "set", "as_json", "yes", "with_people", "with_paths"}
+NOT_SETTINGS = {"targets", "row", "set", "reading", "as_json", "yes", "with_people", "with_paths"}
 
 app = typer.Typer(
     help="Retrains the tables and figures of SSRL and HIW-Net, and reports whether their numbers hold.",
@@ -39,7 +39,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Targets = Annotated[
     list[str],
     typer.Argument(
-        help="ssrl/table3, hiw/fig9, ...; table3 for both papers; or ssrl, hiw, ablations, assumptions, all.",
+        help="ssrl/table3, hiw/fig9, ...; table3 for both papers; or ssrl, hiw, headline, ablations, assumptions, all.",
         autocompletion=lambda incomplete: [name for name in Catalog().targets() if name.startswith(incomplete)],
     ),
 ]
@@ -63,7 +63,11 @@ class Options:
     device: Annotated[str, Option(help="auto, cpu, or GPUs such as cuda:0,cuda:2.")] = "auto"
     plugin: Annotated[list[Path] | None, Option(help="A Python file that declares your own methods and tables.")] = None
     row: Annotated[str, Option(help="Only the row with this label.")] = ""
-    seeds: Annotated[int, Option(min=1, max=MOST_SEEDS, help="Have this many seeds of each run.")] = 1
+    seeds: Annotated[
+        int | None,
+        Option(min=1, max=MOST_SEEDS, help="Repeats of each row. Default: the fewest that can give verdicts."),
+    ] = None
+    reading: Annotated[str, Option(help="Run under another reading of a paper: see `list`.")] = ""
     set: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Change a field. NAME=A,B,C makes a sweep.")] = (
         None
     )
@@ -123,11 +127,13 @@ class Options:
             overrides=self.set or (),
             precision=self.precision,
             picture_seed=self.picture_seed,
+            seeds=self.seeds,
+            reading=self.reading.lower(),
         )
 
 
 DATA = "workspace data_root dataset profile plugin"
-PLANNING = f"{DATA} masks weights device row seeds set precision picture_seed"
+PLANNING = f"{DATA} masks weights device row seeds reading set precision picture_seed"
 
 
 def _absolute(path: Path) -> Path:

@@ -61,7 +61,7 @@ def print_pages(pages: list["Page"]) -> None:
         for judged in page.judgements:
             if judged.verdict:
                 effect = f" ({judged.effect_text}, {judged.interval_text})" if judged.effect else ""
-                print(f"{judged.claim.text}: {judged.verdict}{effect}")
+                print(f"{judged.text}: {', '.join(filter(None, [judged.verdict, judged.qualifier]))}{effect}")
         if not page.lines:
             print(f"\n{page.title}: {page.progress}. {page.request.notice}".rstrip())
             for measure, values in page.record.numbers.items() if page.record else []:

@@ -1,14 +1,13 @@
 """`run`: the main job."""
 
-import math
 import platform
-import re
 import shlex
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -16,9 +15,10 @@ from filelock import Timeout
 from typer import Option
 
 from harness.base.console import plural, say
-from harness.base.errors import InputError, require, some
+from harness.base.errors import InputError, some
 from harness.base.files import digest
 from harness.cli.inspect import describe_needs, plan_for
+from harness.cli.night import Until, ask_for_more, outlook_of, parse_deadline
 from harness.cli.options import PLANNING, Options, Targets, command
 from harness.cli.report import print_pages, read_supplied, render
 from harness.execution.mirror import Mirror
@@ -26,7 +26,7 @@ from harness.execution.queue import Lane
 from harness.execution.slurm import Allocation, check_available
 from harness.execution.tasks import WorkerContext
 from harness.planning.catalog import published_numbers
-from harness.planning.plan import Plan, PlannedRun
+from harness.planning.plan import Plan, PlannedRun, make_plan
 from harness.planning.resolve import missing_only
 from harness.planning.revisions import code_digest
 from harness.spec.artifacts import Table
@@ -43,7 +43,7 @@ REPORT_SECONDS = 60
 def run(
     options: Options,
     targets: Targets,
-    until: Annotated[str, Option(metavar="HH:MM", help="Stop at this time of day. Repeat the command to go on.")] = "",
+    until: Until = "",
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm job for each run.")] = False,
     partition: Annotated[str, Option(help="With --slurm: the partition.")] = "",
     time_limit: Annotated[int, Option(min=2, help="With --slurm: minutes, after which a job is requeued.")] = 240,
@@ -54,8 +54,6 @@ def run(
     ] = None,
 ) -> None:
     """Train what is missing, score it, log it, and write the report."""
-    from harness.execution.execute import execute, prepared_lanes
-
     deadline, supplied, allocation = parse_deadline(until, datetime.now()), read_supplied(options), None
     if slurm:
         check_available()
@@ -68,23 +66,21 @@ def run(
     papers = {paper: published_numbers(paper) for paper in options.catalog.papers.values()}
     workspace = options.store
     workspace.create()
-    context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
     with _only_once(options, plan):
+        for paper, numbers in papers.items():
+            save_paper(workspace, paper, numbers)
+        for file, numbers in supplied.items():
+            save_published(workspace, file, numbers)
         _announce(options, plan)
-        with prepared_lanes(plan, context, options.device, on_slurm=slurm) as lanes:
-            for planned in plan.runs:
-                planned.run.create(
-                    planned.spec, planned.label, _command_for(options, planned), code_digest(planned.spec.method)
-                )
-            for job in plan.jobs:
-                save_request(workspace, job.request(options.seeds))
-            for paper, numbers in papers.items():
-                save_paper(workspace, paper, numbers)
-            for file, numbers in supplied.items():
-                save_published(workspace, file, numbers)
-            with _keeping_up(options, lanes) as landed:
-                failures = execute(plan, context, lanes, allocation, deadline, landed.set)
+        failures = _carry_out(options, plan, allocation, deadline)
         report, index = render(options)
+        while until and options.seeds is None and time.time() < deadline and ask_for_more(plan.jobs, report.pages):
+            more = make_plan(plan.jobs, workspace, options.sources, options.device)
+            more = replace(more, runs=[planned for planned in more.runs if planned.state != "failed"], pictures=[])
+            if more.to_train:
+                say(f"There is time to spare: {plural(len(more.to_train), 'more run')} can still decide something.")
+            failures += _carry_out(options, more, allocation, deadline)
+            report, index = render(options)
 
     asked = {(job.setting, job.artifact.id) for job in plan.jobs}
     own = {planned.spec.group for planned in plan.runs}
@@ -94,17 +90,21 @@ def run(
     _conclude(plan, failures)
 
 
-def parse_deadline(text: str, now: datetime) -> float:
-    """The next time that the clock shows `text`, in seconds since the epoch."""
-    if not text:
-        return math.inf
-    require(
-        bool(re.fullmatch(r"([01]?\d|2[0-3])(:[0-5]\d){1,2}", text)),
-        f"--until takes a time such as 08:00, not {text!r}.",
-    )
-    hour, minute, second = [*map(int, text.split(":")), 0][:3]
-    today = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
-    return (today if today > now else today + timedelta(days=1)).timestamp()
+def _carry_out(options: Options, plan: Plan, allocation: Allocation | None, deadline: float) -> list[str]:
+    """Returns the names of what failed."""
+    from harness.execution.execute import execute, prepared_lanes
+
+    workspace = options.store
+    context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
+    with prepared_lanes(plan, context, options.device, on_slurm=allocation is not None) as lanes:
+        for planned in plan.runs:
+            planned.run.create(
+                planned.spec, planned.label, _command_for(options, planned), code_digest(planned.spec.method)
+            )
+        for job in plan.jobs:
+            save_request(workspace, job.request())
+        with _keeping_up(options, lanes) as landed:
+            return execute(plan, context, lanes, allocation, deadline, landed.set)
 
 
 @contextmanager
@@ -129,6 +129,8 @@ def _announce(options: Options, plan: Plan) -> None:
         say(notice)
     if plan.timed:
         say(describe_needs(plan))
+    for line in outlook_of(plan, options).describe():
+        say(line)
     for planned in plan.runs:
         if planned.why:
             say(f"{planned.label} runs again: {planned.why}.")
@@ -182,12 +184,14 @@ def _conclude(plan: Plan, failures: list[str]) -> None:
 
 
 def _command_for(options: Options, planned: PlannedRun) -> str:
-    """The command that trains this run, with the earlier seeds and other trials of its row."""
+    """The command that trains this run, with the earlier repeats and other trials of its row."""
     job, sources = planned.first_job, options.sources
     row = next(row for row in job.artifact.rows if row.label == planned.first_row)
     declared = options.catalog.artifacts[job.artifact.id]
     label = next((own.label for own in declared.rows if own.label == row.label), None)
-    label = label or next(own.label for own in declared.rows if own.method == row.method)
+    label = label or next(
+        own.label for own in declared.rows if own.method and own.method.under(options.reading) == row.method
+    )
     values = {
         "row": label if isinstance(declared, Table) else None,
         "profile": options.chosen_profile,
@@ -196,7 +200,8 @@ def _command_for(options: Options, planned: PlannedRun) -> str:
         "masks": sources.masks,
         "weights": sources.weights,
         "precision": options.precision if options.precision != "mixed" else None,
-        "seeds": planned.spec.seed + 1 if planned.spec.seed else None,
+        "seeds": planned.repeat + 1 if planned.repeat or job.setting.is_reproduction else None,
+        "reading": job.setting.reading,
     }
     pairs = [*values.items(), *(("plugin", file) for file in options.plugins)]
     pairs += [("set", f"{name}={as_typed(value)}") for name, value in row.changes]

@@ -1,5 +1,6 @@
 """Rank-k, mAP and mINP of a block of queries, with no loop over them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ class Ranked(NamedTuple):
     first_match: np.ndarray  # rank, from 1
     average_precision: np.ndarray
     inverse_negative_penalty: np.ndarray
+    person: np.ndarray
 
 
 def rank(similarity: np.ndarray, query_people: np.ndarray, gallery_people: np.ndarray, *, by_person: bool) -> Ranked:
@@ -37,7 +39,7 @@ def rank(similarity: np.ndarray, query_people: np.ndarray, gallery_people: np.nd
     precision = np.where(found, (offsets + 1) / ranks, 0)
     kept = np.flatnonzero(found_count)
     average = precision.sum(axis=0)[kept] / found_count[kept]
-    return Ranked(first_match[kept], average, precision[found_count[kept] - 1, kept])
+    return Ranked(first_match[kept], average, precision[found_count[kept] - 1, kept], query_people[kept])
 
 
 def _count(flags: np.ndarray) -> np.ndarray:
@@ -67,8 +69,12 @@ def _count_at_least(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     return size - below
 
 
-def summarise(blocks: list[Ranked]) -> np.ndarray:
+def joined(blocks: Iterable[Ranked]) -> Ranked:
+    return Ranked(*(np.concatenate(values) for values in zip(*blocks, strict=True)))
+
+
+def summarise(ranked: Ranked) -> np.ndarray:
     """The CMC curve to rank 20, then mAP and mINP, in percent."""
-    first_match, average_precision, penalty = (np.concatenate(values) for values in zip(*blocks, strict=True))
+    first_match, average_precision, penalty, _ = ranked
     curve = np.bincount(first_match, minlength=LONGEST_RANK + 1)[1 : LONGEST_RANK + 1].cumsum() / len(first_match)
     return 100 * np.r_[curve, average_precision.mean(), penalty.mean()]

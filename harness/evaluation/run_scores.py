@@ -16,6 +16,7 @@ def write_result(
     write_features(run.features_file, paths, features.vectors, dataset.trained_on(run.record.spec.trial))
     scores = {name: scorer.beside_chance(features) for name, scorer in scorers.items()}
     main = [name for name in dataset.declared.main_protocols if name in scores]
+    run.write("people", {name: scorers[name].by_person(features) for name in main})
     if history:
         history[-1] = replace(history[-1], scores={name: Metrics(**scores[name].by_name()) for name in main})
         run.write("history", history)
@@ -32,9 +33,11 @@ def best_on_test(history: list[Epoch], protocol: str) -> BestEpoch:
 
 
 def score_new_protocols(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
-    """A protocol that has become available scores the stored features, and trains nothing."""
+    """Scores the stored features under a protocol that has become available, and by person for a run of format 1."""
     new = {name: scorer for name, scorer in scorers.items() if name not in result.scores}
-    if new and run.features_file.exists():
+    if run.features_file.exists() and (new or not run.scores_by_person()):
         features = read_features(run.features_file, dataset, run.record.spec.trial)
+        main = [name for name in dataset.declared.main_protocols if name in scorers]
+        run.write("people", {name: scorers[name].by_person(features) for name in main})
         added = {name: scorer.beside_chance(features) for name, scorer in new.items()}
         run.write("result", replace(result, scores=result.scores | added))

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from harness.base.errors import InputError, MissingData, some
 from harness.data.index import DatasetIndex
-from harness.evaluation.metrics import LONGEST_RANK, Ranked, rank, summarise
+from harness.evaluation.metrics import LONGEST_RANK, Ranked, joined, rank, summarise
 from harness.spec.protocol import Protocol
-from harness.workspace.records import Metrics, Scores
+from harness.workspace.records import Metrics, PersonScores, Scores
 
+RANKS = (1, 5, 10, 20)
 BLOCK_ELEMENTS = 4_000_000
 CONSTANT_BELOW = 1e-7  # mean squared distance of unit vectors from their mean
 NEAR_CHANCE = 1.5  # times the mAP of random features
@@ -54,7 +55,7 @@ class Scorer:
 
     def __init__(self, dataset: DatasetIndex, trial: int, protocol: Protocol) -> None:
         self.dataset, self.protocol = dataset, protocol
-        self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
+        self.names, self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)
         names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
         rule, cameras = protocol.ignores or (lambda *_: False), names.tolist()
         # By the gallery image's camera, then the query's.
@@ -77,8 +78,8 @@ class Scorer:
                 f"{some(self.dataset.shots[index].path for index in missing)}. "
                 "Paths must be relative to the dataset's folder, and of the same trial."
             )
-        draws = np.array([summary for search in self.searches for summary in self._score(search, features)])
-        by_draw = {f"rank{k}": draws[:, k - 1] for k in (1, 5, 10, 20)} | {"map": draws[:, -2], "minp": draws[:, -1]}
+        draws = np.array([summarise(draw) for search in self.searches for draw in self._rank(search, features)])
+        by_draw = {f"rank{k}": draws[:, k - 1] for k in RANKS} | {"map": draws[:, -2], "minp": draws[:, -1]}
         return Scores(
             **{metric: float(values.mean()) for metric, values in by_draw.items()},  # type: ignore[arg-type]
             queries=len(self.searches[0].queries),
@@ -99,6 +100,13 @@ class Scorer:
         scores = self(features)
         return replace(scores, chance=self.chance, near_chance=scores.map < NEAR_CHANCE * self.chance.map)
 
+    def by_person(self, features: Features) -> PersonScores:
+        first, precision, penalty, person = joined(d for search in self.searches for d in self._rank(search, features))
+        people, position, queries = np.unique(person, return_inverse=True, return_counts=True)
+        by_query = {f"rank{k}": first <= k for k in RANKS} | {"map": precision, "minp": penalty}
+        means = {m: (100 * np.bincount(position, values) / queries).round(3).tolist() for m, values in by_query.items()}
+        return PersonScores(self.names[people].tolist(), queries.tolist(), means)
+
     def similarity(
         self, gallery: np.ndarray, gallery_vectors: np.ndarray, queries: np.ndarray, vectors: np.ndarray
     ) -> np.ndarray:
@@ -115,7 +123,7 @@ class Scorer:
         similarity[rows, columns] = own
         return similarity
 
-    def _score(self, search: Search, features: Features) -> Iterator[np.ndarray]:
+    def _rank(self, search: Search, features: Features) -> Iterator[Ranked]:
         drawn = np.unique(np.concatenate(search.galleries))
         drawn_vectors = features.unit(drawn)
         draws = [(np.searchsorted(drawn, gallery), self.people[gallery]) for gallery in search.galleries]
@@ -128,7 +136,7 @@ class Scorer:
                 blocks.append(
                     rank(similarity[rows], self.people[queries], people, by_person=self.protocol.ranks_people)
                 )
-        return map(summarise, ranked)
+        return map(joined, ranked)
 
 
 def all_scorers(dataset: DatasetIndex, trial: int) -> dict[str, Scorer]:

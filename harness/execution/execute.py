@@ -68,7 +68,8 @@ def _score_new_protocols(plan: Plan, context: WorkerContext) -> None:
         if result is None or context.sources.is_generated(spec.dataset) or not planned.run.is_in_place:
             continue
         dataset = context.sources.dataset(spec.dataset)
-        if {protocol.name for protocol in dataset.declared.protocols} - result.scores.keys():
+        unscored = {protocol.name for protocol in dataset.declared.protocols} - result.scores.keys()
+        if unscored or not planned.run.scores_by_person():
             if (spec.dataset, spec.trial) not in scorers:
                 scorers[spec.dataset, spec.trial] = all_scorers(dataset, spec.trial)
             score_new_protocols(planned.run, result, dataset, scorers[spec.dataset, spec.trial])

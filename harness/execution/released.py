@@ -73,7 +73,7 @@ def import_deen(
         columns=columns(name, " ".join(dataset.declared.main_protocols), "rank1 rank10 rank20 map"),
         compares_methods=True,
     )
-    request = Request(Setting(profile="imported"), table, {name: {LABEL: [spec.group]}}, seeds={LABEL: 1})
+    request = Request(Setting(profile="imported"), table, {name: {LABEL: [spec.group]}}, seeds={spec.group: 1})
     save_paper(workspace, Paper(id=table.paper, title="DEEN", published_in_full=False), [])
     save_request(workspace, request)
     return request

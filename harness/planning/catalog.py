@@ -25,12 +25,12 @@ class Catalog:
         for paper in (value for value in declared if isinstance(value, Paper)):
             require(self.papers.setdefault(paper.id, paper) == paper, f"Two papers have the id {paper.id!r}.")
         of_papers = [artifact for paper in self.papers.values() for artifact in paper.listed]
-        readings = [table for paper in self.papers.values() for table in paper.readings]
+        unlisted = [table for paper in self.papers.values() for table in paper.unlisted]
         self.artifacts: dict[str, Declared] = {}
-        for artifact in (*of_papers, *readings, *declared):
+        for artifact in (*of_papers, *unlisted, *declared):
             if isinstance(artifact, Table | Picture) and self.artifacts.setdefault(artifact.id, artifact) != artifact:
                 raise InputError(f"Two artifacts have the id {artifact.id!r}. Give yours another.")
-        self.listed = [artifact for artifact in self.artifacts.values() if artifact not in readings]
+        self.listed = [artifact for artifact in self.artifacts.values() if artifact not in unlisted]
         for picture in (artifact for artifact in self.artifacts.values() if isinstance(artifact, Picture)):
             _check_picture(picture)
 
@@ -47,7 +47,8 @@ class Catalog:
             **{name: [artifact] for name, artifact in self.artifacts.items()},
             "all": self.listed,
             "ablations": [artifact for paper in papers for artifact in paper.listed if artifact in paper.ablations],
-            "assumptions": [self.artifacts[table.id] for paper in papers for table in paper.readings],
+            "assumptions": [self.artifacts[table.id] for paper in papers for table in paper.assumptions],
+            "headline": [self.artifacts[table.id] for paper in papers for table in paper.headline],
         }
 
     def select(self, names: Sequence[str]) -> list[Declared]:

@@ -1,7 +1,8 @@
 """The distinct runs that some jobs need: in what order, in what state, and at what cost."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import groupby
 
 from harness.base.console import disk_size, plural
 from harness.data.sources import Sources
@@ -22,6 +23,7 @@ class PlannedRun:
     run: Run
     first_job: Job
     first_row: str
+    repeat: int = 0  # of that row
     artifacts: list[str] = field(default_factory=list)
     status: RunState = field(default_factory=RunState)
     why: str = ""  # it is trained although a run asked for in the same way is finished
@@ -69,6 +71,14 @@ class Plan:
     def seconds(self) -> float | None:
         return self.timed_seconds if len(self.timed) == len(self.to_train) else None
 
+    def within(self, seconds: float) -> list[PlannedRun]:
+        """The runs that would end in that time, as each lane takes the next. It needs them all to be timed."""
+        lanes, ended = [0.0] * self.lanes, []
+        for planned in self.to_train:
+            lanes[lane := lanes.index(min(lanes))] += planned.seconds or 0
+            ended += [planned] if lanes[lane] <= seconds else []
+        return ended
+
     @property
     def blockers(self) -> dict[str, list[str]]:
         """The artifacts held up, by the message that says why."""
@@ -100,8 +110,8 @@ class Plan:
         return f"{plural(len(self.jobs), 'artifact')}, {plural(len(self.runs), 'run')}{runs}{pictures}"
 
 
-def make_plan(jobs: list[Job], seeds: int, workspace: Workspace, sources: Sources, device: str) -> Plan:
-    runs = _ordered_runs(jobs, seeds, workspace)
+def make_plan(jobs: list[Job], workspace: Workspace, sources: Sources, device: str, *, by_repeat: bool = True) -> Plan:
+    runs = _ordered_runs(jobs, workspace, by_repeat)
     pictures = [
         job
         for job in jobs
@@ -120,31 +130,30 @@ def make_plan(jobs: list[Job], seeds: int, workspace: Workspace, sources: Source
     )
 
 
-def _ordered_runs(jobs: list[Job], seeds: int, workspace: Workspace) -> list[PlannedRun]:
-    """First seeds before second ones, and within a seed the artifact that is nearest to complete first."""
+def _ordered_runs(jobs: list[Job], workspace: Workspace, by_repeat: bool) -> list[PlannedRun]:
+    """Main tables, then sweeps, then pictures, and among those the nearest to complete first.
+
+    With `by_repeat`, all first repeats come before any second. Without, each artifact reaches its verdicts in turn.
+    """
+    planned: dict[str, PlannedRun] = {}
+    needs: dict[tuple[int, int, int], list[str]] = defaultdict(list)  # by turn, tier and job
+    for number, job in enumerate(jobs):
+        tier = 2 if isinstance(job.artifact, Picture) else int(job.artifact.is_sweep)
+        for repeat, label, spec in sorted(job.runs(), key=lambda run: run[0]):
+            if (entry := planned.get(spec.id)) is None:
+                run = workspace.run(spec.id)
+                entry = planned[spec.id] = PlannedRun(spec, run, job, label, repeat, status=run.status())
+            entry.artifacts += {job.artifact.id} - set(entry.artifacts)
+            needs[repeat * by_repeat, tier, number].append(spec.id)
     ordered: dict[str, PlannedRun] = {}
-    for seed in range(seeds):
-        planned: dict[str, PlannedRun] = {}
-        needs = []
-        for job in jobs:
-            if seed and isinstance(job.artifact, Picture):
-                continue
-            ids = []
-            for rows in job.specs.values():
-                for label in job.wanted_rows:
-                    for spec in (replace(spec, seed=seed) for spec in rows[label]):
-                        if (entry := planned.get(spec.id)) is None:
-                            run = workspace.run(spec.id)
-                            entry = planned[spec.id] = PlannedRun(spec, run, job, label, status=run.status())
-                        entry.artifacts += {job.artifact.id} - set(entry.artifacts)
-                        ids.append(spec.id)
-            needs.append((isinstance(job.artifact, Picture), ids))
-        while needs:
+    for _, alike in groupby(sorted(needs), key=lambda key: key[:2]):
+        waiting = [needs[key] for key in alike]
+        while waiting:
             nearest = min(
-                needs, key=lambda n: (n[0], sum(i not in ordered and planned[i].state not in SETTLED for i in n[1]))
+                waiting, key=lambda ids: sum(i not in ordered and planned[i].state not in SETTLED for i in ids)
             )
-            needs.remove(nearest)
-            ordered |= {run_id: planned[run_id] for run_id in nearest[1]}
+            waiting.remove(nearest)
+            ordered |= {name: planned[name] for name in nearest}
     return list(ordered.values())
 
 

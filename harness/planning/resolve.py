@@ -1,7 +1,8 @@
 """Turns a declaration and the user's options into the exact runs behind each of its rows."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -33,6 +34,8 @@ class RunOptions:
     overrides: Sequence[str] = ()
     precision: Precision = "mixed"
     picture_seed: int = 0
+    seeds: int | None = None  # None: the fewest that can give verdicts
+    reading: str = ""
 
 
 @dataclass
@@ -45,18 +48,33 @@ class Job:
     wanted_rows: list[str] = field(default_factory=list)
     blocked: dict[str, InputError] = field(default_factory=dict)  # by dataset
     picture: str = ""
+    repeats: dict[tuple[str, str], int] = field(default_factory=dict)  # by dataset and wanted row
+
+    def runs(self) -> Iterator[tuple[int, str, RunSpec]]:
+        """Each wanted run, after its repeat and its row. A repeat is a seed of every trial, or else the next trial."""
+        for (dataset, label), count in self.repeats.items():
+            trials = self.specs[dataset][label]
+            for repeat in range(count):
+                seed, position = divmod(repeat, len(trials)) if self.artifact.repeats_are_trials else (repeat, None)
+                for spec in trials if position is None else [trials[position]]:
+                    yield repeat, label, replace(spec, seed=seed) if seed else spec
 
     def first_specs(self) -> dict[str, RunSpec]:
         """By row, the run that a picture shows."""
         return {label: specs[0] for rows in self.specs.values() for label, specs in rows.items()}
 
-    def request(self, seeds: int) -> Request:
+    def request(self) -> Request:
         groups = {d: {row: [s.group for s in specs] for row, specs in rows.items()} for d, rows in self.specs.items()}
         own = [text for row in self.artifact.rows if row.method for text in row.method.assumptions]
         assumptions = tuple(dict.fromkeys([*own, *COMMON_ASSUMPTIONS])) if own and self.artifact.datasets else ()
         blocked = {dataset: str(error) for dataset, error in self.blocked.items()}
-        asked = dict.fromkeys(self.wanted_rows, seeds if isinstance(self.artifact, Table) else 1)
-        return Request(self.setting, self.artifact, groups, self.picture, assumptions, blocked, asked)
+        seeds = Counter(group for group, _ in {(spec.group, spec.seed) for _, _, spec in self.runs()})
+        methods = {label: spec.method for label, spec in self.first_specs().items()}
+        departures = {label: tuple(method.departures()) for label, method in methods.items()}
+        readings = {label: tuple(r for r in m.readings if m.under(r.name) != m) for label, m in methods.items()}
+        return Request(
+            self.setting, self.artifact, groups, self.picture, assumptions, blocked, dict(seeds), departures, readings
+        )
 
 
 class Resolver:
@@ -70,6 +88,9 @@ class Resolver:
         if self.options.row:
             artifacts = self._with_the_row(artifacts)
         methods = [row.method for artifact in artifacts for row in artifact.rows if row.method]
+        readings = [reading.name for method in methods for reading in method.readings]
+        if self.options.reading and self.options.reading not in readings:
+            raise unknown("reading of these methods called", self.options.reading, readings or ["none"])
         overrides = parse_overrides(self.options.overrides, methods)
         return [self._job(artifact, overrides) for artifact in artifacts]
 
@@ -96,6 +117,9 @@ class Resolver:
         artifact = declared
         if options.dataset == MANIFEST or (options.dataset and options.dataset not in declared.datasets):
             artifact, setting = _moved(declared, options.dataset), self._on_other_data(setting)
+        if any(row.method and row.method.under(options.reading) != row.method for row in artifact.rows):
+            rows = tuple(replace(row, method=row.method and row.method.under(options.reading)) for row in artifact.rows)
+            artifact, setting = replace(artifact, rows=rows), replace(setting, reading=options.reading)
         artifact, setting = self._overridden(artifact, setting, overrides)
 
         # An altered table has been cut down to the wanted rows already, and may have relabelled them.
@@ -114,7 +138,20 @@ class Resolver:
                 self._bind_picture(job, artifact)
             if dataset in job.blocked:
                 del job.specs[dataset]
+        request = job.request()
+        job.repeats = {(d, label): self._repeats(request, d, label) for d in job.specs for label in wanted}
         return job
+
+    def _repeats(self, request: Request, dataset: str, label: str) -> int:
+        artifact = request.artifact
+        is_claimed = any(label in (claim.winner, *claim.over) for claim in artifact.claims)
+        if isinstance(artifact, Picture) and not is_claimed:
+            return 1
+        gets_verdicts = request.setting.is_reproduction and not getattr(artifact, "against_first_row", False)
+        if self.options.seeds or not gets_verdicts:
+            return self.options.seeds or 1
+        runs_a_repeat = 1 if artifact.repeats_are_trials else len(request.groups[dataset][label])
+        return -(-request.first_look(dataset, label) // runs_a_repeat)
 
     def _on_other_data(self, setting: Setting) -> Setting:
         manifest = self.sources.manifest
@@ -216,13 +253,13 @@ def missing_only(jobs: Sequence[Job]) -> bool:
 
 def _moved(artifact: Declared, dataset: str) -> Declared:
     if isinstance(artifact, Picture):
-        return replace(artifact, dataset=dataset)
+        return replace(artifact, dataset=dataset, claims=())
     metrics = " ".join(dict.fromkeys(column.metric for column in artifact.columns))
     moved = columns(dataset, " ".join(dataset_named(dataset).main_protocols), metrics)
     rows = tuple(row for row in artifact.rows if row.method)
     labels = {row.label for row in rows}
     claims = {
-        claim.text: replace(claim, column=Column(dataset, moved[0].protocol, claim.column.metric))
+        claim.text: replace(claim, column=Column(dataset, moved[0].protocol, claim.column.metric), also=())
         for claim in artifact.claims
         if {claim.winner, *claim.over} <= labels
     }
@@ -242,5 +279,6 @@ def _sweep(table: Table, rows: list[Row], swept: list[str], combinations: Sequen
         rows=tuple(Row(label(row, c), row.method, changes=row.changes + c) for row in rows for c in combinations),
         columns=table.columns,
         first_trial_only=table.first_trial_only,
+        repeats_are_trials=table.repeats_are_trials,
         plot="lines" if len(rows) == len(swept) == 1 else "dots",
     )

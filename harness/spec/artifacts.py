@@ -87,10 +87,28 @@ class Claim:
     winner: str
     over: tuple[str, ...]
     column: Column
+    terms: tuple[str, ...] = ()  # the loss terms that it is about: if one was idle, it was not tested
+    place: int = 1  # 2: one rival may be ahead
+    also: tuple[Column, ...] = ()  # it must then hold in at least half of all its columns
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.column, *self.also
 
     def __post_init__(self) -> None:
         check_fields(self)
+        require(1 <= self.place <= len(self.over), f"The claim {self.text!r} names no row to beat.")
         require(self.winner not in self.over, f"The claim {self.text!r} sets {self.winner!r} against itself.")
+
+
+@dataclass(frozen=True)
+class FigureClaim:
+    """Among a figure's numbers, the one whose title begins with `measure` is larger in one panel than in another."""
+
+    text: str
+    measure: str
+    larger: str
+    smaller: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +116,9 @@ class Artifact:
     id: str
     title: str
     rows: tuple[Row, ...] = ()
+    claims: tuple[Claim, ...] = ()
     first_trial_only: bool = False
+    repeats_are_trials: bool = False  # a repeat is the dataset's next trial, and not another seed of all of them
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -108,6 +128,9 @@ class Artifact:
             f"The id {self.id!r} must look like 'paper/table1': lower-case letters, digits, - and _.",
         )
         require(len({row.label for row in self.rows}) == len(self.rows), f"Two rows of {self.id} have one label.")
+        labels = [row.label for row in self.rows]
+        for label in (label for claim in self.claims for label in (claim.winner, *claim.over) if label not in labels):
+            raise unknown(f"row of {self.id}", label, labels)
 
     @property
     def paper(self) -> str:
@@ -129,23 +152,21 @@ class Artifact:
 @dataclass(frozen=True, kw_only=True)
 class Table(Artifact):
     columns: tuple[Column, ...]
-    claims: tuple[Claim, ...] = ()
     ticks: tuple[str, ...] = ()  # components, ticked where a row's label names them between plus signs
     plot: Literal["dots", "lines"] = "dots"
     compares_methods: bool = False  # rows are different papers: mark the best, and quote other sources too
     against_first_row: bool = False  # chart each row as its difference from the first
     guess: str = ""  # what we had to guess about the setting; each verdict repeats it
+    is_sweep: bool = False  # it is trained after the main tables
+    fitted: tuple[str, ...] = ()  # metrics that our reading was chosen to match, so that agreeing proves nothing
+    published_in: str = ""  # the id of the table that its published numbers are printed in, if not this one
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        labels = [row.label for row in self.rows]
-        require(bool(labels and self.columns), f"{self.id} needs rows and columns.")
+        require(bool(self.rows and self.columns), f"{self.id} needs rows and columns.")
         for claim in self.claims:
-            require(claim.column in self.columns, f"The claim {claim.text!r} needs a column that {self.id} lacks.")
-            require(bool(claim.over), f"The claim {claim.text!r} names no row to beat.")
-            for label in (claim.winner, *claim.over):
-                if label not in labels:
-                    raise unknown(f"row of {self.id}", label, labels)
+            is_shown = set(claim.columns) <= set(self.columns)
+            require(is_shown, f"The claim {claim.text!r} needs a column that {self.id} lacks.")
 
     @property
     def datasets(self) -> tuple[str, ...]:
@@ -162,6 +183,7 @@ class Picture(Artifact):
     dataset: str = ""  # empty for a schematic, which needs neither data nor training
     needs_masks: bool = False
     shows_people: bool = False  # the datasets' agreements restrict sharing such a picture
+    figure_claims: tuple[FigureClaim, ...] = ()
     first_trial_only: bool = True
 
     @property
@@ -188,5 +210,5 @@ def quoted(labels: str) -> tuple[Row, ...]:
     return tuple(Row(label) for label in labels.split())
 
 
-def is_best(text: str, winner: str, rows: Iterable[Row], column: Column) -> Claim:
-    return Claim(text, winner, tuple(row.label for row in rows if row.label != winner), column)
+def is_best(text: str, winner: str, rows: Iterable[Row], column: Column, *terms: str) -> Claim:
+    return Claim(text, winner, tuple(row.label for row in rows if row.label != winner), column, terms)

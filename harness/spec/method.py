@@ -1,7 +1,7 @@
 """A method's switches. Declaring one registers it."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from harness.base.errors import require, require_name
 from harness.base.serialisation import check_fields
@@ -21,6 +21,20 @@ class Setup:
     pretrained: "dict[str, Tensor] | None" = None  # ResNet-50, under torchvision's names
 
 
+@dataclass(frozen=True)
+class Reading:
+    """Another way to read what a paper leaves open. `--reading NAME` runs any table under it."""
+
+    name: str
+    text: str
+    changes: tuple[tuple[str, bool | int | float | str], ...]  # of the method's fields
+    wakes: str = ""  # a loss term that it keeps active
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require_name("reading", self.name)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Method:
     """A method's switches, recipe and network. Subclass it as a frozen dataclass with a `name`."""
@@ -28,6 +42,7 @@ class Method:
     name: ClassVar[str]
     revision: ClassVar[int | str] = 1  # raise it when the same fields would now train a different model
     assumptions: ClassVar[tuple[str, ...]] = ()
+    readings: ClassVar[tuple[Reading, ...]] = ()
     known: ClassVar[dict[str, type["Method"]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -63,6 +78,15 @@ class Method:
     def loss_weights(self) -> dict[str, float]:
         """By the name of the term. Terms left out have weight 1."""
         return {}
+
+    def departures(self) -> list[str]:
+        """Where, under the present switches, it is not what its paper prints. Each verdict names them."""
+        return []
+
+    def under(self, reading: str) -> Self:
+        """Unchanged if it has no such reading, or if that changes only what is switched off."""
+        changes = dict(next((own.changes for own in self.readings if own.name == reading), ()))
+        return replace(self, **changes) if changes.keys() - self.idle_fields() else self
 
     def idle_fields(self) -> set[str]:
         """Fields with no effect under the present switches. Runs that differ only in them are one run."""

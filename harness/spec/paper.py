@@ -17,7 +17,8 @@ class Paper:
     doi: str = ""
     artifacts: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)
     ablations: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # more, which that target also runs
-    readings: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # tables of the target `assumptions`
+    assumptions: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # the tables of that target
+    headline: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # likewise
     published: tuple[Path, ...] = field(default=(), metadata=NOT_STORED)  # CSV files
     published_from: str = ""  # a sentence on where those numbers were read
     published_in_full: bool = True  # else a missing number may be in the paper, and other sources stand in
@@ -26,7 +27,7 @@ class Paper:
     def __post_init__(self) -> None:
         check_fields(self)
         require_name("paper", self.id)
-        for artifact in (*self.artifacts, *self.ablations, *self.readings):
+        for artifact in (*self.artifacts, *self.ablations, *self.unlisted):
             require(artifact.paper == self.id, f"The id of {artifact.id} must begin with its paper's: {self.id}/.")
         for file in self.published:
             require(file.is_file(), f"{self.title}'s published numbers {file} do not exist.")
@@ -40,6 +41,11 @@ class Paper:
 
         return [a for a in sorted((*self.artifacts, *self.ablations), key=place) if isinstance(a, Table | Picture)]
 
+    @property
+    def unlisted(self) -> tuple[Artifact, ...]:
+        """Tables of ours about it, which the paper does not print."""
+        return *self.assumptions, *self.headline
+
     def numbers(self) -> list[Published]:
-        ids = [artifact.id for artifact in (*self.listed, *self.readings)]
+        ids = [artifact.id for artifact in (*self.listed, *self.unlisted)]
         return [number for file in self.published for number in read_published(file, ids)]

@@ -153,6 +153,7 @@ class Training:
             images_per_second=steps * recipe.batch_size / seconds,
             learning_rate=recipe.rate(epoch),
             losses=dict(zip(self.step.names, so_far.mean(axis=0, dtype=float).tolist(), strict=True)),
+            active=dict(zip(self.step.names[1:], (so_far[:, 1:] != 0).mean(axis=0).tolist(), strict=True)),
         )
 
     def _features(self, dtype: torch.dtype) -> Features:

@@ -127,6 +127,7 @@ class Epoch(Record, frozen=True, kw_only=True, omit_defaults=True):
     images_per_second: Finite | None = None
     learning_rate: Finite | None = None
     losses: dict[str, Finite] = {}
+    active: dict[str, Finite] = {}  # each term's share of the steps in which it was not zero
     scores: dict[str, Metrics] = {}  # by protocol
 
 
@@ -136,6 +137,14 @@ class Result(Record, frozen=True, kw_only=True):
     scores: dict[str, Scores]
     best_on_test: dict[str, BestEpoch]
     untrained: dict[str, Metrics]
+
+
+class PersonScores(Record, frozen=True):
+    """people.json has these for each main protocol, so that a report can resample the test people."""
+
+    people: list[str]
+    queries: list[Finite]  # each one's, over all gallery draws
+    scores: dict[str, list[Percent]]  # by metric, each one's mean
 
 
 class MirrorLink(Record, frozen=True):

@@ -12,11 +12,13 @@ from dataclasses import dataclass, field, fields, replace
 from harness.base.files import digest
 from harness.base.serialisation import decode, encode
 from harness.spec.artifacts import Picture, Table
+from harness.spec.method import Reading
 from harness.spec.run import IMAGENET
 from harness.workspace.problems import write_record
 from harness.workspace.records import FORMAT, PictureRecord
 from harness.workspace.store import Workspace
 
+MOST_REPEATS = 10  # of a row, unless --seeds asks for more
 Groups = dict[str, dict[str, list[str]]]  # by dataset and row: for each trial, the group of runs that differ by seed
 
 
@@ -32,10 +34,12 @@ class Setting:
     row: str = ""  # the one row that those changes were applied to
     precision: str = "mixed"
     weights: str = IMAGENET
+    reading: str = ""  # another reading of a paper is still a reproduction of it
 
     @property
     def key(self) -> str:
-        return f"{self.profile}-{digest(encode(self))[:8]}"
+        values = {name: value for name, value in encode(self).items() if value or name != "reading"}
+        return f"{self.profile}-{digest(values)[:8]}"
 
     @property
     def departures(self) -> list[str]:
@@ -61,7 +65,7 @@ class Setting:
     @property
     def title(self) -> str:
         details = [self.dataset, *self.changes, self.row, self.precision if self.precision != "mixed" else ""]
-        details.append("own weights" if self.weights != IMAGENET else "")
+        details += ["own weights" if self.weights != IMAGENET else "", self.reading and f"reading {self.reading}"]
         return ", ".join([f"{self.profile.capitalize()} profile", *filter(None, details)])
 
     @property
@@ -77,7 +81,9 @@ class Request:
     picture: str = ""  # the key of what is drawn or counted for it
     assumptions: tuple[str, ...] = ()
     blocked: dict[str, str] = field(default_factory=dict)  # by dataset: why it could not run
-    seeds: dict[str, int] = field(default_factory=dict)  # by row: how many were asked for
+    seeds: dict[str, int] = field(default_factory=dict)  # by group: how many were asked for
+    departures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by row: where it is not as printed
+    readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)  # by row: those that would change it
 
     @property
     def notice(self) -> str:
@@ -89,6 +95,15 @@ class Request:
 
     def all_groups(self) -> set[str]:
         return {group for rows in self.groups.values() for trials in rows.values() for group in trials}
+
+    def runs_asked(self, dataset: str, label: str) -> int:
+        return sum(self.seeds.get(group, 0) for group in self.groups.get(dataset, {}).get(label, []))
+
+    def first_look(self, dataset: str, label: str) -> int:
+        """The fewest runs of a row that can give a verdict: two, if two other rows help to measure the noise."""
+        rows = self.groups[dataset]
+        method = rows[label][0].rpartition("-")[0]
+        return 2 if len({first for first, *_ in rows.values() if first.rpartition("-")[0] == method}) >= 3 else 3
 
     def picture_record(self, workspace: Workspace) -> PictureRecord | None:
         return workspace.picture(self.picture, drawn=isinstance(self.artifact, Picture)) if self.picture else None
@@ -106,6 +121,8 @@ class StoredRequest:
     assumptions: tuple[str, ...]
     blocked: dict[str, str]
     seeds: dict[str, int] = field(default_factory=dict)
+    departures: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)
     format: int = FORMAT
     asked: float = 0
 
@@ -141,6 +158,5 @@ def seeds_asked(requests: Iterable[Request]) -> Counter[str]:
     """By group, the most that were ever asked for. Requests of format 1 do not say."""
     asked: Counter[str] = Counter()
     for request in requests:
-        for rows in request.groups.values():
-            asked |= Counter({group: request.seeds.get(label, 0) for label, trials in rows.items() for group in trials})
+        asked |= Counter(request.seeds)
     return asked

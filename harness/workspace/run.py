@@ -13,7 +13,16 @@ from msgspec.structs import replace
 from harness.base.errors import InputError, require
 from harness.spec.run import RunSpec, run_id
 from harness.workspace.problems import Problems, write_record
-from harness.workspace.records import Environment, Epoch, MirrorLink, Result, RunRecord, RunState, SlurmJob
+from harness.workspace.records import (
+    Environment,
+    Epoch,
+    MirrorLink,
+    PersonScores,
+    Result,
+    RunRecord,
+    RunState,
+    SlurmJob,
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,9 @@ class Run:
 
     def environments(self) -> list[Environment]:
         return self.problems.read(self.folder / "environment.json", list[Environment]) or []
+
+    def scores_by_person(self) -> dict[str, PersonScores]:
+        return self.problems.read(self.folder / "people.json", dict[str, PersonScores]) or {}
 
     def mirror_link(self) -> MirrorLink | None:
         return self.problems.read(self.folder / "mlflow.json", MirrorLink)

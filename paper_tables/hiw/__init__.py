@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ablations.hiw import ABLATIONS, BASE, FULL, READINGS
+from ablations.hiw import ABLATIONS, ASSUMPTIONS, BASE, FULL
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
-from harness.spec.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
+from harness.spec.artifacts import Column, FigureClaim, Picture, Row, Table, columns, is_best, quoted
 from harness.spec.paper import Paper
 from paper_tables.hiw.inconsistencies import INCONSISTENCIES
 
@@ -36,6 +36,9 @@ TABLE_1 = Table(
         is_best(
             "HIW-Net beats its rivals on RegDB, infrared to visible", "HIW-Net", _ROWS, Column("regdb", "i2v", "rank1")
         ),
+        replace(
+            is_best("HIW-Net is second best in mAP on RegDB", "HIW-Net", _ROWS, Column("regdb", "i2v", "map")), place=2
+        ),
     ),
     notes=(ONLY_PROSE,),
 )
@@ -55,6 +58,10 @@ TABLE_2 = Table(
     claims=(
         is_best("HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", _ROWS, Column("sysu", "all", "rank1")),
         is_best("HIW-Net beats its rivals on SYSU-MM01, indoor", "HIW-Net", _ROWS, Column("sysu", "indoor", "rank1")),
+        *(
+            is_best(f"HIW-Net leads in {c.title} on SYSU-MM01, {c.protocol_title}", "HIW-Net", _ROWS, c)
+            for c in (*columns("sysu", "all", "rank10 rank20"), *columns("sysu", "indoor", "rank10 map"))
+        ),
     ),
     notes=(
         ONLY_PROSE,
@@ -62,6 +69,16 @@ TABLE_2 = Table(
         "is set against both.",
         "'(second best)' is HIW-Net less the margin that the prose states. It is not a printed row.",
     ),
+)
+
+HEADLINE = Table(
+    id="hiw/headline",
+    title="Its main number, with DEEN as control",
+    rows=(Row("DEEN", DEEN()), _ROWS[-1]),
+    columns=tuple(column for column in _under_both_galleries("all") if column.metric == "rank1"),
+    compares_methods=True,
+    published_in=TABLE_2.id,
+    notes=TABLE_2.notes[1:2],
 )
 
 BASE_AND_FULL = (Row("Baseline", BASE), Row("HIW-Net", FULL))
@@ -97,16 +114,25 @@ ARTIFACTS = (
         title="Distances within and between people",
         draw="distributions.distances",
         dataset="sysu",
+        figure_claims=(FigureClaim("HIW-Net widens the gap", "Gap between the mean distances", "HIW-Net", "Baseline"),),
         rows=BASE_AND_FULL,
     ),
     Picture(
-        id="hiw/fig10", title="t-SNE of ten test people", draw="distributions.tsne", dataset="sysu", rows=BASE_AND_FULL
+        id="hiw/fig10",
+        title="t-SNE of ten test people",
+        draw="distributions.tsne",
+        dataset="sysu",
+        rows=BASE_AND_FULL,
+        figure_claims=(FigureClaim("HIW-Net clusters people better", "Silhouette", "HIW-Net", "Baseline"),),
     ),
     Picture(
         id="hiw/fig11",
         title="Rank-10 retrieval",
         draw="examples.retrieval",
         dataset="sysu",
+        figure_claims=(
+            FigureClaim("HIW-Net retrieves more true matches", "True matches shown", "HIW-Net", "Baseline"),
+        ),
         rows=BASE_AND_FULL,
         shows_people=True,
     ),
@@ -118,7 +144,8 @@ PAPER = Paper(
     doi="10.1038/s41598-025-14978-x",
     artifacts=ARTIFACTS,
     ablations=ABLATIONS,
-    readings=READINGS,
+    assumptions=ASSUMPTIONS,
+    headline=(HEADLINE,),
     published=(Path(__file__).with_name("published.csv"), Path(__file__).parents[1] / "literature.csv"),
     published_from="Its numbers were read from its prose alone.",
     published_in_full=False,

@@ -1,12 +1,13 @@
 """SSRL, with its Tables 1, 2 and 6, and Figures 1 to 7."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from ablations.ssrl import ABLATIONS, BASE, DUAL_BRANCH, FULL, READINGS
+from ablations.ssrl import ABLATIONS, ASSUMPTIONS, BASE, DUAL_BRANCH, FULL
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
-from harness.spec.artifacts import Column, Picture, Row, Table, columns, is_best, quoted
+from harness.spec.artifacts import Column, FigureClaim, Picture, Row, Table, columns, is_best, quoted
 from harness.spec.paper import Paper
 from paper_tables.ssrl.inconsistencies import INCONSISTENCIES
 
@@ -19,16 +20,37 @@ _ROWS_1 = (
     Row("DEEN", DEEN()),
     Row("SSRL", FULL, published_as="SSRL(ours)"),
 )
+_ON_SYSU = columns("sysu", "all indoor", METRICS)
 TABLE_1 = Table(
     id="ssrl/table1",
     title="Comparison on SYSU-MM01 and RegDB",
     rows=_ROWS_1,
-    columns=columns("sysu", "all indoor", METRICS) + columns("regdb", "v2i i2v", METRICS),
+    columns=_ON_SYSU + columns("regdb", "v2i i2v", METRICS),
     compares_methods=True,
     claims=(
-        is_best("SSRL beats its rivals on SYSU-MM01", "SSRL", _ROWS_1, Column("sysu", "all", "rank1")),
-        is_best("SSRL beats its rivals on RegDB", "SSRL", _ROWS_1, Column("regdb", "v2i", "rank1")),
+        replace(
+            is_best("SSRL is second best on most of SYSU-MM01's measures", "SSRL", _ROWS_1, _ON_SYSU[0]),
+            place=2,
+            also=_ON_SYSU[1:],
+        ),
+        *(
+            is_best(f"SSRL leads in {c.title} on RegDB, {c.protocol_title}", "SSRL", _ROWS_1, c)
+            for c in columns("regdb", "v2i i2v", "rank1 rank10")
+        ),
+        replace(is_best("SSRL is second best in indoor Rank-10", "SSRL", _ROWS_1, _ON_SYSU[4]), place=2),
     ),
+    notes=(
+        "The paper also claims the state of the art on SYSU-MM01, but DEEN leads every one of its own columns. "
+        "We test its other statement, and take three of the six measures as most, since that is what its table shows.",
+    ),
+)
+HEADLINE = Table(
+    id="ssrl/headline",
+    title="Its main number, with DEEN as control",
+    rows=_ROWS_1[-2:],
+    columns=columns("sysu", "all"),
+    compares_methods=True,
+    published_in=TABLE_1.id,
 )
 
 _ROWS_2 = (
@@ -64,7 +86,9 @@ TABLE_6 = Table(
         Column("", "", "params_one_classifier_m", published_as="params_m"),
         Column("", "", "images_per_second"),
     ),
+    fitted=("params_m", "params_one_classifier_m"),
     notes=(
+        "The parameter counts are fitted: we chose SSRL's heads to match them, so their agreement is no test.",
         "Counted from the full-size models under every profile.",
         "Multiply-adds are those of convolutions and matrix products, for embedding one visible and one infrared "
         "image. HIW-Net and DEEN embed each image twice, once flipped.",
@@ -104,6 +128,7 @@ ARTIFACTS = (
         draw="examples.retrieval",
         dataset="sysu",
         rows=BASE_AND_FULL,
+        figure_claims=(FigureClaim("SSRL retrieves more true matches", "True matches shown", "SSRL", "Base"),),
         shows_people=True,
     ),
     Picture(
@@ -116,6 +141,10 @@ ARTIFACTS = (
             Row("Specific branch", FULL, layer="trunks.{modality}"),
             Row("Shared branch", FULL, layer="trunks.shared"),
         ),
+        figure_claims=tuple(
+            FigureClaim(f"The {branch.lower()} looks more at the person", "Share of activation", branch, "Base")
+            for branch in ("Specific branch", "Shared branch")
+        ),
         needs_masks=True,
         shows_people=True,
     ),
@@ -125,6 +154,7 @@ ARTIFACTS = (
         draw="distributions.tsne",
         dataset="sysu",
         rows=(Row("Without IAL and ISL", DUAL_BRANCH), Row("SSRL", FULL)),
+        figure_claims=(FigureClaim("IAL and ISL cluster people better", "Silhouette", "SSRL", "Without IAL and ISL"),),
     ),
 )
 
@@ -134,7 +164,8 @@ PAPER = Paper(
     doi="10.1007/s44267-023-00032-9",
     artifacts=ARTIFACTS,
     ablations=ABLATIONS,
-    readings=READINGS,
+    assumptions=ASSUMPTIONS,
+    headline=(HEADLINE,),
     published=(Path(__file__).with_name("published.csv"),),
     published_from="Its numbers were read from the authors' manuscript.",
     inconsistencies=INCONSISTENCIES,

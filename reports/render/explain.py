@@ -25,7 +25,7 @@ def _number(value: float | None) -> str:
 
 
 def what_moves_it(page: Page) -> list[Grid]:
-    return [grid for grid in (*_by_epoch(page), *_by_protocol(page)) if grid.lines]
+    return [grid for grid in (*_by_epoch(page), *_by_protocol(page), _activity(page)) if grid.lines]
 
 
 def _by_epoch(page: Page) -> list[Grid]:
@@ -46,6 +46,14 @@ def _by_epoch(page: Page) -> list[Grid]:
         metric = page.lines[0].cells[positions[0]].column.title
         grids.append(Grid(f"{metric} by epoch, and its spreads. {heading}", ["Row", *known], lines))
     return grids
+
+
+def _activity(page: Page) -> Grid:
+    cells = [cell for line in page.rerun_lines for cell in line.cells[:1] if cell.counted]
+    terms = dict.fromkeys(term for cell in cells for epoch in cell.counted[0].history[-1:] for term in epoch.active)
+    shares = [(cell.row.label, [cell.active_share(term) for term in terms]) for cell in cells if terms]
+    lines = [[label, *("–" if share is None else f"{share:.0%}" for share in own)] for label, own in shares]
+    return Grid("Steps in which each loss term was not zero", ["Row", *terms], lines)
 
 
 def _by_protocol(page: Page) -> list[Grid]:

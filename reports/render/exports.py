@@ -110,7 +110,7 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
                 derived = any(cell.published and cell.published.provenance == "derived" for cell in cells)
                 lines.append(["", "published" + " (derived)" * derived, *(cell.published_text for cell in cells)])
             if any(cell.gap_text for cell in cells):
-                lines.append(["", "gap", *(f"{cell.gap_text} {cell.verdict or ''}".strip() for cell in cells)])
+                lines.append(["", "gap", *(f"{cell.gap_text} {cell.verdict_text}".strip() for cell in cells)])
         header = ["Row", "", *(page.lines[0].cells[position].column.title for position in positions)]
         guess = getattr(page.artifact, "guess", "")
         notes = [

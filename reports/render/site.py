@@ -57,6 +57,7 @@ def _templates() -> Environment:
         "TROUBLED": TROUBLED,
     }
     environment.filters["letter"] = _letter
+    environment.filters["mark"] = lambda number: "*†‡§¶"[number % 5] * (number // 5 + 1)
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
     environment.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return environment

@@ -13,9 +13,8 @@ from harness.workspace.records import TROUBLED, Metrics
 from harness.workspace.requests import Request
 from reports.results_file import CellResult
 from reports.stored import Group, StoredRun, mean_of
-from reports.verdicts.statistics import Sample, cell_verdict, difference
+from reports.verdicts.statistics import Effect
 
-COST_TOLERANCE = 0.01  # of the published count
 PROVENANCES = {
     "table": "printed in the table",
     "figure": "a data label in the figure",
@@ -45,7 +44,19 @@ class Cell:
     missing: list[str] = field(default_factory=list)  # the ids of those whose folder is gone
     seeds_asked: int = 0
     trials: int = 1
+    name: str = ""  # the same wherever this row is shown: its first trial's group
+    interval: Effect | None = None
     verdict: str | None = None
+    qualifier: str = ""  # what more is known than the verdict says
+    is_open: bool = False  # another run could still decide it
+    untried: list[str] = field(default_factory=list)  # if it is lower: the other readings that have not been run
+
+    @property
+    def first_look(self) -> int:
+        return self.request.first_look(self.column.dataset, self.row.label)
+
+    def active_share(self, term: str) -> float | None:
+        return mean_of(run.active_share(term) for run in self.counted)
 
     @property
     def counted(self) -> list[StoredRun]:
@@ -116,6 +127,10 @@ class Cell:
         return "not available" if self.may_be_published else "not published"
 
     @property
+    def verdict_text(self) -> str:
+        return ", ".join(filter(None, [self.verdict, self.qualifier]))
+
+    @property
     def gap_text(self) -> str:
         return "" if self.gap is None else signed(self.gap)
 
@@ -142,15 +157,21 @@ class Cell:
             return []
         found = [
             table.guess,
+            "it is one trial's score, and the published one is taken to be a mean" if table.first_trial_only else "",
+            "our reading was chosen to match this number" if self.qualifier == "fitted" else "",
+            departure([self]),
             "the published number is derived" if self.published.provenance == "derived" else "",
             "the published number is from another source" if self.published.artifact == LITERATURE else "",
             "this column is a second reading of the published one" if self.column.published_as else "",
         ]
+        if self.untried:
+            command = reading_command(self.request, self.untried[0])
+            found.append(f"these readings are untried: {', '.join(self.untried)}. `{command}` tries the first")
         return list(filter(None, found))
 
     def result(self, inputs: str | None) -> CellResult:
         setting, published = self.request.setting, self.published
-        interval = difference(Sample(self.values), Sample([0.0], exact=True)) if self.seeds else (None, None, None)
+        interval = self.interval or (None, None, None)
         return CellResult(
             artifact=self.request.artifact.id,
             row=self.row.label,
@@ -181,6 +202,7 @@ class Cell:
             source=published.source if published else None,
             runs=[run.id for run in self.counted or self.runs],
             inputs=inputs,
+            qualifier=self.qualifier or None,
         )
 
 
@@ -188,34 +210,30 @@ def published_for(
     request: Request, row: Row, column: Column, numbers: Mapping[Key, Published], paper: Paper | None
 ) -> Published | None:
     table = request.artifact
-    assert isinstance(table, Table)
-    if request.setting.dataset:
+    if request.setting.dataset or not isinstance(table, Table):
         return None
     protocol, metric = column.protocol, column.metric
     if column.published_as and table.counts_cost:
         metric = column.published_as
-    elif column.published_as and row.label == _own_row(table):
+    elif column.published_as and row == table.rows[-1]:  # the paper's own
         protocol = column.published_as
     # Another source stands in only where the paper's own table could not be read, never for a printed dash.
     is_whole = paper is not None and paper.published_in_full
-    sources = (table.id, LITERATURE) if table.compares_methods and not is_whole else (table.id,)
+    sources = [table.published_in or table.id] + [LITERATURE] * (table.compares_methods and not is_whole)
     keys = (
         key_of(s, label, column.dataset, protocol, metric) for s in sources for label in (row.label, row.published_as)
     )
     return next(filter(None, map(numbers.get, keys)), None)
 
 
-def _own_row(table: Table) -> str:
-    return table.claims[0].winner if table.claims else ""
-
-
-def fill_from_runs(cell: Cell, groups: Sequence[Group], tolerance: float) -> None:
+def fill_from_runs(cell: Cell, groups: Sequence[Group]) -> None:
     """`groups` holds the runs of each trial. Only seeds that have every trial count, while there is one."""
     cell.trials, cell.runs = len(groups), [run for group in groups for run in group.runs]
+    cell.name = groups[0].name
     cell.missing = [name for group in groups for name in group.missing]
     cell.seeds_asked = min(group.seeds_asked for group in groups)
     by_seed = defaultdict(list)
-    for run in sorted(cell.runs, key=lambda run: run.seed):
+    for run in sorted(cell.runs, key=lambda run: run.repeat):
         if cell.column.protocol in run.scores:
             by_seed[run.seed].append(run)
     complete = [trials for trials in by_seed.values() if len(trials) == len(groups)]
@@ -225,15 +243,15 @@ def fill_from_runs(cell: Cell, groups: Sequence[Group], tolerance: float) -> Non
             (s for s in ("running", "collapsed", "failed", "lost", "interrupted") if s in states), "not run"
         )
         return
-    cell.state = "finished" if complete else "partial"
     cell.seeds = complete or [max(by_seed.values(), key=len)]
+    cell.state = "finished" if complete or cell.request.artifact.repeats_are_trials else "partial"
     cell.values = [fmean(map(cell.score, trials)) for trials in cell.seeds]
-    if cell.published and cell.request.setting.is_reproduction:
-        cell.verdict = cell_verdict(cell.values, cell.published.value, tolerance) if cell.is_whole else "inconclusive"
 
 
-def fill_from_count(cell: Cell, value: float) -> None:
-    cell.state, cell.values = "finished", [value]
-    if cell.published and cell.request.setting.is_reproduction:
-        share = value / cell.published.value - 1 if cell.published.value else 1
-        cell.verdict = "reproduced" if abs(share) <= COST_TOLERANCE else "higher" if share > 0 else "lower"
+def departure(cells: Sequence[Cell]) -> str:
+    found = dict.fromkeys(text for cell in cells for text in cell.request.departures.get(cell.row.label, ()))
+    return f"our reading departs from print ({'; '.join(found)})" if found else ""
+
+
+def reading_command(request: Request, reading: str) -> str:
+    return f"python -m harness run {request.artifact.id} --data-root DIR --reading {reading}"

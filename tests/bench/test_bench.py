@@ -17,4 +17,4 @@ def test_bench_times_our_step_beside_the_baseline(cli, monkeypatch):
     hours = next(
         project([Measure(p, what, "ms", ms) for p in ("ssrl", "hiw-regdb") for what, ms in steps_only.items()])
     )
-    assert hours.ours == pytest.approx((19 * 83_520 + 15 * 12_900) * 0.01 / 3600)
+    assert hours.ours == pytest.approx((38 * 83_520 + 32 * 12_900) * 0.01 / 3600)

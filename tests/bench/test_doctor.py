@@ -70,5 +70,5 @@ def test_on_a_gpu_it_steps_down_a_broken_rung_and_plan_gives_hours(cli, workspac
     monkeypatch.setattr(Sources, "fingerprint", lambda *_: "data")
     planned = json.loads(cli("plan", "ssrl/table4", "--profile", "paper", "--json").out)
     each = 83_520 * 0.01 + 100 + 12 * (6_775 + 3_803) * 0.001 + 60 * 0.5
-    assert round(planned["seconds"]) == round(3 * each)
-    assert "leaves out 2 runs" in cli("plan", "ssrl/table2", "--profile", "paper").out
+    assert round(planned["seconds"]) == round(3 * 2 * each)
+    assert "leaves out 6 runs" in cli("plan", "ssrl/table2", "--profile", "paper").out

@@ -64,14 +64,17 @@ def test_table_6_is_counted_and_judged_with_no_data(cli, workspace):
         cells[key]["verdict"] for key in (("Ours", "gmacs"), ("Ours", "params_m"), ("Ours", "params_one_classifier_m"))
     ]
     assert judged == ["reproduced", "higher", "reproduced"]
+    assert cells["Base", "params_m"]["qualifier"] == "fitted"
     assert cells["AGW", "images_per_second"]["reproduced"] > 0
     assert cli("report", "--check").code == 0  # one of the two readings of 84.33M holds
 
 
 def test_the_assumptions_are_trained_and_set_against_our_reading(cli, workspace, manifest):
     assert cli("run", "assumptions", "--dataset", manifest, *SHORT[:4], "--set", "epochs=1", *SHORT[6:]).code == 0
-    assert states(workspace) == ["finished"] * 11
-    assert len({tuple(run.history()[-1].losses.items()) for run in workspace.runs()}) == 11
+    assert states(workspace) == ["finished"] * 12
+    assert len({tuple(run.history()[-1].losses.items()) for run in workspace.runs()}) == 12
+    shares = {run.label: run.history()[-1].active for run in workspace.runs()}
+    assert shares["ssrl/assumptions Our reading"]["identity"] == 1 > shares["ssrl/assumptions Our reading"]["isl"]
     (page,) = workspace.reports.glob("demo-*-ssrl-assumptions.html")
     assert "ISL with margin 0" in page.read_text()
 

@@ -36,7 +36,7 @@ def test_ranks_by_hand():
     # In order of similarity the people are 0, 0, 2, 1, 2: the matches of 2 come third and fifth.
     similarity, people = np.array([[0.9, 0.8, 0.6, 0.7, 0.5]]).T, np.array([0, 0, 1, 2, 2])
     by_image = rank(similarity.copy(), np.array([2]), people, by_person=False)
-    assert [value.item() for value in by_image] == pytest.approx([3, (1 / 3 + 2 / 5) / 2, 2 / 5])
+    assert [value.item() for value in by_image[:3]] == pytest.approx([3, (1 / 3 + 2 / 5) / 2, 2 / 5])
     assert rank(similarity.copy(), np.array([2]), people, by_person=True).first_match == 2
 
 
@@ -63,7 +63,7 @@ def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, people, size, by_pe
     queries[0], ignored[0] = gallery[0], False
     ranked = rank(np.where(ignored, -np.inf, similarity).T.copy(), queries, gallery, by_person=by_person)
     expected = score_by_loop(similarity, ignored, queries, gallery, by_person=by_person)
-    assert summarise([ranked])[[0, 9, -2, -1]] == pytest.approx(expected)
+    assert summarise(ranked)[[0, 9, -2, -1]] == pytest.approx(expected)
     assert ranked.average_precision[0] == pytest.approx(average_precision_score(gallery == queries[0], similarity[0]))
 
 
@@ -84,6 +84,18 @@ def test_every_protocol_matches_the_fields_evaluators(name, data_root, stand_in,
         "score", file, "--dataset", name, "--protocol", protocol, "--trial", trial, "--data-root", data_root, "--json"
     )
     assert json.loads(done.out)["map"] == found.map
+
+
+def test_scores_by_person_add_up_to_the_whole(generated):
+    dataset = generated.dataset("sysu")
+    features, scorer = (
+        Features(np.arange(len(dataset.shots)), features_like(dataset, 8)),
+        Scorer(dataset, 1, dataset.declared.headline),
+    )
+    found = scorer.by_person(features)
+    assert found.people == dataset.people(dataset.split(1).test)
+    whole = {metric: np.average(values, weights=found.queries) for metric, values in found.scores.items()}
+    assert whole == pytest.approx(scorer(features).by_name(), abs=1e-3)
 
 
 def test_scoring_works_in_bounded_memory():

@@ -84,7 +84,7 @@ def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace,
     sources = Sources(workspace.cache, manifest=manifest)
     choices = RunOptions(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
     jobs = Resolver(choices, sources).jobs(Catalog([FRAGILE]).select(["fragile"]))
-    (planned,) = make_plan(jobs, 1, workspace, sources, "cpu").runs
+    (planned,) = make_plan(jobs, workspace, sources, "cpu").runs
     planned.run.create(planned.spec, "", "", code_digest(planned.spec.method))
     lane = Lane("cpu")
     try:

@@ -63,7 +63,7 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
     for job in jobs:
         for spec in job.first_specs().values():
             train_here(workspace, sources, spec)
-        save_request(workspace, job.request(1))
+        save_request(workspace, job.request())
         assert tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job) == tasks.Outcome("finished"), (
             job.artifact.id
         )
@@ -83,7 +83,7 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
     (workspace.picture_folder(jobs[0].picture) / "picture.png").unlink()
     done = cli("report")
     assert (done.code, f"{jobs[0].picture} lacks picture.png" in done.err) == (0, True)
-    assert make_plan(jobs, 1, workspace, sources, "cpu").pictures == jobs[:1]
+    assert make_plan(jobs, workspace, sources, "cpu").pictures == jobs[:1]
 
     (other,) = Resolver(replace(choices, picture_seed=1), sources).jobs([jobs[0].artifact])
     assert other.picture != jobs[0].picture

@@ -5,12 +5,10 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 import pytest
 
 from harness.base.serialisation import decode, encode
-from harness.cli.run import parse_deadline
 from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
 from harness.runtime.devices import local_device_names
@@ -41,7 +39,7 @@ def test_every_published_number_is_shown_by_some_artifact(workspace):
 
 
 def test_the_ablations_hold_no_run_twice(cli, data_root):
-    runs = planned(cli, "ablations", "--data-root", data_root)["runs"]
+    runs = planned(cli, "ablations", "--data-root", data_root, "--seeds", 1)["runs"]
     assert len({run["id"] for run in runs}) == len(runs) == 34
     assert sum(run["method"]["name"] == "ssrl" for run in runs) == 19
     full = next(run for run in runs if "Base+DB+IAL+ISL" in run["label"])
@@ -50,7 +48,7 @@ def test_the_ablations_hold_no_run_twice(cli, data_root):
 
 def test_first_seeds_come_first_and_small_tables_before_large(cli):
     runs = planned(cli, "hiw/table3", "ssrl/table4", "--seeds", 2)["runs"]
-    assert [(run["seed"], run["method"]["name"]) for run in runs] == [
+    assert [(run["seed"] + run["trial"] - 1, run["method"]["name"]) for run in runs] == [
         (seed, name) for seed in (0, 1) for name in ["ssrl"] * 3 + ["hiw"] * 8
     ]
 
@@ -117,7 +115,7 @@ def test_a_wrong_call_gets_one_message_and_trains_nothing(cli, workspace, words,
 def test_a_missing_dataset_blocks_only_what_needs_it(cli, data_root, tmp_path):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/RegDB").symlink_to(data_root / "RegDB")
-    found = planned(cli, "table3", "--data-root", "root")
+    found = planned(cli, "table3", "--data-root", "root", "--seeds", 1)
     (blocked,) = found["blocked"]
     assert (len(found["runs"]), blocked["artifacts"]) == (8, ["ssrl/table3"])
     assert "github.com/wuancong/SYSU-MM01" in blocked["reason"]
@@ -187,12 +185,6 @@ def test_a_folder_with_other_files_is_not_taken_for_a_workspace(cli, workspace):
     (workspace.reports).mkdir(parents=True)
     (workspace.reports / "index.html").write_text("mine")
     assert (cli("report").code, (workspace.reports / "index.html").read_text()) == (2, "mine")
-
-
-def test_until_means_the_next_time_that_the_clock_shows_it():
-    evening = datetime(2027, 1, 2, 18)
-    assert parse_deadline("08:00", evening) == datetime(2027, 1, 3, 8).timestamp()
-    assert parse_deadline("23:30", evening) == datetime(2027, 1, 2, 23, 30).timestamp()
 
 
 def test_planning_sees_the_gpus_that_are_visible(tmp_path, monkeypatch):

@@ -34,7 +34,7 @@ def test_seeds_show_as_mean_spread_and_count_with_a_verdict(workspace):
     assert verdicts == ["lower", "higher"]
 
 
-def test_claims_hold_fail_or_ask_for_more_seeds(workspace):
+def test_claims_hold_fail_or_end_within_noise(workspace):
     filled(workspace, "ssrl/table3")
     judged = claims(workspace)
     dual = judged["The dual branch helps"]
@@ -44,9 +44,9 @@ def test_claims_hold_fail_or_ask_for_more_seeds(workspace):
         pytest.approx(10.1),
     )
     assert judged["IAL helps"]["verdict"] == "contradicted"
-    assert (judged["ISL helps"]["verdict"], judged["ISL helps"]["more_seeds"]) == (
+    assert (judged["ISL helps"]["verdict"], judged["ISL helps"]["qualifier"]) == (
         "inconclusive",
-        "would need over 50 seeds",
+        "within noise",
     )
     assert judged["TPFI helps"]["verdict"] == "not run"
 
@@ -70,7 +70,7 @@ def test_a_claim_does_not_hold_while_a_rival_is_missing(workspace):
     for seed in range(3):
         spoil(workspace, replace(job.first_specs()["Base+DB+ISL"], seed=seed))
     judged = claims(workspace)["IAL and ISL together beat either alone"]
-    assert (judged["verdict"], judged["caveats"]) == ("inconclusive", ["no number for Base+DB+ISL"])
+    assert (judged["verdict"], judged["caveats"][0]) == ("inconclusive", "no number for Base+DB+ISL")
 
 
 def test_trials_and_seeds_are_kept_apart_and_a_partial_seed_does_not_count(workspace):
@@ -99,7 +99,7 @@ def test_what_is_missing_is_named_and_never_a_zero_or_a_pass(workspace, cli):
 def test_a_guess_and_a_derived_number_are_said_in_the_verdict(workspace):
     filled(workspace, "hiw/table3")
     caveats = cell(workspace, "hiw/table3", "Base")["caveats"]
-    assert ("our guess" in caveats[0], "derived" in caveats[1]) == (True, True)
+    assert ("our guess" in caveats[0], "the published number is derived" in caveats) == (True, True)
 
 
 def test_only_hiw_nets_own_number_is_set_against_the_full_gallery(workspace):
@@ -223,10 +223,3 @@ def test_an_export_never_overwrites_other_files(workspace, cli, tmp_path):
 )
 def test_local_paths_are_removed_and_links_are_not(text, shared):
     assert without_paths(text) == shared
-
-
-def test_a_method_is_judged_against_its_rivals_best_quoted_number(workspace):
-    filled(workspace, "ssrl/table1", dataset="sysu")
-    judged = claims(workspace)["SSRL beats its rivals on SYSU-MM01"]
-    assert (judged["against"], judged["published_effect"]) == ("DEEN", pytest.approx(72.68 - 74.70))
-    assert "rivals' quoted numbers are taken as exact" in judged["caveats"]

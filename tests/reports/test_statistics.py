@@ -1,4 +1,4 @@
-"""The verdict rules, against SciPy and by simulation."""
+"""The verdict rules: against SciPy, by hand, on real runs, and by simulation."""
 
 import numpy as np
 import pytest
@@ -6,20 +6,62 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from reports.verdicts.statistics import Sample, cell_verdict, claim_verdict, difference, seeds_to_decide
+from reports.verdicts.statistics import (
+    FIRST_ERROR_RATE,
+    LATER_ERROR_RATE,
+    Contest,
+    claim_verdict,
+    difference,
+    exactly,
+    noise_within_trials,
+    number_verdict,
+    runs_to_decide,
+    shared_noise,
+)
+from tests import verdict_rates
+from tests.verdict_rates import samples
 
-TRIALS = 10_000
+
+@given(st.integers(0, 10**6), st.integers(2, 8))
+def test_a_lone_rows_interval_is_students(seed, size):
+    values = (np.arange(size) + np.random.default_rng(seed).random(size) / 2).tolist()
+    for first_look, rate in ((size, FIRST_ERROR_RATE), (size + 1, LATER_ERROR_RATE)):
+        expected = stats.ttest_1samp(values, 0).confidence_interval(1 - 2 * rate)
+        assert difference(samples([values], first_look)[0], exactly(0))[1:] == pytest.approx(tuple(expected))
 
 
-@given(st.integers(0, 10**6), st.integers(3, 8), st.integers(3, 8))
-def test_intervals_agree_with_scipy(seed, size_a, size_b):
-    random = np.random.default_rng(seed)
-    a, b = np.arange(size_a) + random.random(size_a), 3 * np.arange(size_b) + random.random(size_b)
-    welch = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
-    assert difference(Sample(a), Sample(b))[1:] == pytest.approx(tuple(welch))
-    assert difference(Sample(a), Sample([0], exact=True))[1:] == pytest.approx(
-        stats.ttest_1samp(a, 0).confidence_interval()
-    )
+def test_two_rows_that_share_their_noise_give_the_pooled_t_interval():
+    a, b = [70.0, 71.0, 70.4], [68.1, 69.3, 68.5]
+    expected = stats.ttest_ind(a, b).confidence_interval(1 - 2 * FIRST_ERROR_RATE)
+    assert difference(*samples([a, b], 3))[1:] == pytest.approx(tuple(expected))
+
+
+def test_noise_within_trials_is_that_of_a_paired_t_test():
+    a, b = [90.0, 93.1, 91.4, 95.0], [88.2, 92.0, 89.1, 93.9]
+    noise, _ = noise_within_trials([list(enumerate(a)), list(enumerate(b))])
+    assert noise[:2] == pytest.approx((np.std(np.subtract(a, b), ddof=1) / 2**0.5, 3))
+
+
+def test_the_manuals_example():
+    rows = [[58.3, 59.1], [68.4, 69.2], [71.0, 71.8], [69.5, 70.3], [72.1, 72.9]]
+    base, dual, ial, isl, _ = samples(rows)
+    assert base.noise[:2] == pytest.approx((0.566, 5), abs=1e-3)
+    assert difference(base, exactly(58.69)) == pytest.approx((0.01, -0.85, 0.87), abs=0.01)
+    assert difference(ial, dual) == pytest.approx((2.6, 1.39, 3.81), abs=0.01)
+    assert [claim_verdict({"": Contest(row, dual)}, 1.5) for row in (ial, isl)] == ["holds", "inconclusive"]
+
+
+def test_an_erratic_row_stands_on_its_own_spread_and_spoils_no_other():
+    *steady, erratic = shared_noise([[70, 70.8]] * 8 + [[60, 75]])
+    assert (erratic.is_erratic, erratic.freedom, steady[0][:2]) == (True, 1, pytest.approx((0.566, 8), abs=1e-3))
+
+
+def test_later_runs_can_overturn_the_first_look():
+    others = [[70, 70.8, 70.4]] * 8
+    verdicts = [
+        number_verdict(samples([own, *others])[0], 70, 1.5) for own in ([70, 70.2], [70, 70.2, 70.5], [70, 70.2, 60])
+    ]
+    assert verdicts == ["reproduced", "reproduced", "inconclusive"]
 
 
 @pytest.mark.parametrize(
@@ -34,40 +76,41 @@ def test_intervals_agree_with_scipy(seed, size_a, size_b):
         ([60.0], "lower"),
     ],
 )
-def test_cell_verdicts(values, verdict):
-    assert cell_verdict(values, 70, 1.5) == verdict
+def test_number_verdicts(values, verdict):
+    assert number_verdict(samples([values], 3)[0], 70, 1.5) == verdict
 
 
 def test_claim_verdicts():
-    low, middle, high = (Sample([centre - 0.2, centre, centre + 0.2]) for centre in (60, 65, 70))
-    assert claim_verdict(high, [low, middle]) == "holds"
-    assert claim_verdict(middle, [low, high]) == "contradicted"
-    assert claim_verdict(middle, [low, middle]) == "inconclusive"
-    assert claim_verdict(Sample([99.0]), [low]) == "inconclusive"
+    low, middle, near, high, once = samples([[c - 0.2, c + 0.2] for c in (60, 65, 65.1, 70)] + [[99]])
+
+    def verdict(winner, *rivals, place=1):
+        return claim_verdict({n: Contest(winner, rival) for n, rival in enumerate(rivals)}, 1.5, place)
+
+    assert (verdict(high, low, middle), verdict(middle, low, high)) == ("holds", "contradicted")
+    assert (verdict(near, low, middle), verdict(once, low)) == ("within noise", "inconclusive")
+    assert (verdict(middle, low, high, place=2), verdict(low, middle, high, place=2)) == ("holds", "contradicted")
 
 
-def null_win_rate(seeds):
-    draws = np.random.default_rng(seeds).normal(70, 1, (TRIALS, 2, seeds))
-    promising = stats.ttest_ind(draws[:, 0], draws[:, 1], axis=1).statistic > 1.5  # no win lies below this
-    return sum(claim_verdict(Sample(a), [Sample(b)]) == "holds" for a, b in draws[promising].tolist()) / TRIALS
+def test_the_runs_asked_for_would_decide_it_and_one_fewer_would_not():
+    def contest(runs):
+        spread = np.array([-1.0, 1.0] + [0.0] * (runs - 2)) * 0.6 * ((runs - 1) / 2) ** 0.5
+        return Contest(*samples([(centre + spread).tolist() for centre in (71, *[70] * 18)], 99)[:2])
+
+    needed = runs_to_decide(contest(2), 1.5, 30)
+    assert [claim_verdict({"": contest(runs)}, 1.5) for runs in (needed - 1, needed)] == ["inconclusive", "holds"]
+    assert runs_to_decide(contest(2), 1.5, needed - 1) is None
 
 
-@pytest.mark.parametrize(("seeds", "documented"), [(2, 0.013), (3, 0.018), (5, 0.022)])
-def test_a_true_null_is_rarely_called_a_win(seeds, documented):
-    rate = null_win_rate(seeds)
-    assert rate == pytest.approx(documented, abs=0.0006)
-    assert rate <= 0.025
+def test_two_runs_a_row_decide_most_of_a_true_paper():
+    numbers, claims = verdict_rates.decided(1_000, runs=2)
+    assert (numbers >= 0.85, claims >= 0.8) == (True, True)
 
 
-@pytest.mark.parametrize("deviation", [0.3, 1, 5])
-def test_noise_does_not_earn_reproduced(deviation):
-    just_outside = np.random.default_rng(0).normal(71.6, deviation, (2_000, 3)).tolist()
-    assert np.mean([cell_verdict(values, 70, 1.5) == "reproduced" for values in just_outside]) <= 0.025
-
-
-def test_the_seeds_asked_for_decide_a_claim_four_times_in_five():
-    seeds = seeds_to_decide(Sample([70, 71, 72]), Sample([69, 70, 71]))
-    assert seeds == 17  # the textbook size for an effect of one deviation
-    draws = np.random.default_rng(0).normal([[71], [70]], 1, (500, 2, seeds)).tolist()
-    assert 0.75 < np.mean([claim_verdict(Sample(a), [Sample(b)]) == "holds" for a, b in draws]) < 0.86
-    assert seeds_to_decide(Sample([70, 71, 72]), Sample([70, 71, 72])) is None
+@pytest.mark.parametrize("papers", [100, pytest.param(2_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("scenario", verdict_rates.SCENARIOS)
+def test_false_verdicts_stay_rare_over_ten_looks(scenario, papers):
+    is_noisy = "noisy_row" in verdict_rates.SCENARIOS[scenario]
+    count = 5 * papers if is_noisy else papers
+    bound, cases = (0.15, count) if is_noisy else (0.05, 18 * count)
+    by_chance = 2 * (bound / cases) ** 0.5 if papers < 1_000 else 0  # the short simulation's own error
+    assert max(verdict_rates.false_verdicts(count, **verdict_rates.SCENARIOS[scenario]).values()) <= bound + by_chance

@@ -43,13 +43,13 @@ def run(workspace, target="hiw/table3", *, row="", seeds=1, stop_after=None, dat
     """What `run` stores. Returns the ids of the runs that it finished."""
     sources = MadeUp(workspace.cache, data=data)
     with patch("harness.planning.resolve.mask_source", lambda *_: masks), patch.object(HIW, "revision", code):
-        jobs = Resolver(RunOptions(row=row), sources).jobs(CATALOG.select([target]))
+        jobs = Resolver(RunOptions(row=row, seeds=seeds), sources).jobs(CATALOG.select([target]))
         workspace.create()
         with patch("harness.planning.plan.disk_bytes_for"):
-            plan = make_plan(jobs, seeds, workspace, sources, "cpu")
+            plan = make_plan(jobs, workspace, sources, "cpu")
         for planned in plan.runs:
             planned.run.create(planned.spec, planned.label, "")
-        save_request(workspace, jobs[0].request(seeds))
+        save_request(workspace, jobs[0].request())
         for planned in plan.to_train[:stop_after]:
             finish_with(planned.run, planned.spec, score_of(planned.spec.id), epochs=1)
         return [planned.spec.id for planned in plan.to_train[:stop_after]]
@@ -63,7 +63,7 @@ def shown(workspace):
         for what in ("data", "masks", "code"):
             assert len({stored.spec.inputs[what] for stored in page.runs} - {""}) <= 1
         for cell in page.cells:
-            found |= {stored.id: value for (stored,), value in zip(cell.seeds, cell.values, strict=True)}
+            found |= {stored.id: cell.score(stored) for stored in cell.counted}
     return found
 
 
@@ -153,9 +153,9 @@ def test_a_later_untrained_request_from_a_merge_does_not_make_check_pass(workspa
 
 def test_a_row_taken_out_of_a_table_keeps_its_result(workspace):
     (job,) = filled(workspace, "ssrl/table4", seeds=1)
-    del job.specs["sysu"]["Shared Branch"]
+    del job.specs["sysu"]["Shared Branch"], job.repeats["sysu", "Shared Branch"]
     job.artifact = replace(job.artifact, rows=job.artifact.rows[::2], claims=())
-    save_request(workspace, job.request(1))
+    save_request(workspace, job.request())
     assert [len(page.lines) for page in gather(workspace, [], [], 1.5).pages] == [2, 3]
 
 

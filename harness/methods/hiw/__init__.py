@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from harness.base.errors import require
 from harness.methods.deen import DEEN
-from harness.spec.method import Setup
+from harness.spec.method import Reading, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -26,6 +26,15 @@ class HIW(DEEN):
         "Silhouettes share their image's crop, flip and erasure, and do not update batch norm's running statistics.",
         "The paper's masks were not released. Each run names the source of its own.",
         "HIW-Net's test feature is the three views before and after the neck, each averaged with the flipped image's.",
+    )
+    readings = (
+        Reading("cross-modality-triplet", "Cross-modality positives only", (("triplet_positives", "cross-modality"),)),
+        Reading(
+            "losses-as-printed",
+            "Eq. 9 to 12 as printed",
+            (("branch_losses", "printed"), ("cpm_weight", 1.0), ("orthogonality_weight", 1.0)),
+        ),
+        Reading("shapes-update-norms", "Shapes update batch norm", (("shape_updates_norms", True),)),
     )
 
     interaction: Literal["tpfi", "input", "none"] = "tpfi"  # "input": without the primitive feature, as in Figure 6b
@@ -57,6 +66,14 @@ class HIW(DEEN):
             return weights
         shares = {"": 1 - self.shape_weight, "shape_": self.shape_weight}
         return {prefix + term: share * weight for prefix, share in shares.items() for term, weight in weights.items()}
+
+    def departures(self) -> list[str]:
+        found = {
+            "the triplet loss takes positives of either modality": self.triplet_positives == "any",
+            "CPM and orthogonality follow DEEN's code, not Eq. 9 to 12": self.wtdfm
+            and self.branch_losses == "released",
+        }
+        return list(filter(found.get, found))
 
     def idle_fields(self) -> set[str]:
         idle = set() if self.shape else {"shape_weight", "shape_updates_norms"}

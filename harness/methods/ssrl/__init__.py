@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from harness.base.errors import require
-from harness.spec.method import Method, Setup
+from harness.spec.method import Method, Reading, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -26,6 +26,13 @@ class SSRL(Method):
         "Table 5's X and gray images pass through the visible network, in training only.",
         "SSRL's test feature is every stripe of every branch at unit length, with no flip.",
     )
+    readings = (
+        Reading("hct-unscaled", "HCT on unscaled features", (("hct_unit_length", False),)),
+        Reading("hct-as-cited", "HCT as its cited code has it", (("hct_unit_length", False), ("hct_after_relu", True))),
+        Reading("ial-summed", "IAL summed over people", (("ial_over_people", "sum"),)),
+        Reading("isl-margin-0", "ISL with margin 0", (("isl_margin", 0.0),), wakes="isl"),
+        Reading("isl-similarity", "ISL with cos as similarity", (("isl_cos", "similarity"),)),
+    )
 
     branches: Literal["both", "specific", "shared"] = "both"  # Sec. 3.2
     auxiliary: Literal["none", "x", "gray"] = "none"  # Table 5
@@ -39,6 +46,7 @@ class SSRL(Method):
     # Assumed, where the paper is silent or its equations give a dead model.
     hct_margin: float = 0.3
     hct_unit_length: bool = True
+    hct_after_relu: bool = False
     ial_over_people: Literal["mean", "sum"] = "mean"
     isl_margin: float = 0.3
     isl_cos: Literal["distance", "similarity"] = "distance"
@@ -60,6 +68,16 @@ class SSRL(Method):
     def loss_weights(self) -> dict[str, float]:
         weights = {"hct": self.hct_weight} | ({"ial": self.ial_weight} if self.ial else {})
         return weights | ({"isl": self.isl_weight} if self.isl else {})
+
+    def departures(self) -> list[str]:
+        weaker = (
+            f"8 to {8 * self.stripes} times weaker than Eq. 6"  # by the people, and perhaps the stripes, of a batch
+        )
+        found = {
+            "HCT sees unit-length stripes": self.hct_unit_length,
+            f"IAL is averaged, and so {weaker}": self.ial and self.ial_over_people == "mean",
+        }
+        return list(filter(found.get, found))
 
     def idle_fields(self) -> set[str]:
         idle = set() if self.ial else {"ial_weight", "ial_over_people"}

@@ -105,7 +105,8 @@ class SSRLNetwork(Network):
             by_set = [cross_entropy(classify(classified[name]), labels) for name, classify in self.classifiers.items()]
             terms = {"identity": torch.stack(by_set).sum() * method.stripes}  # Eq. 4, summed over stripes
 
-            scaled = normalize(fused, dim=2) if method.hct_unit_length else fused
+            seen = fused.relu() if method.hct_after_relu else fused
+            scaled = normalize(seen, dim=2) if method.hct_unit_length else seen
             terms["hct"] = hetero_centre_triplet(centres(scaled, batch.people, modalities), margin=method.hct_margin)
             if method.ial or method.isl:
                 four = torch.cat([centres(normalize(branch, dim=2), batch.people) for branch in features.values()])
