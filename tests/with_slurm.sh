@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command beside a private one-node Slurm on loopback, whose partition "high" pre-empts "low".
-# Needs root, and Debian's slurm-wlm and munge.
+# The QOS "one" lets a user submit one job at a time.
+# Needs root, and Debian's slurm-wlm, slurmdbd, mariadb-server and munge.
 set -euo pipefail
 state=$(mktemp -d)
 chmod 755 "$state"
@@ -23,7 +24,12 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePort=16819
+AccountingStoragePass=$state/munge.socket
+AccountingStorageEnforce=limits,qos
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
@@ -33,6 +39,20 @@ NodeName=$host NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1
 PartitionName=high Nodes=ALL PriorityTier=2 PreemptMode=OFF
 CONF
+cat > "$state/slurmdbd.conf" <<CONF
+AuthInfo=socket=$state/munge.socket
+DbdHost=$host
+DbdAddr=127.0.0.1
+DbdPort=16819
+CommunicationParameters=NoInAddrAny
+PidFile=$state/slurmdbd.pid
+SlurmUser=root
+StorageType=accounting_storage/mysql
+StorageHost=localhost
+StorageUser=root
+CONF
+chmod 600 "$state/slurmdbd.conf"
+export MYSQL_UNIX_PORT=$state/mariadb.socket
 
 daemons=()
 stop() {
@@ -46,16 +66,28 @@ start() {
     "$@" > "$state/$1.log" 2>&1 &
     daemons+=($!)
 }
+patiently() {
+    for _ in $(seq 60); do
+        "$@" > /dev/null 2>&1 && return
+        sleep 1
+    done
+    tail "$state"/*.log
+    exit 1
+}
+is_idle() { [[ $(sinfo --noheader --partition low --format %t) == idle ]]; }
 
 mungekey --create --keyfile "$state/munge.key"
 start munged --foreground --force --key-file "$state/munge.key" --socket "$state/munge.socket" \
     --pid-file "$state/munged.pid" --seed-file "$state/munged.seed"
-sleep 1
+database=(--no-defaults --user root --datadir "$state/mariadb")
+mariadb-install-db "${database[@]}" > "$state/mariadb-install.log" 2>&1
+start mariadbd "${database[@]}" --skip-networking --socket "$MYSQL_UNIX_PORT"
+patiently mariadb-admin --no-defaults ping
+start slurmdbd -D
+patiently sacctmgr --immediate add cluster test
+patiently sacctmgr --immediate add qos one MaxSubmitJobsPerUser=1
+patiently sacctmgr --immediate modify user root set qos+=one
 start slurmctld -D
 start slurmd -D
-for _ in $(seq 30); do
-    [[ $(sinfo --noheader --partition low --format %t 2> /dev/null) == idle ]] && ready=1 && break
-    sleep 1
-done
-[[ ${ready:-} ]] || { tail "$state"/*.log; exit 1; }
+patiently is_idle
 "$@"

@@ -1,5 +1,6 @@
 """Messages and progress. They go to standard error, so that standard output holds only results."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 from rich.console import Console
 
 T = TypeVar("T")
-PLAIN_LINE_SECONDS = 30
+FIRST_LINE_SECONDS, PLAIN_LINE_SECONDS = 5, 30
 
 # Markup is off because messages hold users' text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -18,16 +19,17 @@ def say(message: str) -> None:
 
 
 def counted(items: Sequence[T], description: str) -> Iterator[T]:
-    """A bar with the time left on a terminal, and elsewhere an occasional plain line."""
-    if messages.is_terminal:
+    """A bar with the time left on a terminal. Elsewhere, and in the background, an occasional plain line."""
+    if messages.is_terminal and threading.current_thread() is threading.main_thread():
         from rich.progress import track
 
         yield from track(items, description, console=messages, transient=True)
         return
-    started = told = time.monotonic()
+    started = time.monotonic()
+    due = started + FIRST_LINE_SECONDS
     for done, item in enumerate(items):
-        if (now := time.monotonic()) - told > PLAIN_LINE_SECONDS:
-            told = now
+        if done and (now := time.monotonic()) > due:
+            due = now + PLAIN_LINE_SECONDS
             left = (now - started) * (len(items) - done) / done
             say(f"{description}: {done / len(items):.0%}, {duration(left)} left")
         yield item

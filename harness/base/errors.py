@@ -22,6 +22,10 @@ class Damaged(InputError):
     """A file is there, but is not what was written."""
 
 
+class OutOfTime(Exception):
+    """--until has passed before any run could start."""
+
+
 class RunFailed(Exception):
     """Training cannot go on, for a reason that the message explains."""
 

@@ -10,6 +10,10 @@ from harness.base.sheets import read_text
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 
 
+class MissingIndex(InputError):
+    pass
+
+
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
 
@@ -36,7 +40,7 @@ class Folder:
 
     def index(self, path: str) -> str:
         if (file := self.find(path)) is None:
-            raise InputError(f"The index {path} is missing from {self.root}. Copy it from the dataset's download.")
+            raise MissingIndex(f"The index {path} is missing from {self.root}.")
         return read_text(Path(file))
 
     def listed_paths(self, index: str) -> list[str]:

@@ -72,7 +72,8 @@ def _copies(dataset: DatasetIndex, cache: Path) -> int:
 
 
 def _check_images(dataset: DatasetIndex) -> None:
-    from harness.data.images import image_problem
+    from harness.data.images import image_problem, refuse_rainbow
+    from harness.evaluation.scoring import all_scorers
 
     problems: list[str] = []
     with ThreadPoolExecutor(cpu_count()) as pool:
@@ -80,12 +81,14 @@ def _check_images(dataset: DatasetIndex) -> None:
             problems += filter(None, pool.map(image_problem, dataset.files[start : start + CHECKED_AT_ONCE]))
     total = len(dataset.files)
     require(not problems, f"Of {total:,} images expected, {total - len(problems):,} can be read. {some(problems)}")
+    refuse_rainbow(dataset)
+    all_scorers(dataset, 1)
 
 
 @command(f"{DATA} masks device")
 def shapes(options: Options, as_json: AsJson = False) -> None:
     """Make shape masks, or check your own, and write a contact sheet."""
-    from harness.data.masks.review import describe, refuse_blank, review, write_contact_sheet
+    from harness.data.masks.review import describe, refuse_unusable, review, write_contact_sheet
 
     sources, results = options.sources, []
     rows = [(row.method, name) for a in options.catalog.listed for row in a.rows for name in a.datasets]
@@ -105,7 +108,7 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
             print(f"{dataset.title}: masks are {source}: {describe(shares)}.\nContact sheet: {sheet}")
             if not supplied:
                 print(f"Masks: {sam_folder(sources, dataset)}")
-        refuse_blank(dataset, shares)
+        refuse_unusable(dataset, shares)
     if as_json:
         print_json({"datasets": results})
 
@@ -114,7 +117,9 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
 def score(
     options: Options,
     features: Annotated[Path, typer.Argument(help="An .npz file with the arrays `paths` and `features`.")],
-    protocol: Annotated[str, Option(help="all, indoor, v2i, i2v, ...: see docs/protocols.md.")],
+    protocol: Annotated[
+        list[str], Option(help="all, indoor, v2i, i2v, ...: see docs/protocols.md. It may be repeated.")
+    ],
     trial: Annotated[int | None, Option(help="For a dataset with several, such as RegDB.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -123,17 +128,22 @@ def score(
     from harness.evaluation.scoring import Scorer
 
     require(bool(options.dataset), "Give --dataset: sysu, regdb, llcm, or the path of a manifest CSV.")
-    chosen = dataset_named(options.dataset_name).protocol(protocol.lower())
+    chosen = [dataset_named(options.dataset_name).protocol(name.lower()) for name in protocol]
     (dataset,), _ = _datasets(options, ())
     if trial is None and dataset.declared.trials > 1:
         say("Scoring trial 1. It is fair only to a model trained on that trial: name another with --trial.")
     trial = 1 if trial is None else trial
-    scores = Scorer(dataset, trial, chosen).beside_chance(read_features(features, dataset, trial))
-    if scores.near_chance:
+    vectors = read_features(features, dataset, trial)
+    found = {one: Scorer(dataset, trial, one).beside_chance(vectors) for one in chosen}
+    if any(scores.near_chance for scores in found.values()):
         say("Warning: these scores are near chance. Check that each feature is in the same row as its path.")
     if as_json:
-        print_json({"dataset": dataset.name, "protocol": chosen.name, "trial": trial, **encode(scores)})
+        each = [{"dataset": dataset.name, "protocol": p.name, "trial": trial, **encode(s)} for p, s in found.items()]
+        print_json(each if len(protocol) > 1 else each[0])
         return
-    draws = "" if chosen.draws == "none" else f", mean of 10 {chosen.draws} draws"
-    print(f"{dataset.title}, {chosen.title}: {scores.queries:,} queries, {scores.gallery:,} gallery images{draws}")
-    print_table(list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0)
+    for one, scores in found.items():
+        draws = "" if one.draws == "none" else f", mean of 10 {one.draws} draws"
+        print(f"{dataset.title}, {one.title}: {scores.queries:,} queries, {scores.gallery:,} gallery images{draws}")
+        print_table(
+            list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0
+        )

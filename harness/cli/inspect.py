@@ -12,7 +12,7 @@ from harness.base.serialisation import encode
 from harness.cli.night import Until, outlook_of, parse_deadline
 from harness.cli.options import PLANNING, AsJson, Options, Targets, command
 from harness.cli.output import print_json, print_table, warn_of_problems
-from harness.data.masks.sources import NEEDS_SAM, SAM, sam_folder
+from harness.data.masks.sources import NEEDS_SAM, SAM, lacks_masks
 from harness.execution.progress import describe_progress, share_done
 from harness.planning.plan import Plan, PlannedRun, make_plan
 from harness.planning.resolve import Resolver
@@ -67,10 +67,7 @@ def _lacking(plan: Plan, options: Options) -> dict[str, list[str]]:
     if shortage := plan.disk_shortage(options.store):
         found[shortage] = [job.artifact.id for job in plan.jobs]
     for entry in plan.to_train if not find_spec("transformers") else []:
-        if (
-            entry.spec.masks == SAM
-            and not sam_folder(options.sources, options.sources.dataset(entry.spec.dataset)).exists()
-        ):
+        if entry.spec.masks == SAM and lacks_masks(options.sources, options.sources.dataset(entry.spec.dataset)):
             found[NEEDS_SAM] = sorted({*found.get(NEEDS_SAM, []), *entry.artifacts})
     return found
 

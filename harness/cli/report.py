@@ -1,11 +1,8 @@
 """`report`, `ui` and `sync`: what is rebuilt from the run folders."""
 
-import os
-import signal
-import subprocess
-import sys
+import errno
+import tempfile
 import webbrowser
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,10 +13,12 @@ from harness.base.console import plural, say
 from harness.base.errors import InputError, require
 from harness.cli.options import Options, command
 from harness.cli.output import print_table, warn_of_problems
-from harness.execution.mirror import Mirror, without_credentials
-from harness.spec.published import Published, read_published
+from harness.execution.mirror import Mirror
+from harness.execution.mlflow_store import without_credentials
+from harness.spec.published import Published, doubts, read_published
 from harness.workspace.published import save_published
 from harness.workspace.requests import all_requests
+from harness.workspace.store import Workspace
 
 if TYPE_CHECKING:
     from reports.pages import Page, Report
@@ -28,19 +27,35 @@ if TYPE_CHECKING:
 def read_supplied(options: Options) -> dict[Path, list[Published]]:
     if not options.published:
         return {}
-    ids = dict.fromkeys([*options.catalog.artifacts, *(request.artifact.id for request in all_requests(options.store))])
-    return {file: read_published(file, ids) for file in options.published}
+    artifacts = {
+        request.artifact.id: request.artifact for request in all_requests(options.store)
+    } | options.catalog.artifacts
+    supplied = {file: read_published(file, artifacts) for file in options.published}
+    for file, numbers in supplied.items():
+        for doubt in doubts(numbers, artifacts):
+            say(f"Warning: {file}: {doubt}")
+    return supplied
+
+
+def _gather(options: Options, workspace: Workspace) -> "Report":
+    from reports.gather import gather
+
+    return gather(workspace, options.catalog.papers.values(), options.catalog.published(), options.tolerance)
 
 
 def render(options: Options, *, warn: bool = True) -> tuple["Report", Path]:
-    from reports.gather import gather
+    """Into a temporary folder, if the workspace is read-only."""
     from reports.render.site import Site
 
     workspace = options.store
-    workspace.create()
-    with workspace.lock("report"):
-        report = gather(workspace, options.catalog.papers.values(), options.catalog.published(), options.tolerance)
-        index = Site(report, workspace.reports).write()
+    try:
+        workspace.create()
+        with workspace.lock("report"):
+            index = Site(report := _gather(options, workspace), workspace.reports).write()
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS) or not workspace.exists:
+            raise
+        index = Site(report := _gather(options, workspace), Path(tempfile.mkdtemp(prefix="harness-report-"))).write()
     if warn:
         warn_of_problems(workspace)
     return report, index
@@ -91,12 +106,11 @@ def report(
     gathered, index = render(options)
     print(f"Report: {index}")
     if export:
+        from reports.render.anonymous import anonymous
         from reports.render.exports import export as write_export
 
-        with options.store.lock("report"):
-            written = write_export(
-                gathered, export, options.store.reports, with_people=with_people, with_paths=with_paths
-            )
+        shared = gathered if with_paths else _gather(options, anonymous(options.store))
+        written = write_export(shared, export, with_people=with_people)
         print(f"Export: {written}")
     if open_it:
         webbrowser.open(index.as_uri())
@@ -124,36 +138,22 @@ def sync(options: Options) -> None:
     mirror = _mirror(options)
     if not mirror.try_sync():
         raise typer.Exit(1)
-    print(f"{without_credentials(mirror.uri)} is up to date.")
+    print(f"{without_credentials(mirror.store.uri)} is up to date.")
 
 
 @command("workspace")
 def ui(options: Options, port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000) -> None:
-    """Open MLflow, on this machine only."""
+    """Open MLflow, on this machine and for you only."""
+    from harness.execution.ui import serve
+
     mirror = _mirror(options)
-    if not mirror.try_sync():
+    if not mirror.try_sync() and not mirror.experiment:
         raise typer.Exit(1)
-    if mirror.remote.startswith("http"):
-        print(f"MLflow is at {without_credentials(mirror.remote)}")
+    store, runs = mirror.store, f"#/experiments/{mirror.experiment}/runs?workflowType=machine_learning"
+    if store.remote.startswith(("http", "databricks")):
+        print(f"MLflow is at {without_credentials(store.remote).rstrip('/')}/{runs}")
         return
-    say(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.")
-    address = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    # The address of the store may hold a password, which other users could read on a command line.
-    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": mirror.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    command_line = [sys.executable, "-m", "mlflow", "server", *address]
-    with subprocess.Popen(
-        command_line, env=environment, cwd=options.store.root, process_group=0 if os.name == "posix" else None
-    ) as server:
-        try:
-            raise typer.Exit(1 if server.wait() else 0)
-        finally:
-            _stop(server)
-
-
-def _stop(server: subprocess.Popen) -> None:
-    """MLflow's server starts processes of its own, so its whole group is stopped."""
-    if os.name != "posix":
-        server.terminate()
-        return
-    with suppress(ProcessLookupError):
-        os.killpg(server.pid, signal.SIGTERM)
+    advice = "Whoever has that address can read and change your runs. Ctrl-C stops it."
+    serve(
+        store.uri, store.artifacts, port, lambda address: print(f"MLflow is at {address}{runs}\n{advice}", flush=True)
+    )

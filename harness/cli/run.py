@@ -15,21 +15,23 @@ from filelock import Timeout
 from typer import Option
 
 from harness.base.console import plural, say
-from harness.base.errors import InputError, some
+from harness.base.errors import InputError, OutOfTime, some
 from harness.base.files import digest
 from harness.cli.inspect import describe_needs, plan_for
 from harness.cli.night import Until, ask_for_more, outlook_of, parse_deadline
 from harness.cli.options import PLANNING, Options, Targets, command
 from harness.cli.report import print_pages, read_supplied, render
+from harness.data.masks.sources import SAM
+from harness.execution.cluster import Cluster, sbatch_options
 from harness.execution.mirror import Mirror
 from harness.execution.queue import Lane
-from harness.execution.slurm import Allocation, check_available
 from harness.execution.tasks import WorkerContext
 from harness.planning.catalog import published_numbers
 from harness.planning.plan import Plan, PlannedRun, make_plan
 from harness.planning.resolve import missing_only
 from harness.planning.revisions import code_digest
 from harness.spec.artifacts import Table
+from harness.spec.dataset import dataset_title
 from harness.spec.overrides import as_typed
 from harness.workspace.published import save_paper, save_published
 from harness.workspace.records import SETTLED
@@ -50,15 +52,19 @@ def run(
     cpus: Annotated[int, Option(min=1, help="With --slurm: cores for each job.")] = 4,
     memory: Annotated[int, Option(min=1, help="With --slurm: GB for each job.")] = 32,
     sbatch: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="With --slurm: any other sbatch option.")
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="With --slurm: any other sbatch option. NAME= removes a default."),
     ] = None,
 ) -> None:
     """Train what is missing, score it, log it, and write the report."""
-    deadline, supplied, allocation = parse_deadline(until, datetime.now()), read_supplied(options), None
+    deadline, supplied, cluster = parse_deadline(until, datetime.now()), read_supplied(options), None
     if slurm:
-        check_available()
-        extra = dict(text.lstrip("-").partition("=")[::2] for text in sbatch or [])
-        allocation = Allocation(partition, time_limit, int(options.device.lower() != "cpu"), cpus, memory, extra)
+        on_gpu = options.device.lower() != "cpu"
+        sizes = {"time": str(time_limit), "nodes": "1", "cpus-per-task": str(cpus), "mem": f"{memory}G"}
+        defaults: dict[str, str | bool] = {**sizes, "gres": "gpu:1" * on_gpu, "partition": partition, "requeue": True}
+        cluster = Cluster(
+            options.store.root / "slurm", sbatch_options(defaults, sbatch or []), "cuda" if on_gpu else "cpu"
+        )
     plan = plan_for(options, targets)
     if plan.blockers and not (missing_only(plan.jobs) and any(job.specs or job.picture for job in plan.jobs)):
         raise InputError(" ".join([*plan.blockers, "Nothing was trained."]))
@@ -66,20 +72,21 @@ def run(
     papers = {paper: published_numbers(paper) for paper in options.catalog.papers.values()}
     workspace = options.store
     workspace.create()
+    workspace.check_locks()
     with _only_once(options, plan):
         for paper, numbers in papers.items():
             save_paper(workspace, paper, numbers)
         for file, numbers in supplied.items():
             save_published(workspace, file, numbers)
         _announce(options, plan)
-        failures = _carry_out(options, plan, allocation, deadline)
+        failures = _carry_out(options, plan, cluster, deadline)
         report, index = render(options)
         while until and options.seeds is None and time.time() < deadline and ask_for_more(plan.jobs, report.pages):
             more = make_plan(plan.jobs, workspace, options.sources, options.device)
             more = replace(more, runs=[planned for planned in more.runs if planned.state != "failed"], pictures=[])
             if more.to_train:
                 say(f"There is time to spare: {plural(len(more.to_train), 'more run')} can still decide something.")
-            failures += _carry_out(options, more, allocation, deadline)
+            failures += _carry_out(options, more, cluster, deadline)
             report, index = render(options)
 
     asked = {(job.setting, job.artifact.id) for job in plan.jobs}
@@ -90,13 +97,13 @@ def run(
     _conclude(plan, failures)
 
 
-def _carry_out(options: Options, plan: Plan, allocation: Allocation | None, deadline: float) -> list[str]:
+def _carry_out(options: Options, plan: Plan, cluster: Cluster | None, deadline: float) -> list[str]:
     """Returns the names of what failed."""
     from harness.execution.execute import execute, prepared_lanes
 
     workspace = options.store
     context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
-    with prepared_lanes(plan, context, options.device, on_slurm=allocation is not None) as lanes:
+    with suppress(OutOfTime), prepared_lanes(plan, context, options.device, cluster, deadline) as lanes:
         for planned in plan.runs:
             planned.run.create(
                 planned.spec, planned.label, _command_for(options, planned), code_digest(planned.spec.method)
@@ -104,14 +111,20 @@ def _carry_out(options: Options, plan: Plan, allocation: Allocation | None, dead
         for job in plan.jobs:
             save_request(workspace, job.request())
         with _keeping_up(options, lanes) as landed:
-            return execute(plan, context, lanes, allocation, deadline, landed.set)
+            return execute(plan, context, lanes, cluster, deadline, landed.set)
+    return []
 
 
 @contextmanager
 def _only_once(options: Options, plan: Plan) -> Iterator[None]:
     """Other commands, and the same one on another machine or device, share the runs through each run's own lock."""
     work = digest(
-        [platform.node(), options.device, sorted(p.spec.id for p in plan.runs), [job.picture for job in plan.jobs]]
+        [
+            platform.node(),
+            options.device,
+            sorted(p.spec.id for p in plan.runs),
+            [(j.artifact.id, j.picture) for j in plan.jobs],
+        ]
     )
     try:
         lock = options.store.lock(f"command-{work}", timeout=1).acquire()
@@ -134,6 +147,8 @@ def _announce(options: Options, plan: Plan) -> None:
     for planned in plan.runs:
         if planned.why:
             say(f"{planned.label} runs again: {planned.why}.")
+    for name in {planned.spec.dataset for planned in plan.to_train if planned.spec.masks == SAM and options.masks}:
+        say(f"--masks holds none for {dataset_title(name)}, so SAM makes those.")
     for reason, artifacts in plan.blockers.items():
         say(f"Blocked: {some(artifacts, 6)}. {reason}")
 

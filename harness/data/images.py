@@ -1,4 +1,4 @@
-"""Decoding one image or mask."""
+"""Decoding images."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +8,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from harness.base.errors import InputError
+from harness.data.index import DatasetIndex
 
+PALETTE_SAMPLE = 16
 LARGEST_PIXELS = 50_000_000
 Size = tuple[int, int]  # height, width
 
 
 @contextmanager
-def _opened(file: Path | str) -> Iterator[Image.Image]:
+def opened(file: Path | str) -> Iterator[Image.Image]:
     try:
         with Image.open(file) as image:
             if image.width * image.height > LARGEST_PIXELS:
@@ -27,7 +29,7 @@ def _opened(file: Path | str) -> Iterator[Image.Image]:
 
 def read_image(file: Path | str, size: Size, *, infrared: bool, resize_filter: str = "lanczos") -> np.ndarray:
     """(H, W, 3) uint8. An infrared image gets three equal channels."""
-    with _opened(file) as image:
+    with opened(file) as image:
         if image.mode.startswith(("I", "F")):
             image = _stretched_to_8_bits(image)
         elif image.has_transparency_data:
@@ -44,23 +46,26 @@ def _stretched_to_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.rint(255 * (counts - counts.min()) / (np.ptp(counts) or 1)).astype(np.uint8))
 
 
-def read_mask(file: Path | str, size: Size) -> np.ndarray:
-    """(H, W) uint8: 255 on the person. A human parser's part labels and colours all count as the person."""
-    with _opened(file) as image:
-        if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
-            person = np.asarray(image.getchannel("A")) > 127
-        else:
-            values = np.atleast_3d(np.asarray(image))[..., :3].max(axis=2)
-            soft_edged = image.format == "JPEG" or (image.mode == "L" and values.max() == 255)
-            person = values > (127 if soft_edged else 0)
-    resized = Image.fromarray(person.astype(np.uint8) * 255).resize(size[::-1], Image.Resampling.BILINEAR)
-    return (np.asarray(resized) > 127).astype(np.uint8) * 255
+def refuse_rainbow(dataset: DatasetIndex) -> None:
+    """In a blue-to-red palette a hot person is about as bright as a cold background, and infrared is read as gray."""
+    infrared = dataset.by_modality(range(len(dataset.shots)))["infrared"]
+    sample = [dataset.files[index] for index in infrared[:: len(infrared) // PALETTE_SAMPLE + 1]]
+    red, *others = (
+        np.stack([read_image(file, (32, 16), infrared=False) for file in sample]).astype(int).transpose(3, 0, 1, 2)
+    )
+    cold = np.maximum(*others)
+    shares = [found.mean(axis=(1, 2)) for found in (red > cold + 100, (cold > red + 100) & (cold > 180))]
+    if (np.minimum(*shares) > 0.02).mean() > 0.5:
+        raise InputError(
+            f"The infrared images of {dataset.title}, such as {sample[0]}, are in a blue-to-red palette, in which "
+            "brightness does not follow temperature. Export them as grayscale (white-hot) or as raw 16-bit counts."
+        )
 
 
 def image_problem(file: Path | str) -> str | None:
     """Why it cannot be decoded, if it cannot."""
     try:
-        with _opened(file) as image:
+        with opened(file) as image:
             image.load()
     except InputError as error:
         return str(error)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.base.errors import InputError
+from harness.base.errors import InputError, MissingData
 from harness.data.fingerprint import Contents
 from harness.spec.dataset import MODALITIES, Counts, Dataset, Shot
 from harness.spec.protocol import DRAWS, Protocol
@@ -29,6 +29,7 @@ class DatasetIndex:
     files: list[str]  # where each shot is on this machine
     splits: dict[int, Split]  # by trial
     masks: dict[int, Path] = field(default_factory=dict)  # those that a manifest names
+    only: dict[int, str] = field(default_factory=dict)  # test shots that a manifest makes only "query" or "gallery"
     contents: Contents | None = None  # a manifest's, which are checked as it is read
 
     @property
@@ -68,12 +69,18 @@ class DatasetIndex:
         return Counts(*sizes[0], *sizes[1])
 
     def queries(self, trial: int, protocol: Protocol) -> list[int]:
-        return self.by_modality(self.split(trial).test)[MODALITIES[protocol.infrared_queries]]
+        return self._side("query", trial, protocol.infrared_queries)
+
+    def _side(self, role: str, trial: int, infrared: bool) -> list[int]:
+        shots = self.by_modality(self.split(trial).test)[MODALITIES[infrared]]
+        if not (found := [index for index in shots if self.only.get(index, role) == role]):
+            raise MissingData(f"{self.title} has no {MODALITIES[infrared]} {role} image. Score the other direction.")
+        return found
 
     def galleries(self, trial: int, protocol: Protocol) -> list[list[int]]:
         """One for each draw."""
         found = defaultdict(list)
-        for index in self.by_modality(self.split(trial).test)[MODALITIES[not protocol.infrared_queries]]:
+        for index in self._side("gallery", trial, not protocol.infrared_queries):
             shot = self.shots[index]
             if not protocol.cameras or shot.camera in protocol.cameras:
                 found[shot.person, shot.camera].append(index)

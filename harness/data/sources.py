@@ -73,7 +73,9 @@ class Sources:
             dataset = self.dataset(name)
             contents = dataset.contents or contents_of(dataset.files, self.cache)
             rules = [] if dataset.declared.revision == 1 else [dataset.declared.revision or _rules(dataset)]
-            self._fingerprints[name] = digest([dataset.shots, dataset.splits, contents.of_all, *rules])
+            self._fingerprints[name] = digest(
+                [dataset.shots, dataset.splits, contents.of_all, *rules, *sorted(dataset.only.items())]
+            )
         return self._fingerprints[name]
 
     def weights_name(self) -> str:

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,10 @@ def read_features(file: Path, dataset: DatasetIndex, trial: int) -> Features:
     people, images = (arrays.get(name, np.array([])).tolist() for name in ("trained_people", "trained_images"))
     refuse_leak(TrainedOn(str(arrays.get("dataset")), people, images), dataset, trial)
 
-    rows = _rows_by_shot(file, np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths, dataset, trial)
+    paths = np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths
+    rows = _rows_by_shot(file, paths, dataset, trial, str)
+    if not rows and dataset.declared.other_path:
+        rows = _rows_by_shot(file, paths, dataset, trial, dataset.declared.other_path)
     shots = np.array(sorted(rows), dtype=int)
     features = Features(shots, vectors[[rows[shot] for shot in shots]].astype(np.float32, copy=False))
     if len(unusable := features.unusable()):
@@ -83,9 +86,11 @@ def _read_arrays(file: Path) -> dict[str, np.ndarray]:
             ) from error
 
 
-def _rows_by_shot(file: Path, paths: np.ndarray, dataset: DatasetIndex, trial: int) -> dict[int, int]:
+def _rows_by_shot(
+    file: Path, paths: np.ndarray, dataset: DatasetIndex, trial: int, spell: Callable[[str], str]
+) -> dict[int, int]:
     """Matches each path by its longest ending that is a test image, so that absolute and Windows paths work."""
-    exact = {dataset.shots[index].path: index for index in dataset.split(trial).test}
+    exact = {spell(dataset.shots[index].path): index for index in dataset.split(trial).test}
     others = {shot.path for shot in dataset.shots} - exact.keys()
     folded = {path.casefold(): index for path, index in exact.items()}
     matches: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by shot: the folders skipped, and the row

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from harness.base.errors import InputError, MissingData, some
+from harness.base.errors import InputError, MissingData, require, some
 from harness.data.index import DatasetIndex
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, joined, rank, summarise
 from harness.spec.protocol import Protocol
@@ -69,6 +69,8 @@ class Scorer:
             Search(np.array(asking), [np.array(own)[np.argsort(self.people[own], kind="stable")] for own in searched])
             for asking, searched in searches
         ]
+        is_findable = np.isin(self.people[queries], self.people[galleries[0]]).any()
+        require(bool(is_findable), f"No query of {dataset.title} has its person in the gallery of {protocol.name!r}.")
         self.shots = np.unique(np.concatenate([part for s in self.searches for part in (s.queries, *s.galleries)]))
 
     def __call__(self, features: Features) -> Scores:
@@ -140,11 +142,12 @@ class Scorer:
 
 
 def all_scorers(dataset: DatasetIndex, trial: int) -> dict[str, Scorer]:
-    """By protocol. The official draws are left out where their file is missing."""
+    """By protocol. Those that lack their file of draws, their queries or their gallery are left out."""
     scorers = {}
     for protocol in dataset.declared.protocols:
         try:
             scorers[protocol.name] = Scorer(dataset, trial, protocol)
         except MissingData:
             continue
+    require(bool(scorers), f"{dataset.title} has no queries with a gallery of the other modality.")
     return scorers

@@ -8,7 +8,8 @@ from harness.base.errors import InputError
 from harness.evaluation.run_scores import score_new_protocols
 from harness.evaluation.scoring import all_scorers
 from harness.execution import slurm
-from harness.execution.prepare import choose_devices, prepare
+from harness.execution.cluster import Cluster
+from harness.execution.prepare import Preparation, choose_devices
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
@@ -18,8 +19,10 @@ from harness.runtime.devices import cpu_lanes
 
 
 @contextmanager
-def prepared_lanes(plan: Plan, context: WorkerContext, device: str, *, on_slurm: bool) -> Iterator[list[Lane]]:
-    """Raises InputError before anything trains. On leaving, every worker is stopped."""
+def prepared_lanes(
+    plan: Plan, context: WorkerContext, device: str, cluster: Cluster | None, deadline: float
+) -> Iterator[list[Lane]]:
+    """Raises InputError or OutOfTime before anything trains. On leaving, every worker is stopped."""
     specs = [planned.spec for planned in plan.to_train]
     lanes = [Lane("")]
     try:
@@ -28,14 +31,20 @@ def prepared_lanes(plan: Plan, context: WorkerContext, device: str, *, on_slurm:
             if shortage := plan.disk_shortage(context.workspace):
                 raise InputError(shortage)
             first = lanes[0].worker = Worker(context)
-            devices = first.call(choose_devices, device, specs, not on_slurm)
+            devices = first.call(choose_devices, device, specs, cluster is None)
             rows = [row.method for job in plan.jobs for row in job.artifact.rows if row.method]
-            first.call(prepare, devices[0], specs, plan.pictures, rows)
-            if devices == ["cpu"] and not on_slurm:
+            preparation = Preparation(specs, plan.pictures, rows)
+            first.call(preparation.check, deadline=deadline)
+            if cluster:
+                lanes[0].retire()
+                slurm.prepare(context, preparation, cluster, deadline)
+            else:
+                first.call(preparation.build, devices[0], deadline=deadline)
+            if devices == ["cpu"] and not cluster:
                 devices *= cpu_lanes(specs)
                 if any(spec.recipe.pretrained for spec in specs):
                     say("No GPU is in use, so each step will take seconds. --profile demo suits a CPU.")
-            lanes = [Lane(devices[0], first), *map(Lane, devices[1:])]
+            lanes = [Lane(devices[0], lanes[0].worker), *map(Lane, devices[1:])]
         yield lanes
     finally:
         for lane in lanes:
@@ -46,18 +55,16 @@ def execute(
     plan: Plan,
     context: WorkerContext,
     lanes: list[Lane],
-    allocation: slurm.Allocation | None,
+    cluster: Cluster | None,
     deadline: float,
     on_result: Callable[[], None],
 ) -> list[str]:
     """Returns the names of what failed."""
     runs = plan.to_train
     with Progress(len(runs)) as progress:
-        if allocation and runs:
-            lanes[0].retire()
-            slurm.watch(slurm.submit(context, runs, allocation), progress, on_result, deadline)
-            runs = []
-        Queue(context, lanes, progress, on_result).work(runs, plan.pictures, deadline)
+        if cluster:
+            slurm.train(context, runs, cluster, progress, on_result, deadline)
+        Queue(context, lanes, progress, on_result).work([] if cluster else runs, plan.pictures, deadline)
     return progress.failures
 
 

@@ -1,17 +1,18 @@
-"""Mirrors run folders into MLflow. Repeating it adds only what is missing, so it can be cut off at any point."""
+"""Mirrors run folders into MLflow. Repeating it changes only what differs, so it can be cut off at any point."""
 
-import os
+import platform
 import re
-import sqlite3
+import shutil
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from harness.base.console import say
-from harness.base.files import digest, discard_partial, replacing
+from harness.base.console import counted, plural, say
+from harness.base.errors import InputError
+from harness.base.files import digest
 from harness.base.serialisation import encode
+from harness.execution.mlflow_store import Store, explain_failure, without_credentials
 from harness.spec.overrides import as_typed
 from harness.spec.run import StoredSpec
 from harness.workspace.records import SETTLED, Epoch, Metrics, MirrorLink, Result, RunState
@@ -19,51 +20,20 @@ from harness.workspace.requests import all_requests, requests_by_group
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
-EXPERIMENT = "vireid-harness"
-STATUSES = {
-    "running": "RUNNING",
-    "finished": "FINISHED",
-    "interrupted": "KILLED",
-    "failed": "FAILED",
-    "collapsed": "FAILED",
-    "lost": "FAILED",
-}
+STATUSES = {"running": "RUNNING", "finished": "FINISHED", "interrupted": "KILLED"}  # any other has FAILED
 LOGGED_FILES = ("spec.json", "environment.json", "history.json", "result.json", "log.txt")
-CLIENT_DEFAULTS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a dead server would block each call for minutes
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
 LOCAL_UI = "http://127.0.0.1:5000"
-
-
-def sqlite_uri(file: Path) -> str:
-    from sqlalchemy import URL
-
-    return URL.create("sqlite", database=str(file.resolve())).render_as_string()
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+BATCH = 900  # metrics in one call
+MOST_FAILURES = 5  # in a row, after which the store itself is taken to be at fault
 
 
 class Mirror:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self.remote = os.environ.get("MLFLOW_TRACKING_URI", "")
-        self.database = workspace.root / "mlflow.db"
-        self.artifacts = (workspace.root / "mlflow-artifacts").resolve().as_uri()
+        self.workspace, self.store = workspace, Store(workspace)
+        self.experiment = ""  # its id, once it has been opened
+        self._home = digest([platform.node(), str(workspace.root.resolve())])  # tells workspaces apart on one server
         self._warned = False
         self._settled: set[str] = set()  # so that a night does not go over its finished runs again and again
-        for name, value in CLIENT_DEFAULTS.items():
-            os.environ.setdefault(name, value)
-
-    @cached_property
-    def uri(self) -> str:
-        return self.remote or sqlite_uri(self.database)
 
     def try_sync(self) -> bool:
         """A tracking failure loses nothing, so it only warns."""
@@ -71,54 +41,39 @@ class Mirror:
             self.sync()
         except Exception as error:
             if not self._warned:
-                cause = without_credentials(f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")[:200]
-                say(f"Warning: MLflow is behind ({cause}). Nothing is lost: `python -m harness sync` catches it up.")
+                say(f"Warning: MLflow is behind. Nothing is lost. {explain_failure(error)}")
             self._warned = True
             return False
         return True
 
     def sync(self) -> None:
         with self.workspace.lock("mlflow", timeout=120):
-            client, experiment = self._connect()
-            tags = self._tags_by_group()
+            is_first = not self.experiment
+            client, experiment = self.store.open()
             runs = [(run, run.status()) for run in self.workspace.runs() if run.id not in self._settled]
             runs = [(run, status) for run, status in runs if status.state != "pending"]
-            mirrored = _find_runs(client, experiment, [run.id for run, _ in runs])
-            for run, status in runs:
-                own = tags.get(run.record.group, {})
-                self._sync_run(client, experiment, run, status, own, mirrored.get(run.id))
-                if status.state in SETTLED:
-                    self._settled.add(run.id)
+            mirrored = _find_runs(client, experiment, None if is_first else [run.id for run, _ in runs])
+            for name in mirrored.keys() - {run.id for run, _ in runs} - self._settled if is_first else []:
+                for found in mirrored[name]:  # its folder is gone, and so its numbers go
+                    if not self.store.remote or found.data.tags.get("harness.workspace") == self._home:
+                        client.delete_run(found.info.run_id)
+            self.experiment = experiment
+            self._sync_runs(client, runs, mirrored)
 
-    def _connect(self) -> tuple[Any, str]:
-        from mlflow import MlflowClient
-
-        artifacts = None if self.remote.startswith(("http", "databricks")) else self.artifacts
-        if not self.remote and not self.database.exists():
-            self._create_database()
-        client = MlflowClient(self.uri)
-        experiment = client.get_experiment_by_name(EXPERIMENT)
-        if experiment is None:
-            return client, client.create_experiment(
-                EXPERIMENT, artifacts, {"mlflow.experimentKind": "custom_model_development"}
-            )
-        if not self.remote and experiment.artifact_location != artifacts:
-            self._follow_move(experiment.artifact_location, self.artifacts)
-        return client, experiment.experiment_id
-
-    def _create_database(self) -> None:
-        """Under another name, because a kill during creation would leave it corrupt."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        discard_partial(self.workspace.root)
-        with replacing(self.database) as temporary:
-            SqlAlchemyStore(sqlite_uri(temporary), self.artifacts).engine.dispose()
-
-    def _follow_move(self, old: str, new: str) -> None:
-        """MLflow stores artifact paths absolute, and has no call that changes them."""
-        with closing(sqlite3.connect(self.database)) as database, database:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, new))
+    def _sync_runs(self, client: Any, runs: list[tuple[Run, RunState]], mirrored: Mapping[str, list[Any]]) -> None:
+        tags, failed, in_a_row = self._tags_by_group(), [], 0
+        for run, status in counted(runs, "Mirroring to MLflow"):
+            try:
+                self._sync_run(client, run, status, tags.get(run.record.group, {}), mirrored.get(run.id, []))
+            except Exception as error:  # MLflow's stores have no common base for their errors
+                failed.append(f"{run.id}: {explain_failure(error)}")
+                if (in_a_row := in_a_row + 1) >= MOST_FAILURES:
+                    raise
+                continue
+            in_a_row = 0
+            self._settled |= {run.id} if status.state in SETTLED else set()
+        if failed:
+            raise InputError(f"{plural(len(failed), 'run')} of {len(runs)} could not be mirrored. {failed[0]}")
 
     def _tags_by_group(self) -> dict[str, dict[str, str]]:
         return {
@@ -130,39 +85,30 @@ class Mirror:
             for group, own in requests_by_group(all_requests(self.workspace)).items()
         }
 
-    def _sync_run(
-        self, client: Any, experiment: str, run: Run, status: RunState, tags: dict[str, str], found: Any
-    ) -> None:
+    def _sync_run(self, client: Any, run: Run, status: RunState, tags: dict[str, str], earlier: list[Any]) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        if found and found.info.lifecycle_stage == "deleted":  # by the user, in MLflow
+        history, spec = run.history(), run.record.spec
+        points = {(name, step): value for name, step, value in _points(history, run.result())}
+        version = digest([status.state, sorted(points.items()), tags])
+        if len(earlier) == 1 and earlier[0].data.tags.get("harness.mirrored") == version:
             return
-        history, result = run.history(), run.result()
-        version = digest([status.state, len(history), encode(result), tags])
-        if found and found.data.tags.get("harness.mirrored") == version:
-            return
-        spec = run.record.spec
+        found, logged = _still_true(client, earlier, points)
+        ended = int(1000 * (run.log_file.stat().st_mtime if run.log_file.exists() else run.record.created))
+        took = int(1000 * (sum(epoch.seconds for epoch in history) + status.other_seconds))
         if not found:
             name = run.label if tags.get("harness.reproduction") == "true" else f"{run.label} [not a reproduction]"
-            found = client.create_run(experiment, tags={"harness.run": run.id}, run_name=name)
-        mirror_id = found.info.run_id
-        server = without_credentials(self.remote).rstrip("/") if self.remote.startswith("http") else LOCAL_UI
-        run.write("mlflow", MirrorLink(mirror_id, f"{server}/#/experiments/{experiment}/runs/{mirror_id}"))
+            own = {"harness.run": run.id, "harness.workspace": self._home}
+            found = client.create_run(self.experiment, ended - took, own, name)
+        mirror_id, remote = found.info.run_id, self.store.remote
+        server = without_credentials(remote).rstrip("/") if remote.startswith("http") else LOCAL_UI
+        run.write("mlflow", MirrorLink(mirror_id, f"{server}/#/experiments/{self.experiment}/runs/{mirror_id}"))
 
-        logged = {(key, m.step) for key in found.data.metrics for m in client.get_metric_history(mirror_id, key)}
-        now = int(run.log_file.stat().st_mtime * 1000) if run.log_file.exists() else 0
-        points = [
-            Metric(key, value, now, step) for key, step, value in _points(history, result) if (key, step) not in logged
-        ]
-        for start in range(0, len(points), 900):
-            client.log_batch(mirror_id, metrics=points[start : start + 900])
-        environment = (encode(run.environments()) or [{}])[-1]
-        tags = tags | {f"environment.{name}": str(value) for name, value in environment.items()}
-        tags |= {
-            "harness.state": status.state,
-            "harness.reason": status.reason,
-            "harness.profile": spec.profile,
-        }
+        new = [Metric(key, value, ended, step) for (key, step), value in points.items() if (key, step) not in logged]
+        for start in range(0, len(new), BATCH):
+            client.log_batch(mirror_id, metrics=new[start : start + BATCH])
+        tags = tags | {f"environment.{name}": str(v) for name, v in (encode(run.environments()) or [{}])[-1].items()}
+        tags |= {"harness.state": status.state, "harness.reason": status.reason, "harness.profile": spec.profile}
         client.log_batch(
             mirror_id,
             params=[Param(name, value) for name, value in _parameters(spec).items() if name not in found.data.params],
@@ -171,23 +117,39 @@ class Mirror:
         if status.state == "running":
             client.update_run(mirror_id, "RUNNING")
         else:
-            for file in (run.folder / name for name in LOGGED_FILES):
-                if file.exists():
-                    client.log_artifact(mirror_id, str(file))
-            client.set_terminated(mirror_id, STATUSES[status.state])
+            client.set_terminated(mirror_id, STATUSES.get(status.state, "FAILED"), found.info.start_time + took)
+            with tempfile.TemporaryDirectory() as folder:  # one call for all
+                for file in filter(lambda file: file.exists(), (run.folder / name for name in LOGGED_FILES)):
+                    shutil.copy(file, folder)
+                client.log_artifacts(mirror_id, folder)
         client.set_tag(mirror_id, "harness.mirrored", version)
 
 
-def _find_runs(client: Any, experiment: str, run_ids: list[str]) -> dict[str, Any]:
-    """By our id. A few are asked for one by one, and many by listing all."""
-    from mlflow.entities import ViewType
+def _still_true(
+    client: Any, earlier: list[Any], points: Mapping[tuple[str, int], float]
+) -> tuple[Any, set[tuple[str, int]]]:
+    """The mirror that can be added to, and its points. MLflow cannot take a number back, so any other is deleted."""
+    kept, logged = None, set()
+    for found in earlier:
+        metrics = [m for key in found.data.metrics for m in client.get_metric_history(found.info.run_id, key)]
+        if kept is None and all(abs(points.get((m.key, m.step), float("inf")) - m.value) < 1e-6 for m in metrics):
+            kept, logged = found, {(m.key, m.step) for m in metrics}
+        else:
+            client.delete_run(found.info.run_id)
+    return kept, logged
 
-    found: dict[str, Any] = {}
-    for query in [f"tags.`harness.run` = '{run_id}'" for run_id in run_ids] if len(run_ids) <= 16 else [""]:
+
+def _find_runs(client: Any, experiment: str, run_ids: list[str] | None) -> dict[str, list[Any]]:
+    """By our id. A few are asked for one by one, and many by listing all."""
+    found = defaultdict(list)
+    for query in (
+        [f"tags.`harness.run` = '{name}'" for name in run_ids] if run_ids is not None and len(run_ids) <= 16 else [""]
+    ):
         page = None
         while page is None or page.token:
-            page = client.search_runs([experiment], query, ViewType.ALL, page_token=page.token if page else None)
-            found |= {run.data.tags.get("harness.run"): run for run in page}
+            page = client.search_runs([experiment], query, page_token=page.token if page else None)
+            for run in (run for run in page if "harness.run" in run.data.tags):
+                found[run.data.tags["harness.run"]].append(run)
     return found
 
 

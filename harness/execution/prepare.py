@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from harness.base.errors import InputError
+from harness.data.masks.sources import lacks_masks, training_masks
 from harness.execution.tasks import WorkerContext, take_device
 from harness.planning.resolve import Job
 from harness.runtime.devices import cpu_threads, is_small, least_gpu_gib
@@ -21,31 +22,57 @@ def choose_devices(context: WorkerContext, option: str, specs: list[RunSpec], tr
     return usable_devices(option if trains_here else "auto", needed_gib=needed, cpu_will_do=not full_size)
 
 
-def prepare(context: WorkerContext, device: str, specs: list[RunSpec], pictures: list[Job], rows: list[Method]) -> None:
-    """`rows` are the methods of all rows of the tables, whether they are to be trained or not."""
-    from harness.data.masks.review import refuse_blank, review
-    from harness.data.masks.sources import training_masks
-    from harness.execution.drawing import check_drawable
-    from harness.methods.pretrained import load_resnet50
+@dataclass(frozen=True)
+class Preparation:
+    specs: list[RunSpec]
+    pictures: list[Job]
+    rows: list[Method]  # of all rows of the tables, whether they are to be trained or not
 
-    sources = context.sources
-    for spec in specs:
-        if (people := sources.counts(spec.dataset, spec.trial).train_identities) < spec.recipe.people_per_batch:
-            raise InputError(
-                f"A batch holds {spec.recipe.people_per_batch} people, and the data has {people} to train on. "
-                f"Add people, or use --set people_per_batch={people}."
-            )
-    if any(spec.weights for spec in specs):
-        load_resnet50(sources.weights)
-    _check_loss_weights(context, device, specs, rows)
-    for name, recipe in {(spec.dataset, spec.recipe) for spec in specs}:
-        sources.images(name, recipe)
-    for name, recipe in {(spec.dataset, spec.recipe) for spec in specs if spec.masks}:
-        dataset = sources.dataset(name)
-        refuse_blank(dataset, review(dataset, training_masks(sources, name, recipe, device)))
-    for job in pictures:
-        if isinstance(job.artifact, Picture):
-            check_drawable(job.artifact, sources, context.picture_seed, device)
+    @property
+    def inputs(self) -> list[str]:
+        """Equal for two preparations that make and check the same."""
+        return sorted({spec.group for spec in self.specs} | {job.picture for job in self.pictures})
+
+    def check(self, context: WorkerContext) -> None:
+        """What is light, or needs a network, which a cluster's compute nodes may lack."""
+        from harness.data.images import refuse_rainbow
+        from harness.data.masks.sam import fetch_sam
+        from harness.evaluation.scoring import all_scorers
+        from harness.methods.pretrained import load_resnet50
+
+        sources = context.sources
+        for spec in self.specs:
+            if (people := sources.counts(spec.dataset, spec.trial).train_identities) < spec.recipe.people_per_batch:
+                fewer = f", or use --set people_per_batch={people}" if people > 1 else " to its train split"
+                raise InputError(
+                    f"A batch holds {spec.recipe.people_per_batch} people, and the data has {people} to train on. "
+                    f"Add people{fewer}."
+                )
+        for dataset in map(sources.dataset, {spec.dataset for spec in self.specs}):
+            all_scorers(dataset, 1)
+            refuse_rainbow(dataset)
+        if any(spec.weights for spec in self.specs):
+            load_resnet50(sources.weights)
+        masked = {spec.dataset for spec in self.specs if spec.masks}
+        masked |= {p.dataset for job in self.pictures if isinstance(p := job.artifact, Picture) and p.needs_masks}
+        if any(lacks_masks(sources, sources.dataset(name)) for name in masked):
+            fetch_sam()
+
+    def build(self, context: WorkerContext, device: str) -> None:
+        """Caches and masks, and the checks that need them or a device."""
+        from harness.data.masks.review import refuse_unusable, review
+        from harness.execution.drawing import check_drawable
+
+        sources = context.sources
+        _check_loss_weights(context, device, self.specs, self.rows)
+        for name, recipe in {(spec.dataset, spec.recipe) for spec in self.specs}:
+            sources.images(name, recipe)
+        for name, recipe in {(spec.dataset, spec.recipe) for spec in self.specs if spec.masks}:
+            dataset = sources.dataset(name)
+            refuse_unusable(dataset, review(dataset, training_masks(sources, name, recipe, device)))
+        for job in self.pictures:
+            if isinstance(job.artifact, Picture):
+                check_drawable(job.artifact, sources, context.picture_seed, device)
 
 
 def _check_loss_weights(context: WorkerContext, device: str, specs: Sequence[RunSpec], rows: Sequence[Method]) -> None:

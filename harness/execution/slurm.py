@@ -1,41 +1,39 @@
 """One Slurm job for each run, through submitit. The run folder, never the job's result, says how it ended."""
 
-import getpass
 import os
-import shutil
-import subprocess
+import pickle
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from harness.base.console import say
-from harness.base.errors import InputError
+from harness.base.console import plural, say
+from harness.base.errors import InputError, OutOfTime
+from harness.base.files import digest, write_text
 from harness.execution import tasks
+from harness.execution.cluster import Cluster
+from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
 from harness.execution.tasks import Outcome, WorkerContext
 from harness.planning.plan import PlannedRun
 from harness.runtime.gpus import usable_devices
-from harness.workspace.records import SETTLED, SlurmJob
+from harness.workspace.records import SETTLED
 
 POLL_SECONDS = 5
-MOST_TIME_OUTS = 100
-WARNING_SECONDS = 30  # before the time limit, at which a job puts itself back in the queue
+
+
+class Resumable:
+    def checkpoint(self) -> Any:
+        """submitit calls this on a time-out or pre-emption. The same call goes on where it stopped."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class Allocation:
-    partition: str
-    minutes: int
-    gpus: int
-    cpus: int
-    memory_gb: int
-    extra: Mapping[str, str]  # further sbatch options
-
-
-@dataclass(frozen=True)
-class TrainingJob:
+class TrainingJob(Resumable):
     context: WorkerContext
     run_id: str
     device: str
@@ -47,89 +45,94 @@ class TrainingJob:
         except InputError as error:
             tasks.record(self.context.workspace.run(self.run_id), tasks.failure(error))
             raise
-        outcome = tasks.train(self.context, device, self.run_id)
-        if outcome.state == "restart":
+        if tasks.train(self.context, device, self.run_id).state == "restart":
             os.execv(sys.executable, sys.orig_argv)
 
-    def checkpoint(self) -> Any:
-        """submitit calls this on a time-out or pre-emption. The same call resumes from the last epoch."""
-        from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self)
+@dataclass(frozen=True)
+class PreparingJob(Resumable):
+    """Leaves a file that is empty, or says what is wrong."""
 
+    context: WorkerContext
+    pickled: bytes  # it can hold a plugin's methods, which must be loaded first
+    device: str
+    outcome: Path
 
-def check_available() -> None:
-    try:
-        import submitit  # noqa: F401
-    except ImportError as error:
-        raise InputError('--slurm needs submitit: run pip install ".[slurm]" in the project\'s folder.') from error
-    if not shutil.which("sbatch"):
-        raise InputError("--slurm needs sbatch, which is not on the PATH. Run this on the cluster's login node.")
-
-
-def submit(context: WorkerContext, runs: list[PlannedRun], allocation: Allocation) -> dict[str, PlannedRun]:
-    """By job id. A run whose job is still in the queue is not submitted again."""
-    from submitit import SlurmExecutor
-
-    executor = SlurmExecutor(context.workspace.root / "slurm", max_num_timeout=MOST_TIME_OUTS)
-    executor.update_parameters(
-        time=allocation.minutes,
-        cpus_per_task=allocation.cpus,
-        mem=f"{allocation.memory_gb}G",
-        signal_delay_s=WARNING_SECONDS,
-        additional_parameters={"requeue": True, **allocation.extra},
-        **({"partition": allocation.partition} if allocation.partition else {}),
-        **(
-            {"gres": f"gpu:{allocation.gpus}"}
-            if allocation.gpus and not {"gres", "gpus"} & set(allocation.extra)
-            else {}
-        ),
-    )
-    if (queued := _queued_jobs()) is None:
-        raise InputError("Slurm does not answer: squeue failed. Try again when it does.")
-    jobs = {}
-    for planned in runs:
-        job_id = earlier.job if (earlier := planned.run.slurm_job()) else ""
-        if queued.get(job_id) != planned.spec.id:
-            executor.update_parameters(job_name=planned.spec.id)
-            try:
-                job_id = executor.submit(
-                    TrainingJob(context, planned.spec.id, "cuda" if allocation.gpus else "cpu")
-                ).job_id
-            except Exception as error:  # submitit has no public base for its errors
-                raise InputError(f"Slurm refused the job: {str(error).strip().splitlines()[0]}") from error
-            planned.run.write("slurm", SlurmJob(job_id))
-        jobs[job_id] = planned
-    say(f"{len(jobs)} jobs are in Slurm's queue. They go on if this command ends; repeat it to watch them again.")
-    return jobs
+    def __call__(self) -> None:
+        self.context.enter()
+        try:
+            pickle.loads(self.pickled).build(self.context, usable_devices(self.device)[0])
+        except (InputError, OSError) as error:
+            write_text(self.outcome, tasks.explain(error))
+        else:
+            write_text(self.outcome, "")
 
 
-def watch(jobs: dict[str, PlannedRun], progress: Progress, on_result: Callable[[], None], deadline: float) -> None:
-    jobs = dict(jobs)
-    while jobs:
+def prepare(context: WorkerContext, preparation: Preparation, cluster: Cluster, deadline: float) -> None:
+    """Makes caches and masks in a job, since a login node is neither meant nor fast enough for that."""
+    name = f"prepare-{digest(preparation.inputs)}"
+    outcome = context.workspace.cache / "images" / f"{name}.txt"  # so that it goes when the caches do
+    if outcome.exists() and not outcome.read_bytes():
+        return
+    outcome.unlink(missing_ok=True)
+    say("Caches and masks are made in a job first. Keep this command running until the training jobs are submitted.")
+    job, submitted = PreparingJob(context, pickle.dumps(preparation), cluster.device, outcome), False
+    while not outcome.exists():
         if time.time() >= deadline:
-            subprocess.run(["scancel", *jobs], check=False)
-            return
-        time.sleep(POLL_SECONDS)
-        if (queued := _queued_jobs()) is None:  # a busy controller is no reason to give up on the jobs
-            continue
-        for job_id, planned in list(jobs.items()):
-            status = planned.run.status()
-            if status.state == "running" or (job_id in queued and status.state not in SETTLED):
-                continue
-            outcome = Outcome(status.state, status.reason)
-            if status.state not in (*SETTLED, "failed"):
-                outcome = Outcome(
-                    "failed", f"Slurm job {job_id} ended early. Its log is in the workspace's slurm folder."
+            cluster.cancel([name])
+            raise OutOfTime
+        if (queued := cluster.queued()) is not None and name not in queued and not outcome.exists():
+            if submitted:
+                raise InputError(
+                    "The job that makes caches and masks ended early. Its log is in the workspace's slurm folder."
                 )
-                tasks.record(planned.run, outcome)
-            progress.ended(jobs.pop(job_id), outcome)
-            on_result()
-        progress.show([planned for planned in jobs.values() if planned.run.is_locked()])
+            submitted = cluster.submit(name, job) is not None
+        time.sleep(POLL_SECONDS)
+    if problem := outcome.read_text(encoding="utf-8", errors="replace"):
+        raise InputError(problem)
 
 
-def _queued_jobs() -> dict[str, str] | None:
-    """Job names by id, or None if Slurm did not answer."""
-    command = ["squeue", "--noheader", "--all", "--user", getpass.getuser(), "--format", "%i %j"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    return None if answer.returncode else dict(line.partition(" ")[::2] for line in answer.stdout.splitlines())
+def train(
+    context: WorkerContext,
+    runs: list[PlannedRun],
+    cluster: Cluster,
+    progress: Progress,
+    on_result: Callable[[], None],
+    deadline: float,
+) -> None:
+    """Submits as many as the site allows, and the rest as those end. A job that is still queued is only watched."""
+    waiting, watched, told = list(runs), dict[str, PlannedRun](), False
+    while waiting or watched:
+        if time.time() >= deadline:
+            cluster.cancel([planned.spec.id for planned in (*waiting, *watched.values())])
+            return
+        if (queued := cluster.queued()) is not None:  # a busy controller is no reason to give up on the jobs
+            for name in [name for name, planned in watched.items() if _has_ended(planned, name in queued, progress)]:
+                del watched[name]
+                on_result()
+            watched |= {planned.spec.id: planned for planned in waiting if planned.spec.id in queued}
+            waiting = [planned for planned in waiting if planned.spec.id not in watched]
+            while waiting and (
+                job := cluster.submit(waiting[0].spec.id, TrainingJob(context, waiting[0].spec.id, cluster.device))
+            ):
+                waiting[0].run.write("slurm", job)
+                watched[waiting[0].spec.id] = waiting.pop(0)
+            if not told:
+                jobs = plural(len(watched), "job")
+                rest = f" The site's limit holds back {len(waiting)}, which it submits as these end." if waiting else ""
+                say(f"Slurm has {jobs}. They go on if this command ends; repeat it to watch them.{rest}")
+            told = True
+        progress.show([planned for planned in watched.values() if planned.run.is_locked()])
+        time.sleep(POLL_SECONDS if waiting or watched else 0)
+
+
+def _has_ended(planned: PlannedRun, is_queued: bool, progress: Progress) -> bool:
+    status = planned.run.status()
+    if status.state == "running" or (is_queued and status.state not in SETTLED):
+        return False
+    outcome = Outcome(status.state, status.reason)
+    if status.state not in (*SETTLED, "failed"):
+        outcome = Outcome("failed", "Its Slurm job ended early. The job's log is in the workspace's slurm folder.")
+        tasks.record(planned.run, outcome)
+    progress.ended(planned, outcome)
+    return True

@@ -3,15 +3,17 @@
 Every file is safe against a kill at any moment, so stopping a worker is simply killing it.
 """
 
+import math
 import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from harness.base.errors import InputError, RunFailed
+from harness.base.errors import InputError, OutOfTime, RunFailed
 from harness.execution.tasks import WorkerContext
 
 T = TypeVar("T")
@@ -42,8 +44,11 @@ class Worker:
             raise answer
         return answer
 
-    def call(self, task: Callable[..., T], *arguments: Any) -> T:
+    def call(self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
         self.start(task, *arguments)
+        while not self.connection.poll(0.5):
+            if time.time() >= deadline:
+                raise OutOfTime
         return self.result()
 
     def __enter__(self) -> "Worker":

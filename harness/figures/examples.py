@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.data.augment import LUMA
 from harness.data.masks.sources import describe_source, mask_source
-from harness.evaluation.scoring import Scorer
+from harness.evaluation.scoring import all_scorers
 from harness.figures.scene import Drawing, Scene, example_masks, image_grid, pick_examples
 
 QUERIES, RANKS = 3, 10
@@ -87,7 +87,8 @@ def threshold_mask(image: np.ndarray) -> np.ndarray:
 
 def retrieval(scene: Scene) -> Drawing:
     dataset, rows = scene.dataset, scene.picture.rows
-    scorer = Scorer(dataset, scene.trial, dataset.declared.headline)
+    scorers = all_scorers(dataset, scene.trial)
+    scorer = next(scorers[name] for name in dataset.declared.main_protocols if name in scorers)
     all_queries, (gallery, *_) = scorer.searches[0]
     queries = scene.random().permutation(all_queries)[:QUERIES]
     figure, axes = image_grid(len(queries), len(rows) * (RANKS + 1), margin=0.3)

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 
 from harness.base.errors import RunFailed
 from harness.data.augment import normalise
-from harness.data.images import read_image, read_mask
+from harness.data.images import read_image
 from harness.data.index import DatasetIndex
+from harness.data.masks.decoding import read_mask
 from harness.data.masks.sources import is_supplied, mask_files, supplied_masks
 from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features

@@ -6,29 +6,29 @@ import torch
 from torch import Tensor
 from torchvision.models import resnet50
 
-from harness.base.errors import InputError
+from harness.base.errors import require, some
+from harness.runtime.hub import hub_file
 from harness.runtime.tensor_files import check_layers, read_tensors
 
 HUB_MODEL = "timm/resnet50.tv_in1k"  # torchvision's IMAGENET1K_V1
+HUB_REVISION = "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa"
+WRAPPERS = ("state_dict", "model", "net")  # the keys under which training scripts save the weights
+FIRST_BLOCK = "layer1.0.conv1.weight"  # whatever comes before it, such as `module.`, comes before every name
 
 
 def load_resnet50(file: Path | None) -> dict[str, Tensor]:
-    file = file or _from_hub()
-    weights = read_tensors(file)
+    file = file or hub_resnet50()
+    stored = read_tensors(file)
+    named = next((stored[key] for key in WRAPPERS if isinstance(stored.get(key), dict)), stored)
+    prefixes = [name.removesuffix(FIRST_BLOCK) for name in named if str(name).endswith(FIRST_BLOCK)]
+    require(len(prefixes) < 2, f"{file} holds several ResNets, under {some(prefixes)}. Save one of them alone.")
+    weights = {str(name).removeprefix("".join(prefixes)): value for name, value in named.items()}
     with torch.device("meta"):
         expected = {name: value for name, value in resnet50().state_dict().items() if not name.startswith("fc.")}
     check_layers(weights, expected, f"{file} is not torchvision's ResNet-50")
     return weights
 
 
-def _from_hub() -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(HUB_MODEL, "model.safetensors")
-        return Path(cached if isinstance(cached, str) else hf_hub_download(HUB_MODEL, "model.safetensors"))
-    except Exception as error:  # the hub client has no common base for its errors
-        raise InputError(
-            f"Cannot download the pretrained ResNet-50 ({type(error).__name__}). Get model.safetensors from "
-            f"huggingface.co/{HUB_MODEL} on another machine, and name it with --weights."
-        ) from error
+def hub_resnet50() -> Path:
+    advice = f"Or get model.safetensors from huggingface.co/{HUB_MODEL}, and name it with --weights."
+    return hub_file(HUB_MODEL, HUB_REVISION, "model.safetensors", advice)

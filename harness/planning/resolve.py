@@ -1,6 +1,7 @@
 """Turns a declaration and the user's options into the exact runs behind each of its rows."""
 
 import os
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -199,6 +200,10 @@ class Resolver:
             recipe = changed(under_profile(method.recipe(dataset), profile), row.changes)
         except InputError as error:
             raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
+        except (Exception, SystemExit) as error:  # in a user's own code
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{where.filename}, line {where.lineno}: {type(error).__name__}: {error}"
+            raise InputError(f"{artifact.id}, row {row.label!r}: {cause}") from error
         declared = dataset_named(dataset)
         available = trials(declared, "demo" if self.sources.is_generated(dataset) else "paper")
         chosen: Sequence[int] = [1] if artifact.first_trial_only else trials(declared, profile)

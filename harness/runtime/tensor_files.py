@@ -1,6 +1,7 @@
 """Reading tensors from a file, which either succeeds in full or is refused."""
 
 import pickle
+import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from harness.base.errors import InputError, some
 
 def read_tensors(file: Path) -> dict:
     """Runs no code from the file."""
+    if file.is_file() and tarfile.is_tarfile(file):
+        raise InputError(
+            f"{file} is in torch's old tar format, which cannot be read without running code from it. For ResNet-50, "
+            "use torchvision's resnet50-0676ba61.pth, which has the same weights, or leave out --weights."
+        )
     try:
         stored = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, LookupError, SafetensorError, pickle.UnpicklingError) as error:

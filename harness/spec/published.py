@@ -1,13 +1,14 @@
 """Published numbers, each with its source: ours from the papers, and those that a user supplies."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from harness.base.errors import InputError, unknown
 from harness.base.sheets import Line, read_sheet
-from harness.spec.artifacts import COST_TITLES, METRIC_TITLES, label_key
+from harness.spec.artifacts import COST_TITLES, METRIC_TITLES, Declared, label_key
 from harness.spec.dataset import dataset_named, dataset_typed_as
 
 Key = tuple[str, str, str, str, str]
@@ -98,3 +99,19 @@ def _artifact(name: str, path: Path, artifacts: Collection[str]) -> str:
     if not matches:
         raise unknown("artifact", name, artifacts)
     return matches[0]
+
+
+def doubts(numbers: Iterable[Published], artifacts: Mapping[str, Declared]) -> list[str]:
+    """Each number that no column would show, and each new row that is spelt nearly like one of ours."""
+    found = []
+    for number in (number for number in numbers if number.artifact):
+        artifact = artifacts[number.artifact]
+        where = (number.dataset, number.protocol, number.metric)
+        if where not in {(c.dataset, c.protocol, c.metric) for c in getattr(artifact, "columns", ())}:
+            found.append(
+                f"{artifact.id} has no column {' '.join(where).strip()}, so {number.row}'s number is not shown."
+            )
+        labels = {label_key(name): row.label for row in artifact.rows for name in (row.label, row.published_as) if name}
+        if label_key(number.row) not in labels and (near := get_close_matches(label_key(number.row), labels, 1, 0.75)):
+            found.append(f"{number.row!r} becomes a new row of {artifact.id}. Did you mean {labels[near[0]]!r}?")
+    return list(dict.fromkeys(found))

@@ -17,12 +17,16 @@ class Problems(dict[Path, str]):
         """None if it is absent or damaged. Errors of the file system may pass, so they are raised."""
         self.pop(path, None)
         try:
-            return decode(kind, json.loads(path.read_bytes()))
+            return decode(kind, self.edited(json.loads(path.read_bytes())))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValueError as error:
             self[path] = f"is damaged ({'it is cut off' if isinstance(error, json.JSONDecodeError) else error})"
             return None
+
+    def edited(self, value: object) -> object:
+        """A subclass can change what is read."""
+        return value
 
     def read_all(self, folder: Path, kind: type[T]) -> list[T]:
         return [found for file in sorted(folder.glob("[!.]*.json")) if (found := self.read(file, kind)) is not None]

@@ -1,6 +1,7 @@
 """One run's folder. docs/architecture.md lists its files."""
 
 import time
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -21,7 +22,6 @@ from harness.workspace.records import (
     Result,
     RunRecord,
     RunState,
-    SlurmJob,
 )
 
 
@@ -101,9 +101,6 @@ class Run:
     def mirror_link(self) -> MirrorLink | None:
         return self.problems.read(self.folder / "mlflow.json", MirrorLink)
 
-    def slurm_job(self) -> SlurmJob | None:
-        return self.problems.read(self.folder / "slurm.json", SlurmJob)
-
     def noted(self) -> RunState:
         """What the trainer last said."""
         return self.problems.read(self.folder / "state.json", RunState) or RunState()
@@ -112,8 +109,10 @@ class Run:
         write_record(self.folder / f"{name}.json", record)
 
     def note(self, **changes: Any) -> None:
-        """Progress need not survive a power cut, but a change of state must."""
-        write_record(self.folder / "state.json", replace(self.noted(), **changes), durable="state" in changes)
+        """A change of state must survive a power cut. A note of progress need not, and never fails a run."""
+        matters = bool(changes.keys() & {"state", "capture_faults"})
+        with nullcontext() if matters else suppress(OSError):
+            write_record(self.folder / "state.json", replace(self.noted(), **changes), durable=matters)
 
     def lock(self, timeout: float = 2) -> FileLock:
         """Held by whoever trains it. The system lets go when that process ends, however it ends."""

@@ -1,5 +1,6 @@
 """The workspace on disk. Run folders are the record; MLflow and the reports are rebuilt from them."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -95,6 +96,20 @@ class Workspace:
 
     def save_step_time(self, name: str, measured: StepTime) -> None:
         write_record(self.root / "timings" / f"{name}.json", measured)
+
+    def check_locks(self) -> None:
+        """Without flock, a killed run would seem to be running for ever."""
+        if os.name == "posix":
+            import fcntl
+
+            with (self.root / "workspace.json").open("rb") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH)
+                except OSError as error:
+                    raise InputError(
+                        f"The file system of {self.root} cannot lock files ({error.strerror}). Choose another "
+                        "--workspace, or have it mounted with flock."
+                    ) from error
 
     def lock(self, name: str, timeout: float = -1) -> FileLock:
         return FileLock(self.root / "locks" / f"{name}.lock", timeout=timeout)

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,7 +20,7 @@ from harness.workspace.records import FORMAT
 from reports.pages import Page, Report
 from reports.render import plots
 from reports.render.explain import Grid
-from reports.render.site import OneFile, without_paths
+from reports.render.site import OneFile
 from reports.results_file import CellResult
 
 LISTING = "export.json"
@@ -53,7 +54,7 @@ def _earlier_export(folder: Path) -> list[str]:
     return []
 
 
-def export(report: Report, folder: Path, site_folder: Path, *, with_people: bool, with_paths: bool) -> Path:
+def export(report: Report, folder: Path, *, with_people: bool) -> Path:
     """Replaces an earlier export there, so that a picture of people never lingers from one that allowed it."""
     pages = [page for page in report.exported_pages if page.runs or page.record]
     earlier = _earlier_export(folder)
@@ -62,14 +63,11 @@ def export(report: Report, folder: Path, site_folder: Path, *, with_people: bool
         (folder / name).unlink(missing_ok=True)
 
     results = report.results()
-    for cell in results.cells:
-        if cell.source and not with_paths:
-            cell.source = without_paths(cell.source)
+    with tempfile.TemporaryDirectory() as images:
+        html = OneFile(report, Path(images), with_people=with_people).render("one_file.html")
     tables = {page.name: page for page in pages if page.lines}
     texts = {
-        "report.html": OneFile(report, site_folder, with_people=with_people, with_paths=with_paths).render(
-            "one_file.html"
-        ),
+        "report.html": html,
         "results.json": json.dumps(encode(results), indent=1),
         "results.csv": as_csv(results.cells),
         "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),

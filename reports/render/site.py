@@ -31,8 +31,6 @@ SYMBOLS = {
 }
 CLAIM_VERDICTS = ("holds", "contradicted", "inconclusive", "not run")
 CELL_VERDICTS = ("reproduced", "higher", "lower", "inconclusive")
-# Nothing says where a path with spaces ends, so all that follows its start goes too.
-FROM_A_PATH_ON = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:[\\/]|/|\\\\)\S.*""", re.DOTALL)
 
 
 @cache
@@ -82,10 +80,6 @@ def tallies(section: Section) -> dict[str, dict[str, dict[str, int]]]:
     return found
 
 
-def without_paths(text: str) -> str:
-    return FROM_A_PATH_ON.sub("[local path left out]", text)
-
-
 class Site:
     """Pages lie in one folder, so every link is a bare file name and the folder can move."""
 
@@ -97,10 +91,6 @@ class Site:
 
     def link(self, name: str) -> str:
         return f"{name}.html"
-
-    def local(self, text: str) -> str:
-        """Text that may name paths of this machine."""
-        return text
 
     def chart(self, chart: plots.Chart) -> str:
         return self._image(f"{chart.name}.svg", lambda file: plots.save(chart, file))
@@ -151,15 +141,12 @@ class OneFile(Site):
 
     one_file = True
 
-    def __init__(self, report: Report, folder: Path, *, with_people: bool, with_paths: bool) -> None:
+    def __init__(self, report: Report, folder: Path, *, with_people: bool) -> None:
         super().__init__(report, folder)
-        self.with_people, self.with_paths = with_people, with_paths
+        self.with_people = with_people
 
     def link(self, name: str) -> str:
         return f"#{name}"
-
-    def local(self, text: str) -> str:
-        return text if self.with_paths else without_paths(text)
 
     def _image(self, name: str, make: Callable[[Path], None]) -> str:
         file = self.folder / super()._image(name, make)

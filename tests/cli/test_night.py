@@ -11,6 +11,7 @@ import pytest
 from harness.bench.stand_ins import finish_with
 from harness.cli.night import parse_deadline
 from harness.data.sources import Sources
+from harness.methods.ssrl import SSRL
 from harness.planning.estimates import Clock
 from tests.filled import results_of
 from tests.verdict_rates import TRUTH
@@ -76,10 +77,11 @@ def test_plan_says_how_far_a_night_gets(cli, monkeypatch):
 
 def test_spare_time_goes_only_to_rows_that_can_still_decide_something(cli, workspace, monkeypatch):
     random = np.random.default_rng(1)
+    doubtful = TRUTH | {SSRL(ial=False): TRUTH[SSRL(ial=False, isl=False)] + 0.8}
 
     def execute(plan, *_):
         for entry in plan.to_train:
-            finish_with(entry.run, entry.spec, TRUTH[entry.spec.method] + random.normal(0, 0.6), epochs=1)
+            finish_with(entry.run, entry.spec, doubtful[entry.spec.method] + random.normal(0, 0.6), epochs=1)
         return []
 
     monkeypatch.setattr("harness.execution.execute.execute", execute)

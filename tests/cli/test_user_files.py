@@ -3,12 +3,20 @@
 import json
 import re
 import shutil
+import tarfile
+from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
+from torchvision.models import resnet50
 
 from harness.base.errors import InputError
 from harness.data.datasets.manifest import read_manifest
+from harness.evaluation.feature_files import read_features
+from harness.methods.pretrained import load_resnet50
 from harness.spec.published import read_published
+from tests.filled import filled
 
 IDS = ["ssrl/table1", "hiw/table1"]
 NUMBERS = "artifact,row,dataset,protocol,metric,value\nhiw/table1,RCC,regdb,v2i,rank1,90.50\n"
@@ -60,7 +68,7 @@ def test_a_manifest_reads_the_same_however_it_is_saved(resaved, variant):
     ("change", "message"),
     [
         (lambda t: t.replace("000,visible,0,test", "000,visible,0,train", 1), r"'000' is in both splits .*line 2\b"),
-        (lambda t: re.sub(r"infrared/001.*\n", "", t), r"'001' \(other.csv, line 8\) has only visible"),
+        (lambda t: re.sub(r"infrared/005.*\n", "", t), r"'005' \(other.csv, line 32\) has only visible"),
         (lambda t: t.replace(",007,", ",7,", 1), "has the identity '7', and .* has '007'"),
         (lambda t: t.replace(",visible,", ",depth,", 1), "line 2: the modality 'depth'"),
         (lambda t: t.replace(",test,", ",val,", 1), "line 2: the split 'val'"),
@@ -75,6 +83,74 @@ def test_a_manifest_reads_the_same_however_it_is_saved(resaved, variant):
 def test_a_faulty_manifest_names_its_line(resaved, change, message):
     with pytest.raises(InputError, match=message):
         resaved(change)
+
+
+def test_query_and_gallery_are_honoured_with_no_training_rows_and_a_distractor(manifest, cli, tmp_path):
+    """Three queries, whose only matches come first, second and third."""
+    gallery = {f"visible/00{person}/0.png": angle for person, angle in enumerate((0, 30, 60, 100))}
+    queries = {"infrared/000/0.png": 1, "infrared/001/0.png": 10, "infrared/002/0.png": 20}
+    unasked = {"infrared/000/1.png": 99}  # infrared like the queries, but in the gallery
+    rows = [
+        f"{manifest.parent / path},{path.split('/')[1]},{path.split('/')[0]},1,{split}"
+        for split, images in (("Query", queries), ("gallery", gallery | unasked))
+        for path in images
+    ]
+    (tmp_path / "test.csv").write_text("\n".join(["path,identity,modality,camera,split", *rows]))
+    paths, angles = zip(*(gallery | queries | unasked).items(), strict=True)
+    vectors = np.stack([np.cos(np.radians(angles)), np.sin(np.radians(angles))], axis=1)
+    np.savez(tmp_path / "f.npz", paths=[str(manifest.parent / path) for path in paths], features=vectors)
+    found = json.loads(cli("score", "f.npz", "--dataset", "test.csv", "--protocol", "i2v", "--json").out)
+    assert (found["queries"], found["gallery"]) == (3, 4)
+    assert (found["rank1"], found["map"]) == pytest.approx((100 / 3, 100 * (1 + 1 / 2 + 1 / 3) / 3))
+    assert "no visible query image" in cli("score", "f.npz", "--dataset", "test.csv", "--protocol", "v2i").err
+
+
+def test_each_protocol_that_is_named_is_scored(manifest, cli, tmp_path):
+    paths = [line.partition(",")[0] for line in manifest.read_text().splitlines()[1:]]
+    np.savez(tmp_path / "f.npz", paths=paths, features=np.random.default_rng(0).normal(size=(len(paths), 8)))
+
+    def scored(*protocols):
+        return json.loads(
+            cli("score", "f.npz", "--dataset", manifest, *(f"--protocol={p}" for p in protocols), "--json").out
+        )
+
+    assert scored("i2v", "v2i") == [scored("i2v"), scored("v2i")]
+
+
+def test_features_may_be_named_as_in_llcms_own_index(generated, tmp_path):
+    dataset = generated.dataset("llcm")
+    numbered = [shot._replace(path=f"{shot.path[:-4]}_c{shot.camera}.png") for shot in dataset.shots]  # as the real are
+    dataset, test = replace(dataset, shots=numbered), dataset.split(1).test
+    parts = [dataset.shots[index].path.split("/") for index in test]
+    paths = [f"{folder.removeprefix('test_')}/{person}/{name}" for folder, _, person, name in parts]
+    np.savez(tmp_path / "f.npz", paths=paths, features=(vectors := np.random.default_rng(0).random((len(test), 4))))
+    found = read_features(tmp_path / "f.npz", dataset, 1)
+    assert found.shots.tolist() == test
+    np.testing.assert_allclose(found.vectors, vectors, rtol=1e-6)
+
+
+def test_weights_are_found_under_a_key_or_a_prefix_and_the_tar_format_is_named(tmp_path):
+    with torch.device("meta"):
+        shapes = {name: value.shape for name, value in resnet50().state_dict().items()}
+    weights = {name: torch.tensor(float(n)).expand(shape) for n, (name, shape) in enumerate(shapes.items())}
+    prefixed = {f"module.{name}": value for name, value in weights.items()}
+    for stored in (prefixed, {"state_dict": weights, "epoch": 90}, {"model": prefixed}):
+        torch.save(stored, file := tmp_path / "resnet.pth")
+        torch.testing.assert_close(load_resnet50(file), weights)
+    with tarfile.open(tmp_path / "resnet50-19c8e357.pth", "w") as archive:
+        archive.add(file, "tensors")
+    with pytest.raises(InputError, match=r"old tar format.*resnet50-0676ba61\.pth"):
+        load_resnet50(tmp_path / "resnet50-19c8e357.pth")
+
+
+def test_a_number_with_no_column_and_a_row_spelt_nearly_like_ours_are_named(cli, workspace, tmp_path):
+    filled(workspace, "ssrl/table3", seeds=1)
+    rows = "ssrl/table3,Base,regdb,v2i,rank1,80\nssrl/table3,Base+DB+IAl+ILS,sysu,all,rank1,70\n"
+    (tmp_path / "more.csv").write_text(NUMBERS + rows)
+    warnings = [line for line in cli("report", "--published", "more.csv").err.splitlines() if "more.csv" in line]
+    assert len(warnings) == 2
+    assert "no column regdb v2i rank1" in warnings[0]
+    assert "Did you mean 'Base+DB+IAL+ISL'" in warnings[1]
 
 
 def published(tmp_path, text, name="journal.csv"):

@@ -7,12 +7,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from matplotlib import colormaps
 from PIL import Image
 
 from harness.base.errors import InputError, MissingData
 from harness.data.cache import cached_stack
 from harness.data.datasets import REGDB, SYSU
-from harness.data.datasets.reading import read_folder, read_released
+from harness.data.datasets.reading import locate, read_folder, read_released
 from harness.data.images import read_image
 from harness.data.sources import Sources
 from harness.evaluation.scoring import Features, Scorer
@@ -66,10 +67,52 @@ def test_missing_indexes_and_images_are_refused(data_root, tmp_path):
     with pytest.raises(InputError, match="8,240 listed images, and 8,239 were found"):
         read_released(REGDB, tmp_path)
     shutil.rmtree(folder / "idx")
-    with pytest.raises(InputError, match=r"idx/train_visible_1\.txt is missing"):
+    with pytest.raises(InputError, match=r"idx/train_visible_1\.txt is missing .* lacks the splits .* Ye et al"):
         read_released(REGDB, tmp_path)
     with pytest.raises(MissingData, match=r"github\.com/wuancong"):
         read_released(SYSU, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("RegDB.zip", r"RegDB\.zip is there: unpack it"),
+        ("RegDB/images/1.bmp", "holds images, but no folder idx or visible"),
+        ("RegDB/train_rgb_resized_img.npy", r"holds train_rgb_resized_img\.npy.* it needs the images"),
+    ],
+)
+def test_what_is_there_instead_of_a_dataset_is_named(tmp_path, file, message):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).touch()
+    with pytest.raises(MissingData, match=message):
+        locate(REGDB, tmp_path)
+
+
+def test_a_dataset_under_another_name_is_found_and_one_without_splits_is_explained(generated, tmp_path):
+    folder = linked_copy(generated.dataset("regdb").folder, tmp_path / "thermal data")
+    assert locate(REGDB, folder) == locate(REGDB, tmp_path) == folder
+    shutil.rmtree(folder / "idx")
+    with pytest.raises(InputError, match="Cross-Modal-Re-ID-baseline says how to get"):
+        read_folder(REGDB, folder)
+
+
+def test_a_web_page_saved_as_the_official_draws_is_caught_by_check_data(generated, tmp_path, cli, monkeypatch):
+    folder = linked_copy(generated.dataset("sysu").folder, tmp_path / "data/SYSU-MM01")
+    monkeypatch.setattr("harness.data.sources.read_released", lambda declared, _: read_folder(declared, folder))
+    (folder / "exp/rand_perm_cam.mat").unlink(missing_ok=True)
+    (folder / "exp/rand_perm_cam.mat").write_text("<!DOCTYPE html><title>GitHub</title>")
+    done = cli("check-data", "--data-root", folder.parent, "--dataset", "sysu")
+    assert (done.code, "does not hold the official draws" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(("palette", "code"), [("jet", 2), ("rainbow", 2), ("gray", 0), ("inferno", 0)])
+def test_a_palette_in_which_hot_is_not_bright_is_refused(tmp_path, cli, palette, code):
+    manifest = write_manifest(tmp_path / "own", people=6)
+    for file in manifest.parent.glob("infrared/*/*"):
+        heat = np.asarray(Image.open(file).convert("L"), float)
+        Image.fromarray(colormaps[palette]((heat - heat.min()) / np.ptp(heat), bytes=True)[..., :3]).save(file)
+    done = cli("check-data", "--dataset", manifest)
+    assert (done.code, "Export them as grayscale" in done.err) == (code, bool(code))
 
 
 def test_an_incomplete_copy_is_refused_with_both_counts(generated, tmp_path):

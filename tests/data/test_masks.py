@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from harness.base.errors import InputError
 from harness.data.augment import normalise
-from harness.data.images import read_mask
 from harness.data.masks import sam
+from harness.data.masks.decoding import read_mask
 from harness.data.masks.review import review
-from harness.data.masks.sources import mask_files, mask_source, training_masks
+from harness.data.masks.sources import is_supplied, mask_files, mask_source, supplied_masks, training_masks
 from harness.data.pixels import Pixels
 from harness.data.sampler import Sampler
 from harness.data.sources import Sources
@@ -87,6 +87,81 @@ def test_blank_masks_are_reported_by_modality_and_refused_when_most_are(unmasked
 def test_labels_colours_and_alpha_all_mark_the_person(tmp_path, person):
     Image.fromarray(np.array([[person, [0] * len(person)]] * 2, np.uint8).squeeze()).save(tmp_path / "mask.png")
     assert read_mask(tmp_path / "mask.png", (2, 2)).tolist() == [[255, 0]] * 2
+
+
+def forms_of(clean):
+    """One silhouette, as parsers and editors save it."""
+    white = Image.fromarray(clean * np.uint8(255))
+    soft = np.asarray(white.filter(ImageFilter.GaussianBlur(2)))
+    labels = (clean * (1 + np.arange(len(clean))[:, None] // 20)).astype(np.uint8)
+    stray = labels.copy()
+    stray[70, 24] = 255
+    return {
+        "soft-rgb.png": Image.fromarray(soft).convert("RGB"),
+        "soft-rgb.jpg": Image.fromarray(soft).convert("RGB"),
+        "soft-254.png": Image.fromarray(np.minimum(soft, 254)),
+        "labels.png": Image.fromarray(labels),
+        "labels-and-255.png": Image.fromarray(stray),
+        "palette.png": white.convert("RGB").quantize(2),
+        "float.tiff": Image.fromarray(soft.astype(np.float32) / 255 * 0.98 + 0.01),
+        "logits.tiff": Image.fromarray(soft.astype(np.float32) - 127.5),
+        "deep.png": Image.fromarray(soft.astype(np.uint16) * 257),
+    }
+
+
+def test_every_form_of_a_mask_gives_the_clean_silhouette(manifest, tmp_path):
+    rows, columns = np.ogrid[:144, :48]
+    clean = ((rows - 72) / 66) ** 2 + ((columns - 24) / 15) ** 2 < 1
+    for name, image in forms_of(clean).items():
+        image.save(tmp_path / name)
+        assert ((read_mask(tmp_path / name, clean.shape) > 0) != clean).mean() < 0.01, name
+
+
+def test_runs_on_masks_that_were_once_misread_are_not_taken_for_runs_on_these(unmasked, tmp_path):
+    folder = unmasked.parent / "masks"
+    assert not mask_source(Sources(tmp_path, manifest=unmasked, masks=folder), "manifest").endswith("-2")
+    for file in folder.rglob("*.png"):
+        Image.open(file).convert("RGB").filter(ImageFilter.GaussianBlur(2)).save(file)
+    assert mask_source(Sources(tmp_path, manifest=unmasked, masks=folder), "manifest").endswith("-2")
+
+
+@pytest.mark.parametrize("fault", ["specks", "inverted"])
+def test_masks_that_show_no_shape_are_refused(unmasked, cli, fault):
+    for file in (unmasked.parent / "masks").glob("infrared/*/*"):
+        mask = np.asarray(Image.open(file))
+        Image.fromarray(~mask if fault == "inverted" else np.pad(np.ones((4, 4), bool), ((70, 70), (22, 22)))).save(
+            file
+        )
+    done = cli("shapes", "--dataset", unmasked, "--masks", unmasked.parent / "masks", "--profile", "demo")
+    assert (done.code, "blank, specks or inverted" in done.err) == (2, True)
+
+
+def test_the_images_themselves_and_arrays_are_not_taken_for_masks(unmasked, tmp_path):
+    with pytest.raises(InputError, match="are its images themselves"):
+        mask_source(Sources(tmp_path, manifest=unmasked, masks=unmasked.parent), "manifest")
+    for file in (unmasked.parent / "masks").rglob("*.png"):
+        file.rename(file.with_suffix(".npy"))
+    with pytest.raises(InputError, match=r"NumPy arrays, such as \d\.npy"):
+        mask_source(Sources(tmp_path, manifest=unmasked, masks=unmasked.parent / "masks"), "manifest")
+
+
+@pytest.mark.parametrize("named", ["masks", "masks/SYSU_MM01_SHAPE"])
+def test_sgiels_maps_serve_sysu_and_sam_makes_the_rest(generated, tmp_path, named):
+    sysu, regdb = generated.dataset("sysu"), generated.dataset("regdb")
+    shutil.copytree(sysu.folder / "masks", tmp_path / "masks/SYSU_MM01_SHAPE")
+    sources = Sources(tmp_path / "cache", masks=tmp_path / named)
+    assert all(supplied_masks(sources, sysu, sysu.trained_shots()))
+    assert not is_supplied(sources, regdb)
+
+
+def test_a_node_without_a_network_is_told_how_to_get_sam(monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with pytest.raises(InputError, match=r"Download it first .* login node: `python -m harness doctor`"):
+        sam.load_sam("cpu")
 
 
 def test_sam_resumes_and_each_mask_lands_on_its_own_crop(unmasked, tmp_path, monkeypatch):

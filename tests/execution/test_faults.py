@@ -1,16 +1,19 @@
 """Whole commands, broken in every way that a night can break them."""
 
+import errno
 import json
 import os
 import random
 import signal
 import time
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from harness.data.sources import Sources
 from harness.execution.mirror import Mirror
+from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
@@ -18,6 +21,7 @@ from harness.planning.plan import make_plan
 from harness.planning.resolve import Resolver, RunOptions
 from harness.planning.revisions import code_digest
 from harness.workspace.store import Workspace
+from tests.filled import filled
 from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until, write_manifest
 
 FRAGILE = PROJECT / "tests/fragile_plugin.py"
@@ -51,7 +55,7 @@ def test_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace
     finish(start(workspace, *sweep))
 
     assert scores(workspace) == scores(unbroken)
-    client, mirrored = mlflow_runs(Mirror(workspace).uri)
+    client, mirrored = mlflow_runs(Mirror(workspace).store.uri)
     assert [run.info.status for run in mirrored] == ["FINISHED"] * 2
     for run in mirrored:
         assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/total")) == list(range(1, 151))
@@ -112,7 +116,7 @@ def test_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, worksp
         os.killpg(process.pid, number)
     assert "Traceback" not in finish(process, 130)
     assert states(workspace) == ["interrupted"]
-    assert mlflow_runs(Mirror(workspace).uri)[1][0].info.status == "KILLED"
+    assert mlflow_runs(Mirror(workspace).store.uri)[1][0].info.status == "KILLED"
 
 
 def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest, workspace):
@@ -121,14 +125,61 @@ def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest,
         finish(process)
     assert states(workspace) == ["finished"] * 3
     assert [run.log_file.read_text().count("Epoch 1:") for run in workspace.runs()] == [1] * 3
-    assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 3
+    assert len(mlflow_runs(Mirror(workspace).store.uri)[1]) == 3
 
 
 def test_until_stops_cleanly(manifest, workspace, cli):
     soon = f"{datetime.now() + timedelta(seconds=12):%H:%M:%S}"
     done = cli("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS, "--until", soon)
     assert (done.code, "Stopped on time" in done.err) == (0, True)
-    assert states(workspace) in (["interrupted"], ["pending"])
+    assert states(workspace) in (["interrupted"], ["pending"], [])
+
+
+def test_until_also_stops_the_making_of_masks_and_caches(manifest, workspace, cli, monkeypatch):
+    monkeypatch.setattr("harness.execution.execute.Preparation", EndlessPreparation)
+    soon = f"{datetime.now() + timedelta(seconds=3):%H:%M:%S}"
+    done = cli("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT, "--until", soon)
+    assert (done.code, "Stopped on time" in done.err, workspace.runs()) == (0, True, [])
+
+
+class EndlessPreparation(Preparation):
+    def build(self, context, device):
+        time.sleep(300)
+        raise AssertionError
+
+
+def test_another_table_that_shares_the_run_waits_for_it(manifest, workspace):
+    rows = (("ssrl/table3", "--row", "Base"), ("ssrl/table4", "--row", "Specific Branch"))
+    for process in [start(workspace, "run", *row, "--dataset", manifest, *SHORT) for row in rows]:
+        finish(process)
+    assert [run.log_file.read_text().count("Epoch 1:") for run in workspace.runs()] == [1]
+
+
+def test_a_file_system_without_locks_is_refused_at_the_start(manifest, workspace, cli, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    workspace.create()
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    done = cli("run", "ssrl/table3", "--dataset", manifest, *SHORT)
+    assert (done.code, "cannot lock files" in done.err, workspace.runs()) == (2, True, [])
+
+
+def test_a_reader_that_blocks_a_rename_as_on_windows_never_fails_a_run(workspace, monkeypatch):
+    filled(workspace, "ssrl/table3", row="Base", seeds=1)
+    run, rename, refusals = workspace.runs()[0], Path.replace, [1, 1]
+
+    def replace(source, target):
+        if refusals and refusals.pop():
+            raise PermissionError
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    run.note(state="failed", reason="first")
+    refusals += [1] * 99
+    run.note(reason="second")
+    assert run.noted().reason == "first"
 
 
 def test_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
@@ -142,7 +193,7 @@ def test_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
     assert states(workspace) == ["finished"]
     assert "λ2" in (workspace.reports / "index.html").read_text(encoding="utf-8")
     Mirror(workspace).sync()  # SQLAlchemy cannot spell this path in ASCII, so MLflow had to wait
-    assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 1
+    assert len(mlflow_runs(Mirror(workspace).store.uri)[1]) == 1
     assert not [
         path
         for path in workspace.root.rglob("*")

@@ -1,8 +1,10 @@
 """Against the real one-node Slurm of tests/with_slurm.sh: `tox -e slurm`."""
 
+import json
 import os
 import signal
 import subprocess
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -18,6 +20,10 @@ def slurm(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout.split()
 
 
+def job_of(run):
+    return json.loads((run.folder / "slurm.json").read_text())["job"]
+
+
 def sweep(manifest, epochs):
     words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
     return (*words, "--set", "hct_weight=1,2", "--set", f"epochs={epochs}")
@@ -31,23 +37,23 @@ def test_a_sweep_survives_a_preemption_and_a_closed_terminal(manifest, workspace
     wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
     os.killpg(process.pid, signal.SIGHUP)
     finish(process, 130)
-    jobs = [run.slurm_job() for run in workspace.runs()]
+    jobs = [job_of(run) for run in workspace.runs()]
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
     slurm("sbatch", "--partition", "high", "--output", os.devnull, "--wrap", "sleep 5")
     finish(process)
 
-    assert [run.slurm_job() for run in workspace.runs()] == jobs
+    assert [job_of(run) for run in workspace.runs()] == jobs
     assert sum("Resuming after epoch" in run.log_file.read_text() for run in workspace.runs()) == 1
     assert scores(workspace) == scores(unbroken)
-    assert len(mlflow_runs(Mirror(workspace).uri)[1]) == 2
+    assert len(mlflow_runs(Mirror(workspace).store.uri)[1]) == 2
 
 
 def test_a_job_near_its_time_limit_requeues_and_a_cancelled_one_fails(manifest, workspace):
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
     wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
     warned, cancelled = workspace.runs()
-    slurm("scancel", "--signal", "USR2", warned.slurm_job().job)  # what Slurm sends before the limit
-    slurm("scancel", cancelled.slurm_job().job)
+    slurm("scancel", "--signal", "USR2", job_of(warned))  # what Slurm sends before the limit
+    slurm("scancel", job_of(cancelled))
     finish(process, 1)
     assert states(workspace) == ["finished", "failed"]
     assert "Resuming after epoch" in warned.log_file.read_text()
@@ -56,3 +62,26 @@ def test_a_job_near_its_time_limit_requeues_and_a_cancelled_one_fails(manifest, 
 def test_a_partition_that_does_not_exist_is_one_message(manifest, workspace):
     output = finish(start(workspace, *sweep(manifest, 1), "--slurm", "--partition", "nowhere"), 2)
     assert "invalid partition" in output.lower()
+
+
+def test_a_submit_limit_is_waited_out_with_memory_by_the_core_and_caches_made_in_a_job(manifest, workspace):
+    options = ("--sbatch", "qos=one", "--sbatch", "mem-per-cpu=2G", "--sbatch", "exclusive")
+    output = finish(start(workspace, *sweep(manifest, 1), *ON_SLURM, *options))
+    assert ("limit holds back" in output, "made in a job" in output, states(workspace)) == (
+        True,
+        True,
+        ["finished"] * 2,
+    )
+    for run in workspace.runs():
+        assert {"MinMemoryCPU=2G", "QOS=one"} <= set(slurm("scontrol", "show", "job", job_of(run)))
+
+
+def test_jobs_on_a_named_cluster_are_watched_and_cancelled_there(manifest, workspace):
+    """SLURM_CLUSTERS sends any command that does not name the cluster to another."""
+    words = (*sweep(manifest, 10_000), *ON_SLURM, "--sbatch", "clusters=test")
+    soon = f"{datetime.now() + timedelta(seconds=75):%H:%M:%S}"
+    output = finish(start(workspace, *words, "--until", soon, environment={"SLURM_CLUSTERS": "elsewhere"}))
+    assert "Stopped on time, with 2 runs to go" in output
+    wait_until(lambda: not slurm("squeue", "--noheader"), 30)
+    assert states(workspace) == ["interrupted"] * 2
+    assert len(list(workspace.root.glob("slurm/*_submission.sh"))) == 3

@@ -186,3 +186,19 @@ def test_a_plugins_runs_of_format_1_are_kept_through_new_rows_but_not_through_an
     finish(start(workspace, *embed, "--plugin", file))
     file.write_text(original.replace(".square()", ".abs()"))
     assert [state for _, state in planned()] == ["pending"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import sys\nsys.exit(0)",
+        EXAMPLE.replace(
+            "    def build(", "    def recipe(self, dataset):\n        return {}[dataset]\n\n    def build(", 1
+        ),
+    ],
+    ids=["exits", "raises in its recipe"],
+)
+def test_a_plugin_that_exits_or_raises_is_one_line(workspace, tmp_path, text):
+    (file := tmp_path / "mine.py").write_text(text)
+    output = finish(start(workspace, "plan", "mine/table1", "--plugin", file), 2)
+    assert (len(output.splitlines()), "mine.py, line" in output) == (1, True)

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 
-from reports.render.site import without_paths
 from tests.filled import AWKWARD, filled, results_of, spoil, with_awkward_names, with_troubles
 
 
@@ -210,16 +209,3 @@ def test_an_export_never_overwrites_other_files(workspace, cli, tmp_path):
     filled(workspace, "ssrl/table4", seeds=1)
     (tmp_path / "results.csv").write_text("mine")
     assert (cli("report", "--export", ".").code, (tmp_path / "results.csv").read_text()) == (2, "mine")
-
-
-@pytest.mark.parametrize(
-    ("text", "shared"),
-    [
-        ("Not in /home/a b/data. Get it at github.com/x/y.", "Not in [local path left out]"),
-        ("--row A/B --data-root '/d/my data'", "--row A/B --data-root '[local path left out]"),
-        (r"Cannot read C:\Users\a\1.jpg (cut off)", "Cannot read [local path left out]"),
-        ("https://doi.org/10.1/x", "https://doi.org/10.1/x"),
-    ],
-)
-def test_local_paths_are_removed_and_links_are_not(text, shared):
-    assert without_paths(text) == shared

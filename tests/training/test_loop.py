@@ -329,7 +329,7 @@ def test_a_missing_or_wrong_backbone_is_refused_before_training(tmp_path, cli, m
 
 @pytest.mark.slow
 def test_the_hubs_weights_are_imagenet1k_v1(tmp_path):
-    from harness.methods.pretrained import _from_hub
+    from harness.methods.pretrained import hub_resnet50
 
-    assert Sources(tmp_path, weights=_from_hub()).weights_name() == "imagenet1k-v1"
+    assert Sources(tmp_path, weights=hub_resnet50()).weights_name() == "imagenet1k-v1"
     assert load_resnet50(None)["conv1.weight"].shape == (64, 3, 7, 7)

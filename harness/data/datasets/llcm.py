@@ -1,5 +1,6 @@
 """LLCM (Zhang and Wang, CVPR 2023), read as it is distributed."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def same_person_and_camera(query_camera: str, gallery_camera: str, same_person: 
     return same_person and query_camera == gallery_camera
 
 
+def as_in_its_index(path: str) -> str:
+    """idx/test_nir.txt lists test_nir/cam6/0891/a.jpg as nir/0891/a.jpg."""
+    return re.sub(r"^test_(\w+)/cam\d+/", r"\1/", path)
+
+
 def write_demo(root: Path) -> None:
     stand_in.write_people(root / "idx/test_id.txt", stand_in.TEST)
     frames = []
@@ -58,5 +64,6 @@ LLCM = Dataset(
     landmarks=("idx", "test_vis"),
     obtain="Its makers release it under a signed agreement: see github.com/ZYK100/LLCM.",
     revision=1,
+    other_path=as_in_its_index,
     write_demo=write_demo,
 )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
-from harness.base.errors import InputError, some
+from harness.base.errors import InputError, require, some
 from harness.base.folders import Folder
 from harness.base.sheets import Line, read_sheet
 from harness.data.fingerprint import contents_of
@@ -17,7 +17,7 @@ LARGEST_IMAGE_COUNT = 1_000_000
 IS_INFRARED = dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False) | dict.fromkeys(
     ("infrared", "ir", "nir", "thermal"), True
 )
-IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
+IS_TEST = {"train": False, "training": False, "test": True, "testing": True, "query": True, "gallery": True}
 COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity"}
 OWN_DATA = Dataset(
     name=MANIFEST, title="Own data", read=None, protocols=BOTH_WAYS, main_protocols=("i2v", "v2i"), revision=1
@@ -63,13 +63,16 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
         if mask := line.cells.get("mask"):
             masks[index] = Path(_find(folder, _tidy(mask, folder)) or file.parent / mask)
     split = Split(*([index for index, test in enumerate(tested) if test == wanted] for wanted in (False, True)))
+    only = {n: role for n, line in enumerate(lines) if (role := line.cells["split"].lower()) in ("query", "gallery")}
     present = [found for found in files if found]
     contents = contents_of(present, cache_folder)
     _check_copies(shots, tested, lines, contents.of_each)
-    dataset = DatasetIndex(OWN_DATA, file.parent, shots, present, {1: split}, masks, contents)
-    for name, part in split._asdict().items():
-        if len(dataset.people(part)) < 2:
-            raise InputError(f"{file} needs at least two people in its {name} split.")
+    dataset = DatasetIndex(OWN_DATA, file.parent, shots, present, {1: split}, masks, only, contents)
+    require(len(dataset.people(split.test)) >= 2, f"{file} needs at least two people in its test split.")
+    sides = ({shots[i].person for i in own} for own in dataset.by_modality(split.test).values())
+    require(
+        bool(set.intersection(*sides)), f"No test person of {file} has images of both modalities, so none can be found."
+    )
     return dataset
 
 
@@ -127,9 +130,10 @@ def _check_people(shots: list[Shot], tested: list[bool], lines: list[Line]) -> N
                 f"Person {person!r} is in both splits ({lines[first].where}; {lines[crossing[0]].where}). "
                 "Test people must be unseen: put each person in one split."
             )
-        if len({shots[index].infrared for index in own}) == 1:
+        if not tested[first] and len({shots[index].infrared for index in own}) == 1:
             raise InputError(
-                f"Person {person!r} ({lines[first].where}) has only {MODALITIES[shots[first].infrared]} images. "
+                f"Person {person!r} ({lines[first].where}) has only {MODALITIES[shots[first].infrared]} images to "
+                "train on. "
                 "Add images of the other modality, or remove the person."
             )
 

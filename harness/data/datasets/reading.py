@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from harness.base.errors import InputError, MissingData, require, some
-from harness.base.folders import Folder
+from harness.base.folders import Folder, MissingIndex
 from harness.data.index import DatasetIndex, Split
 from harness.spec.dataset import Dataset
 from harness.spec.profiles import trials
@@ -20,7 +20,10 @@ def person_of(path: str) -> str:
 def read_folder(declared: Dataset, root: Path, profile: str = "paper") -> DatasetIndex:
     assert declared.read
     folder = Folder(root)
-    listed = {trial: declared.read(folder, trial) for trial in trials(declared, profile)}
+    try:
+        listed = {trial: declared.read(folder, trial) for trial in trials(declared, profile)}
+    except MissingIndex as error:
+        raise InputError(f"{error} {declared.obtain}".strip()) from error
     shots = sorted({shot for split in listed.values() for part in split for shot in part})
     require(
         all(isinstance(shot.person, str) and isinstance(shot.camera, str) for shot in shots[:1]),
@@ -61,18 +64,38 @@ def locate(declared: Dataset, data_root: Path) -> Path:
         return sorted(child for child in folder.iterdir() if child.is_dir())
 
     def is_named(folder: Path) -> bool:
-        return _letters(folder.name) in (_letters(declared.name), _letters(declared.title))
+        return letters(folder.name) in (letters(declared.name), letters(declared.title))
 
     nearby, landmarks = children(data_root), {name.lower() for name in declared.landmarks}
     named = list(filter(is_named, [*nearby, data_root]))
     named = named or [inner for outer in nearby for inner in outer.glob("*/") if is_named(inner)]
     for outer in named:
         for folder in (outer, *children(outer)):
-            if not landmarks or landmarks & {child.name.lower() for child in children(folder)}:
+            if not landmarks or landmarks & _names_in(folder):
                 return folder
-    advice = f"{declared.obtain} Unpack it as {data_root / declared.title}.".strip()
-    raise MissingData(f"{declared.title} is not in {data_root}. {advice}")
+    whole = [folder for folder in (data_root, *nearby) if len(landmarks) > 1 and landmarks <= _names_in(folder)]
+    if len(whole) == 1:  # under another name; its counts will tell whether it is the right one
+        return whole[0]
+    raise MissingData(f"{declared.title} is not in {data_root}. {_what_is_there(declared, data_root, named)}")
 
 
-def _letters(name: str) -> str:
+def _names_in(folder: Path) -> set[str]:
+    return {child.name.lower() for child in folder.glob("*/")}
+
+
+def _what_is_there(declared: Dataset, data_root: Path, named: list[Path]) -> str:
+    target = data_root / declared.title
+    archives = [f for f in data_root.iterdir() if f.is_file() and letters(f.name).startswith(letters(declared.name))]
+    if archives and not named:
+        return f"{archives[0].name} is there: unpack it as {target}."
+    if named and (inside := sorted(path.name for path in named[0].iterdir())):
+        arrays = " Arrays made by other code cannot be used: it needs the images." * any(".npy" in n for n in inside)
+        needed = " or ".join(declared.landmarks)
+        return (
+            f"{named[0]} holds {some(inside)}, but no folder {needed}, as the release does.{arrays} {declared.obtain}"
+        )
+    return f"{declared.obtain} Unpack it as {target}.".strip()
+
+
+def letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())

@@ -53,8 +53,8 @@ REGDB = Dataset(
     trials=10,
     counts=(206, 2_060, 2_060, 206, 2_060, 2_060),
     landmarks=("idx", "visible"),
-    obtain="Request DBPerson-Recog-DB1 at dm.dongguk.edu/link.html; github.com/mangye16/Cross-Modal-Re-ID-baseline "
-    "explains how to get the copy with the idx folder.",
+    obtain="Request DBPerson-Recog-DB1 at dm.dongguk.edu/link.html. That download lacks the splits in idx, which "
+    "are Ye et al.'s: github.com/mangye16/Cross-Modal-Re-ID-baseline says how to get the copy that has them.",
     revision=1,
     write_demo=write_demo,
 )

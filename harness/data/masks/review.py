@@ -12,6 +12,7 @@ from harness.data.index import DatasetIndex
 PLAUSIBLE_AREA = (0.15, 0.8)  # of the crop
 PLAUSIBLE_HEIGHT = 0.6  # of the crop's rows
 PLAUSIBLE_HEAD = 0.5  # of the top tenth; more has taken in the background
+SPECK, FILLED_SIDES = 0.02, 0.9  # of the crop, and of its left and right edges: such a mask shows no shape
 SHEET_COLUMNS, SHEET_ROWS_PER_MODALITY = 10, 2
 Review = dict[str, dict[str, float]]
 
@@ -25,7 +26,8 @@ def review(dataset: DatasetIndex, masks: np.ndarray) -> Review:
         head = np.array([masks[index, : masks.shape[1] // 10].mean() for index in shots]) / 255
         plausible = (area >= PLAUSIBLE_AREA[0]) & (area <= PLAUSIBLE_AREA[1])
         plausible &= (height >= PLAUSIBLE_HEIGHT) & (head <= PLAUSIBLE_HEAD)
-        blank = (area == 0) | (area == 1)
+        sides = np.array([masks[index][:, [0, -1]].mean() for index in shots]) / 255
+        blank = (area < SPECK) | (sides > FILLED_SIDES)
         found[modality] = {
             "masks": len(shots),
             "blank": float(blank.mean()),
@@ -41,11 +43,12 @@ def describe(found: Review) -> str:
     )
 
 
-def refuse_blank(dataset: DatasetIndex, found: Review) -> None:
+def refuse_unusable(dataset: DatasetIndex, found: Review) -> None:
     if any(shares["blank"] > 0.5 for shares in found.values()):
         raise InputError(
-            f"Most masks of one modality of {dataset.title} are blank ({describe(found)}), so the shape pass would "
-            "learn nothing from it. Supply masks that are white on the person and black elsewhere with --masks."
+            f"Most masks of one modality of {dataset.title} are blank, specks or inverted ({describe(found)}), so the "
+            "shape pass would learn nothing from it. "
+            "Supply masks that are white on the person and black elsewhere with --masks."
         )
 
 

@@ -4,6 +4,7 @@ SAM's encoder costs the same for a small crop as for its whole canvas, so many c
 """
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,16 @@ from PIL import Image
 from scipy import ndimage
 
 from harness.base.console import counted, say
-from harness.base.errors import InputError
+from harness.base.errors import require
 from harness.base.files import replacing
 from harness.data.augment import normalise
 from harness.data.images import read_image
 from harness.data.index import DatasetIndex
 from harness.data.masks.sources import NEEDS_SAM
+from harness.runtime.hub import hub_file
 
 MODEL = "facebook/sam-vit-base"
+REVISION = "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f"
 CANVAS = 1024
 CELL = (256, 128)
 BORDER = 8  # keeps neighbours apart
@@ -45,19 +48,20 @@ def ensure_masks(dataset: DatasetIndex, files: dict[int, Path], device: str) -> 
                 Image.fromarray(mask).save(temporary)
 
 
+def fetch_sam() -> str:
+    """Its folder in the hub's cache. It is downloaded only if it is not there."""
+    require(find_spec("transformers") is not None, NEEDS_SAM)
+    advice = "Or give your own masks with --masks."
+    files = [hub_file(MODEL, REVISION, name, advice) for name in ("config.json", "model.safetensors")]
+    return str(files[0].parent)
+
+
 def load_sam(device: str) -> Any:
-    try:
-        from transformers import SamModel, logging
-    except ImportError as error:
-        raise InputError(NEEDS_SAM) from error
+    folder = fetch_sam()
+    from transformers import SamModel, logging
+
     logging.disable_progress_bar()
-    try:
-        return SamModel.from_pretrained(MODEL).to(device).eval()
-    except OSError as error:
-        raise InputError(
-            f"Cannot download {MODEL}. Run `python -m harness shapes` on a machine with a network and copy the "
-            "workspace's cache/masks folder, or give your own masks with --masks."
-        ) from error
+    return SamModel.from_pretrained(folder).to(device).eval()
 
 
 @torch.inference_mode()

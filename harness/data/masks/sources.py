@@ -2,15 +2,18 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.base.errors import InputError, some
-from harness.base.files import digest
+from harness.base.files import digest, write_text
 from harness.base.folders import Folder, is_image
+from harness.data.datasets.reading import letters
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
 from harness.data.sources import GENERATED, Sources
+from harness.spec.dataset import Dataset
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -27,7 +30,38 @@ def mask_source(sources: Sources, name: str) -> str:
     dataset = sources.dataset(name)
     if not is_supplied(sources, dataset):
         return SAM
-    return f"supplied-{mask_content(sources, name)}"
+    files = mask_files(sources, dataset, dataset.trained_shots())
+    contents = contents_of(files, sources.cache)
+    images = (dataset.contents or contents_of(dataset.files, sources.cache)).of_each
+    if 2 * sum(images[i] == mask for i, mask in zip(dataset.trained_shots(), contents.of_each, strict=True)) > len(
+        files
+    ):
+        raise InputError(f"The masks of {dataset.title} are its images themselves. Give --masks the folder of masks.")
+    return (
+        f"supplied-{contents.of_all}{_reading_of(files, sources.cache / 'fingerprints' / f'{contents.of_all}.reading')}"
+    )
+
+
+def _reading_of(files: list[str], memo: Path) -> str:
+    """A mark for masks that format 1 misread, from a sample. It is remembered, so that `plan` need not decode any."""
+    with suppress(OSError):
+        return memo.read_text(encoding="ascii")
+    from harness.data.masks.decoding import is_read_as_in_format_1
+
+    mark = "" if all(map(is_read_as_in_format_1, files[:: len(files) // 64 + 1])) else "-2"
+    with suppress(OSError):
+        write_text(memo, mark)
+    return mark
+
+
+def lacks_masks(sources: Sources, dataset: DatasetIndex) -> bool:
+    """Whether SAM has still to make some."""
+    made = (_sam_file(sources, dataset, index) for index in reversed(dataset.trained_shots()))
+    return not is_supplied(sources, dataset) and not all(file.exists() for file in made)
+
+
+def _sam_file(sources: Sources, dataset: DatasetIndex, shot: int) -> Path:
+    return sam_folder(sources, dataset) / f"{_inside(dataset.shots[shot].path)}.png"
 
 
 def mask_content(sources: Sources, name: str, device: str = "cpu") -> str:
@@ -71,14 +105,17 @@ def mask_files(sources: Sources, dataset: DatasetIndex, shots: Sequence[int], de
     if not is_supplied(sources, dataset):
         from harness.data.masks.sam import ensure_masks
 
-        files = [sam_folder(sources, dataset) / f"{_inside(dataset.shots[index].path)}.png" for index in shots]
+        files = [_sam_file(sources, dataset, index) for index in shots]
         ensure_masks(dataset, dict(zip(shots, files, strict=True)), device)
         return list(map(str, files))
     found = supplied_masks(sources, dataset, shots)
     if missing := [dataset.shots[index].path for index, file in zip(shots, found, strict=True) if file is None]:
+        folder = _own_folder(sources, dataset)
+        if folder and len(missing) == len(shots) and (array := next(folder.rglob("*.np[yz]"), None)):
+            raise InputError(f"The masks in {folder} are NumPy arrays, such as {array.name}. Save each as a PNG image.")
         raise InputError(
             f"{len(shots):,} masks are needed and {len(shots) - len(missing):,} were found in "
-            f"{_own_folder(sources, dataset) or 'the manifest'}. None for: {some(missing)}. "
+            f"{folder or 'the manifest'}. None for: {some(missing)}. "
             "Give each training image a mask, or supply none and SAM will make them."
         )
     return [file for file in found if file]
@@ -93,7 +130,7 @@ def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "c
     import numpy as np
 
     from harness.data.cache import cached_stack
-    from harness.data.images import read_mask
+    from harness.data.masks.decoding import read_mask
 
     dataset, size = sources.dataset(name), (recipe.image_height, recipe.image_width)
     trained = dataset.trained_shots()
@@ -103,19 +140,28 @@ def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "c
     def read(index: int) -> np.ndarray:
         return (read_mask(files[index], size) if index in files else np.zeros(size, np.uint8))[..., None]
 
-    file = sources.cache / "images" / f"{name}-masks-{key}.v1.npy"
+    file = sources.cache / "images" / f"{name}-masks-{key}.v2.npy"
     return cached_stack(file, len(dataset.shots), read, f"Decoding {dataset.title}'s masks")
 
 
 def _own_folder(sources: Sources, dataset: DatasetIndex) -> Path | None:
-    """`--masks` mirrors either the data root or one dataset's folder."""
+    """`--masks` mirrors the data root or one dataset's folder. None if it holds only other datasets' masks."""
     if sources.is_generated(dataset.name):
         return dataset.folder / "masks"
     if sources.masks is None:
         return None
-    tree = Folder(sources.masks)
-    nested = tree.find(dataset.title) or tree.find(dataset.folder.name)
-    return Path(nested) if nested else sources.masks
+    names = Folder(sources.masks).names("")
+
+    def named_for(*titles: str) -> list[str]:  # SGIEL's folder is SYSU_MM01_SHAPE
+        return [name for name in names if letters(name).startswith(tuple(filter(None, map(letters, titles))))]
+
+    tops = {_inside(shot.path).partition("/")[0].lower() for shot in dataset.shots}
+    if nested := [name for name in named_for(dataset.title, dataset.folder.name) if name.lower() not in tops]:
+        return sources.masks / min(nested, key=len)
+    present = {name.lower() for name in names}
+    others = (other for other in Dataset.known.values() if other.name != dataset.name)
+    is_anothers = any(named_for(other.title) or present & set(other.landmarks) for other in others)
+    return None if is_anothers and not present & tops else sources.masks
 
 
 def _inside(path: str) -> str:

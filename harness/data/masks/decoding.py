@@ -1,0 +1,54 @@
+"""Which pixels of a mask file are the person: in a cut-out, a parser's label map, or a soft map of probabilities."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from harness.data.images import Size, opened
+
+MOST_LABELS = 32
+FAINT = 32  # of 255: JPEG's ringing and a parser's doubt stay below it
+
+
+def read_mask(file: Path | str, size: Size) -> np.ndarray:
+    """(H, W) uint8: 255 on the person."""
+    with opened(file) as image:
+        person = _person(image)
+    resized = Image.fromarray(person.astype(np.uint8) * 255).resize(size[::-1], Image.Resampling.BILINEAR)
+    return (np.asarray(resized) > 127).astype(np.uint8) * 255
+
+
+def _person(image: Image.Image) -> np.ndarray:
+    is_jpeg = image.format == "JPEG"
+    if image.has_transparency_data and (opacity := np.asarray(image.convert("RGBA"))[..., 3]).min() < 128:
+        return opacity > 127
+    is_deep = image.mode.startswith(("I", "F"))
+    colours = np.atleast_3d(np.asarray(image if is_deep else image.convert("RGB"), np.float32))
+    values = colours.max(axis=2)
+    if values.min() < 0 or values.min() == values.max():  # logits, or a blank
+        return values > 0
+    if is_jpeg and np.ptp(colours, axis=2).max() > 2 * FAINT:  # parts in colours, some of them dark
+        return values > FAINT
+    if not is_jpeg and _is_label_map(values):
+        return values > values.min()
+    return values > max(values.max() / 2, 0 if is_deep else FAINT)
+
+
+def _is_label_map(values: np.ndarray) -> bool:
+    """It has few values, which fill regions. In a soft mask those between the ends lie in thin bands."""
+    if len(np.unique(values)) > MOST_LABELS:
+        return False
+    corner, between = values[:-1, :-1], ((values > values.min()) & (values < values.max()))[:-1, :-1]
+    is_flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
+    return not between.any() or (is_flat[between].mean() > 0.5 and (values == values.min()).mean() > 0.1)
+
+
+def is_read_as_in_format_1(file: Path | str) -> bool:
+    """Where it is not, runs of that format trained on wrong shapes, and must not be taken for runs on these."""
+    with opened(file) as image:
+        if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
+            return True
+        values = np.atleast_3d(np.asarray(image))[..., :3].max(axis=2)
+        then = values > (127 if image.format == "JPEG" or (image.mode == "L" and values.max() == 255) else 0)
+        return bool((then != _person(image)).mean() < 0.01)

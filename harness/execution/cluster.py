@@ -1,0 +1,87 @@
+"""Slurm's commands: what a job asks for, and submitting, listing and cancelling this workspace's jobs."""
+
+import getpass
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Collection, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from harness.base.errors import InputError, require
+from harness.workspace.records import SlurmJob
+
+MOST_TIME_OUTS = 100
+WARNING_SECONDS = 30  # before the time limit, at which a job puts itself back in the queue
+# The options that each take the place of one of our defaults, which Slurm would refuse or obey beside them.
+REPLACES = {
+    "mem": r"mem-per-(cpu|gpu)",
+    "gres": r"gpus(-per-\w+)?|tres-per-task",
+    "cpus-per-task": "cpus-per-gpu",
+    "requeue": "no-requeue",
+}
+AT_A_LIMIT = r"MaxSubmit|GrpSubmit|temporarily un"
+
+
+def sbatch_options(defaults: dict[str, str | bool], typed: Sequence[str]) -> dict[str, str | bool]:
+    """`NAME=VALUE` sets an option, `NAME` alone is a flag, and `NAME=` removes a default."""
+    own: dict[str, str | bool] = {}
+    for text in typed:
+        name, equals, value = text.strip().lstrip("-").partition("=")
+        is_long = re.fullmatch(r"[a-z][a-z_-]+", name) is not None and value.isprintable()
+        require(is_long, f"--sbatch takes a long option as NAME=VALUE, such as account=vision, not {text!r}.")
+        own["clusters" if name == "cluster" else name.replace("_", "-")] = value if equals else True
+    replaced = [name for name, others in REPLACES.items() if any(re.fullmatch(others, option) for option in own)]
+    return {name: value for name, value in (defaults | dict.fromkeys(replaced, "") | own).items() if value}
+
+
+class Cluster:
+    def __init__(self, logs: Path, options: dict[str, str | bool], device: str) -> None:
+        require(
+            bool(find_spec("submitit")), '--slurm needs submitit: run pip install ".[slurm]" in the project\'s folder.'
+        )
+        require(
+            bool(shutil.which("sbatch")), "--slurm needs sbatch, which is not on the PATH. Run this on a login node."
+        )
+        self.logs, self.options, self.device = logs, options, device
+        self.names = str(options.get("clusters", "")).split(",")  # "" is the local one
+
+    def submit(self, name: str, job: Callable[[], None]) -> SlurmJob | None:
+        """None if the site's limit on jobs is reached."""
+        from submitit import SlurmExecutor
+
+        executor = SlurmExecutor(self.logs, max_num_timeout=MOST_TIME_OUTS)
+        own = {option: value for option, value in self.options.items() if option != "job-name"}
+        without_its_own = dict.fromkeys(("time", "nodes", "wckey"))
+        executor.update_parameters(
+            job_name=name, signal_delay_s=WARNING_SECONDS, additional_parameters=own, **without_its_own
+        )
+        try:
+            return SlurmJob(executor.submit(job).job_id)
+        except Exception as error:  # submitit has no public base for its errors
+            if re.search(AT_A_LIMIT, str(error)):
+                return None
+            raise InputError(f"Slurm refused the job: {' '.join(str(error).split())[:300]}") from error
+
+    def queued(self) -> dict[str, tuple[str, str]] | None:
+        """Each of this workspace's jobs' cluster and id, by its name. None if Slurm did not answer."""
+        found: dict[str, tuple[str, str]] = {}
+        for cluster in self.names:
+            options = ["--noheader", "--all", "--user", getpass.getuser(), "--format", "%i %j %o"]
+            answer = _ask("squeue", cluster, *options)
+            if answer.returncode:
+                require("cluster" not in answer.stderr.lower() or not cluster, f"Slurm: {answer.stderr.strip()}")
+                return None
+            lines = (line.split(" ", 2) for line in answer.stdout.splitlines() if line.count(" ") >= 2)
+            found |= {name: (cluster, job) for job, name, script in lines if script.startswith(f"{self.logs}/")}
+        return found
+
+    def cancel(self, names: Collection[str]) -> None:
+        jobs = [job for name, job in (self.queued() or {}).items() if name in names]
+        for cluster in {cluster for cluster, _ in jobs}:
+            _ask("scancel", cluster, *(job for where, job in jobs if where == cluster))
+
+
+def _ask(command: str, cluster: str, *options: str) -> subprocess.CompletedProcess[str]:
+    where = ["--clusters", cluster] if cluster else []
+    return subprocess.run([command, *where, *options], capture_output=True, text=True, check=False)

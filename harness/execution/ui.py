@@ -1,0 +1,69 @@
+"""MLflow's pages for the owner alone. Every user of a machine can reach its loopback, so a token guards them."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from harness.base.errors import InputError
+
+HOST = "127.0.0.1"
+REFUSAL = "Open the address that `python -m harness ui` printed. It has the token."
+
+
+class OwnerOnly:
+    """The token comes once in the address and then as a cookie, or from MLflow's clients as MLFLOW_TRACKING_TOKEN."""
+
+    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+        self.app, self.token, self.cookie = app, token, f"harness-{port}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        answer = self._instead(HTTPConnection(scope)) if scope["type"] == "http" else None
+        return await (answer or self.app)(scope, receive, send)
+
+    def _instead(self, request: HTTPConnection) -> Response | None:
+        if self._is_token(request.query_params.get("token", "")):
+            response = RedirectResponse("/")  # the browser keeps the part after #
+            response.set_cookie(self.cookie, self.token, httponly=True, samesite="lax")
+            return response
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        # A page that another user serves on another port counts as the same site, and would be sent the cookie.
+        is_ours = request.headers.get("origin") in (None, f"http://{request.headers.get('host')}")
+        if not (self._is_token(bearer) or (is_ours and self._is_token(request.cookies.get(self.cookie, "")))):
+            return PlainTextResponse(REFUSAL, 403)
+        return (
+            PlainTextResponse("The Assistant is off: it runs commands.", 404)
+            if "/assistant" in request.scope["path"]
+            else None
+        )
+
+    def _is_token(self, given: str) -> bool:
+        return secrets.compare_digest(given.encode(errors="replace"), self.token.encode())
+
+
+def serve(store: str, artifacts: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until it is interrupted. It runs in this process, so no unguarded port is ever open."""
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from error
+    import uvicorn
+    from mlflow.server.constants import ARTIFACT_ROOT_ENV_VAR, BACKEND_STORE_URI_ENV_VAR
+
+    os.environ.update({BACKEND_STORE_URI_ENV_VAR: store, ARTIFACT_ROOT_ENV_VAR: artifacts})
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    from mlflow.server.fastapi_app import app
+
+    token = secrets.token_urlsafe(32)
+    announce(f"http://{HOST}:{port}/?token={token}")
+    with listener:
+        config = uvicorn.Config(
+            OwnerOnly(app, token, port), log_level="warning", lifespan="off", timeout_graceful_shutdown=2
+        )
+        uvicorn.Server(config).run([listener])

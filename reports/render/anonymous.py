@@ -1,0 +1,47 @@
+"""A workspace as an export sees it: local paths are taken out as its records are read, so no format can leak one."""
+
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from harness.workspace.problems import Problems
+from harness.workspace.store import Workspace
+
+# Further folders, whose names may hold spaces but end no sentence, and then a last name, which ends at one.
+REST = r"""(?:[\\/](?:(?![.,] )[^\\/\n:;'"()])*(?<![.,\s])(?=[\\/]))*(?:[\\/]?[^\s'"(),;]*[^\s'"(),;.:])?"""
+START = r"""(?<![^\s'"(=,\[])(?:file:/*|~[\w.-]*(?=[\\/])|[A-Za-z]:(?=[\\/])|\\(?=\\)|(?=/[^\s/)][^/)\n]*/))"""
+
+
+class Scrubber(Problems):
+    def __init__(self, known: list[str]) -> None:
+        """`known` are paths that were typed. Only for those is it certain where a name with spaces ends."""
+        super().__init__()
+        starts = [*map(re.escape, sorted(filter(None, known), key=len, reverse=True)), START]
+        self.pattern = re.compile(f"(?:{'|'.join(starts)}){REST}")
+        self.numbers: dict[str, int] = {}  # so that rows which differ only in a path stay apart
+
+    def edited(self, value: object) -> object:
+        if isinstance(value, str):
+            return self.pattern.sub(lambda path: f"[local path {self._number(path[0])}]" if path[0] else "", value)
+        if isinstance(value, list):
+            return [self.edited(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if value.get("manifest"):  # a setting names its manifest with the folder above, which may be a home
+            value = value | {"dataset": f"own data {self._number(value['manifest'])}"}
+        return {self.edited(key): self.edited(item) for key, item in value.items()}
+
+    def _number(self, path: str) -> int:
+        return self.numbers.setdefault(path, len(self.numbers) + 1)
+
+
+def anonymous(workspace: Workspace) -> Workspace:
+    typed = [str(workspace.root), str(Path.home()).rstrip("/")]
+    for command in {run.record.command for run in workspace.runs()}:
+        with suppress(ValueError):
+            values = (word.partition("=")[2] or word for word in shlex.split(command))
+            typed += [
+                path for value in values if Path(value).is_absolute() for path in (value, str(Path(value).parent))
+            ]
+    return Workspace(workspace.root, Scrubber([path for path in set(typed) if len(path) > 1]))
