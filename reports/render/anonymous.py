@@ -28,7 +28,7 @@ class Scrubber(Problems):
             return [self.edited(item) for item in value]
         if not isinstance(value, dict):
             return value
-        if value.get("manifest"):  # a setting names its manifest with the folder above, which may be a home
+        if "profile" in value and value.get("manifest"):  # a setting names it with its folder, which may be a home
             value = value | {"dataset": f"own data {self._number(value['manifest'])}"}
         return {self.edited(key): self.edited(item) for key, item in value.items()}
 

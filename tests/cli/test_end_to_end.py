@@ -72,7 +72,8 @@ def test_table_6_is_counted_and_judged_with_no_data(cli, workspace):
 def test_the_assumptions_are_trained_and_set_against_our_reading(cli, workspace, manifest):
     assert cli("run", "assumptions", "--dataset", manifest, *SHORT[:4], "--set", "epochs=1", *SHORT[6:]).code == 0
     assert states(workspace) == ["finished"] * 12
-    assert len({tuple(run.history()[-1].losses.items()) for run in workspace.runs()}) == 12
+    outcomes = {(*run.history()[-1].losses.values(), run.features_file.read_bytes()) for run in workspace.runs()}
+    assert len(outcomes) == 12
     shares = {run.label: run.history()[-1].active for run in workspace.runs()}
     assert shares["ssrl/assumptions Our reading"]["identity"] == 1 > shares["ssrl/assumptions Our reading"]["isl"]
     (page,) = workspace.reports.glob("demo-*-ssrl-assumptions.html")

@@ -1,11 +1,11 @@
 """How a night is spent."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import nullcontext
 from datetime import datetime, timedelta
+from itertools import cycle
 
-import numpy as np
 import pytest
 
 from harness.bench.stand_ins import finish_with
@@ -76,12 +76,12 @@ def test_plan_says_how_far_a_night_gets(cli, monkeypatch):
 
 
 def test_spare_time_goes_only_to_rows_that_can_still_decide_something(cli, workspace, monkeypatch):
-    random = np.random.default_rng(1)
     doubtful = TRUTH | {SSRL(ial=False): TRUTH[SSRL(ial=False, isl=False)] + 0.8}
+    spreads = defaultdict(lambda: cycle([0.5, -0.5]))
 
     def execute(plan, *_):
         for entry in plan.to_train:
-            finish_with(entry.run, entry.spec, doubtful[entry.spec.method] + random.normal(0, 0.6), epochs=1)
+            finish_with(entry.run, entry.spec, doubtful[entry.spec.method] + next(spreads[entry.spec.method]), epochs=1)
         return []
 
     monkeypatch.setattr("harness.execution.execute.execute", execute)

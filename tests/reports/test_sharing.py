@@ -45,7 +45,7 @@ def test_an_export_names_no_user_and_no_path_unless_asked(alices, cli, tmp_path)
     assert naming_her() == set()
     cells = json.loads((tmp_path / "out/results.json").read_text())["cells"]
     assert len({cell["row"] for cell in cells if cell["row"].startswith("teacher=[local path")}) == 2
-    assert naming_her("--with-paths") >= {"report.html", "results.csv", "results.json", "tables.tex"}
+    assert naming_her("--with-paths") >= {"report.html", "results.csv", "results.json", "tables.md"}
 
 
 @pytest.mark.parametrize(
