@@ -19,20 +19,26 @@ if TYPE_CHECKING:
     from harness.methods.losses import batch_hard_triplet, centres
     from harness.methods.network import Batch, Network
     from harness.planning.models import load_model
+    from reports.gather import results
 
 __all__ = [
     "Batch", "Claim", "Column", "Dataset", "Folder", "InputError", "Method", "Neck", "Network", "Paper", "Picture",
     "Protocol", "Reading", "Recipe", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet",
-    "centres", "columns", "load_model",
+    "centres", "columns", "load_model", "results",
 ]  # fmt: skip
 
-# These import torch, which `list`, `plan` and `status` must not wait for.
-_ON_FIRST_USE = ("methods.network", "methods.blocks", "methods.losses", "planning.models")
+# These import torch or pandas, which `list`, `plan` and `status` must not wait for.
+_ON_FIRST_USE = {
+    "harness.methods.network": ("Batch", "Network"),
+    "harness.methods.blocks": ("Neck", "TwoStreamResNet"),
+    "harness.methods.losses": ("batch_hard_triplet", "centres"),
+    "harness.planning.models": ("load_model",),
+    "reports.gather": ("results",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in _ON_FIRST_USE:
-            if found := getattr(import_module(f"harness.{module}"), name, None):
-                return found
+    for module, names in _ON_FIRST_USE.items():
+        if name in names:
+            return getattr(import_module(module), name)
     raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -1,44 +1,82 @@
 """Builds a report's pages from a workspace."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from pandas import DataFrame
+
+from harness.base.errors import require
 from harness.base.serialisation import decode, encode
 from harness.spec.artifacts import Column, Row, Table, label_key
 from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Published, by_key
 from harness.spec.run import INPUTS
 from harness.workspace.published import stored_papers, supplied_published
-from harness.workspace.requests import Request, Setting, all_requests, seeds_asked
+from harness.workspace.requests import Options, Request, Setting, all_requests, seeds_asked
 from harness.workspace.store import Workspace
 from harness.workspace.versions import shown_requests
+from reports.frame import fill_cells, tidy
 from reports.pages import Line, Page, Report, Section
 from reports.stored import Group, StoredRun
-from reports.verdicts.cells import Cell, fill_from_runs, published_for
+from reports.verdicts.cells import Cell, published_for
 from reports.verdicts.claims import Judge, judge_figure
 from reports.verdicts.evidence import Evidence
 from reports.verdicts.numbers import judge_number
 
 
-def gather(workspace: Workspace, papers: Iterable[Paper], published: Sequence[Published], tolerance: float) -> Report:
+def results(workspace: str | Path = "workspace") -> DataFrame:
+    """Every score in a workspace, as one tidy frame. It needs no data, plugin or GPU."""
+    store = Workspace(Path(workspace).expanduser())
+    require(store.exists, f"{store.root} is not a workspace.")
+    return gather(store, [], [], tolerance=1.5).frame
+
+
+def gather(
+    workspace: Workspace,
+    papers: Iterable[Paper],
+    published: Sequence[Published],
+    tolerance: float,
+    plugins: Sequence[Path] = (),
+) -> Report:
     """`papers` give the order, and show as not run what the workspace lacks. It remembers any others itself."""
     gatherer = Gatherer(workspace, papers, published, tolerance)
-    declared = [artifact for paper in gatherer.papers.values() for artifact in paper.listed]
+    declared = {artifact.id: artifact for paper in gatherer.papers.values() for artifact in paper.listed}
+    shown = shown_requests(gatherer.requests, [run.run for run in gatherer.runs], workspace)
+    # One section holds the answer. It takes what is not run, and what needs no data and so has no precision.
+    trained = Counter(r.setting for r in shown if r.setting.is_reproduction and r.artifact.datasets)
+    main = max(trained, key=lambda setting: (not setting.reading, trained[setting]), default=Setting())
     requests: dict[Setting, dict[str, list[Request]]] = defaultdict(lambda: defaultdict(list))
-    for request in shown_requests(gatherer.requests, [run.run for run in gatherer.runs], workspace):
-        requests[request.setting][request.artifact.id].append(request)
-    requested = set(requests)
-    requests[Setting()] = {artifact.id: [Request(Setting(), artifact)] for artifact in declared} | requests[Setting()]
+    for request in shown:
+        is_shared = request.setting.is_reproduction and not request.artifact.datasets
+        requests[main if is_shared else request.setting][request.artifact.id].append(request)
+    requested, options = set(requests), _usual_options(gatherer.requests, main, plugins)
+    for name in declared.keys() - requests[main].keys():
+        own = options if declared[name].datasets else {k: v for k, v in options.items() if k in ("profile", "plugin")}
+        requests[main][name] = [Request(replace(main, reading=""), declared[name], options=own)]
 
-    order = {artifact.id: position for position, artifact in enumerate(declared)}
-    sections = []
-    for setting in sorted(requests, key=lambda s: (s not in requested, not s.is_reproduction, s.title)):
+    order, sections = {name: position for position, name in enumerate(declared)}, []
+    for setting in sorted(requests, key=lambda s: (s not in requested, s != main, not s.is_reproduction, s.title)):
         names = sorted(requests[setting], key=lambda name: order.get(name, len(order)))
         pages = [page for name in names for page in gatherer.versions(requests[setting][name])]
         sections.append(Section(setting, pages, setting in requested))
-    gatherer.judge([page for section in sections for page in section.pages])
-    return Report(sections, gatherer.runs, tolerance, list(gatherer.papers.values()), workspace)
+    pages = [page for section in sections for page in section.pages]
+    fill_cells(pages, frame := tidy(pages))
+    gatherer.judge(pages)
+    return Report(
+        sections, gatherer.runs, gatherer.requests, frame, tolerance, list(gatherer.papers.values()), workspace
+    )
+
+
+def _usual_options(requests: Sequence[Request], main: Setting, plugins: Sequence[Path]) -> Options:
+    """For what has not been asked for: the paper profile, on the inputs that were last used here."""
+    real = (r.options for r in reversed(requests) if "data-root" in r.options and r.setting.weights == main.weights)
+    last = next((options for options in real if options["profile"] != ("demo",)), {"data-root": ("DIR",)})
+    kept = {name: last[name] for name in ("data-root", "masks", "weights", "plugin") if name in last}
+    kept |= {"plugin": tuple(map(str, plugins))} if plugins else {}
+    return {"profile": ("paper",), **kept, "precision": (main.precision,) * (main.precision != "mixed")}
 
 
 class Gatherer:
@@ -97,15 +135,13 @@ class Gatherer:
                 judge_figure(page.request, c, page.record) for c in getattr(artifact, "figure_claims", ())
             ]
 
-    def _group(self, name: str) -> Group:
-        return self.groups.get(name) or Group(name, 0)
-
     def _page(self, request: Request) -> Page:
-        names = (name for rows in request.groups.values() for trials in rows.values() for name in trials)
-        groups = [self._group(name) for name in dict.fromkeys(names)]
         page = Page(request, self.papers.get(request.artifact.paper), record=request.picture_record(self.workspace))
-        page.runs = [run for group in groups for run in group.runs]
-        page.missing = [name for group in groups for name in group.missing]
+        page.groups = {
+            (dataset, row): [self.groups.get(name) or Group(name, 0) for name in trials]
+            for dataset, rows in request.groups.items()
+            for row, trials in rows.items()
+        }
         page.folder = self.workspace.picture_folder(request.picture) if request.picture else None
         if not isinstance(table := request.artifact, Table):
             columns = list(dict.fromkeys(column for claim in table.claims for column in claim.columns))
@@ -126,10 +162,8 @@ class Gatherer:
         cell = Cell(request, row, column, published_for(request, row, column, self.numbers, paper), unread)
         if not row.rerun:
             cell.state = "quoted"
-        elif page.record and not column.dataset:
-            cell.state, cell.values = "finished", [page.record.numbers[row.label][column.metric]]
-        elif trials := request.groups.get(column.dataset, {}).get(row.label):
-            fill_from_runs(cell, [self._group(name) for name in trials])
+        elif trials := page.groups.get((column.dataset, row.label)):
+            cell.place(trials)
         elif column.dataset in request.blocked:
             cell.state = "blocked"
         return cell

@@ -1,13 +1,17 @@
 """Everything that a report shows. Pages and exports all render these objects."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from harness.base.console import plural
 from harness.base.files import digest
 from harness.spec.artifacts import Column, Picture, Row, Table
+from harness.spec.dataset import dataset_title
 from harness.spec.paper import Paper
 from harness.spec.published import Published
 from harness.workspace.merge import mixed_masks
@@ -15,11 +19,12 @@ from harness.workspace.records import TROUBLED, PictureRecord
 from harness.workspace.requests import Request, Setting
 from harness.workspace.store import Workspace
 from reports.results_file import PictureResult, Results
-from reports.stored import StoredRun
+from reports.stored import Group, StoredRun
 from reports.verdicts.cells import Cell
 from reports.verdicts.claims import Judgement
 
-WIDEST_TABLE = 8  # columns
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass
@@ -31,10 +36,6 @@ class Line:
     def is_quoted(self) -> bool:
         return self.cells[0].state == "quoted"
 
-    @property
-    def runs(self) -> list[StoredRun]:
-        return list({run.id: run for cell in self.cells for run in cell.runs}.values())
-
 
 @dataclass
 class Page:
@@ -44,11 +45,11 @@ class Page:
     paper: Paper | None = None
     inputs: str = ""  # what tells it from the artifact's other pages under this setting, if it has any
     is_latest: bool = True  # of those
-    missing: list[str] = field(default_factory=list)  # the ids of runs whose folder is gone
+    groups: dict[tuple[str, str], list[Group]] = field(default_factory=dict)  # by dataset and row: each trial's
+    frame: "DataFrame | None" = None  # its counted lines, if it has any
     lines: list[Line] = field(default_factory=list)
     claimed_cells: list[Cell] = field(default_factory=list)  # those that claims can draw on: a picture has no lines
     judgements: list[Judgement] = field(default_factory=list)
-    runs: list[StoredRun] = field(default_factory=list)
     record: PictureRecord | None = None  # the caption and numbers of what was drawn or counted
     folder: Path | None = None  # where that is
     literature: list[Published] = field(default_factory=list)
@@ -56,6 +57,15 @@ class Page:
     @property
     def artifact(self) -> Table | Picture:
         return self.request.artifact
+
+    @cached_property
+    def runs(self) -> list[StoredRun]:
+        return list({r.id: r for trials in self.groups.values() for group in trials for r in group.runs}.values())
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The ids of runs whose folder is gone."""
+        return list(dict.fromkeys(name for trials in self.groups.values() for g in trials for name in g.missing))
 
     @property
     def name(self) -> str:
@@ -85,10 +95,6 @@ class Page:
         return [line for line in self.lines if not line.is_quoted]
 
     @property
-    def claimed(self) -> list[tuple["Page", Judgement]]:
-        return [(self, judged) for judged in self.judgements]
-
-    @property
     def mask_sources(self) -> list[str]:
         return sorted({found.masks for run in self.runs for found in run.environments} - {""})
 
@@ -106,50 +112,44 @@ class Page:
             found[heading + " " * (heading in found) * len(found)] = list(positions)
         return found
 
-    @property
-    def blocks(self) -> list[dict[str, list[int]]]:
-        """The headings, cut into tables that each fit a page."""
-        blocks: list[dict[str, list[int]]] = []
-        for heading, positions in self.headings.items():
-            if not blocks or sum(map(len, blocks[-1].values())) + len(positions) > WIDEST_TABLE:
-                blocks.append({})
-            blocks[-1][heading] = positions
-        return blocks
-
-    @cached_property
-    def caveats(self) -> list[str]:
-        return list(dict.fromkeys(caveat for cell in self.cells for caveat in cell.caveats))
-
     def heading(self, column: Column) -> str:
         setting = self.request.setting
         heading = column.heading.replace("Own data", setting.dataset) if setting.manifest else column.heading
         return f"Generated stand-in for {heading}" if setting.generated and column.dataset else heading
 
-    @cached_property
-    def sources(self) -> list[tuple[str, str]]:
-        """Each source and provenance of the published numbers shown."""
-        return list(dict.fromkeys((c.published.source, c.published.provenance) for c in self.cells if c.published))
-
-    @cached_property
-    def leading(self) -> dict[Column, list[float]]:
-        """In a comparison, the two best published numbers of each column."""
-        found = defaultdict(set)
-        for cell in self.cells if getattr(self.artifact, "compares_methods", False) else []:
-            if cell.published and not cell.column.published_as:
-                found[cell.column].add(cell.published.value)
-        return {column: sorted(values, reverse=True)[:2] for column, values in found.items() if len(values) > 1}
-
     @property
     def progress(self) -> str:
-        if self.record:
-            return "drawn" if isinstance(self.artifact, Picture) else "counted"
-        states = [cell.state for line in self.rerun_lines for cell in line.cells]
-        troubles = [s for s in TROUBLED if any(run.state == s for run in self.runs) or (s == "lost" and self.missing)]
-        if "finished" in states or "partial" in states:
-            rows = self.rerun_lines
-            done = sum(all(cell.state == "finished" for cell in line.cells) for line in rows)
-            return ", ".join(["complete" if done == len(rows) else f"{done} of {len(rows)} rows", *troubles])
-        return ", ".join(troubles) or ("blocked" if self.request.blocked else "not run")
+        """Its true state, in a few words."""
+        states = Counter(run.state for run in self.runs) + Counter({"lost": len(self.missing)})
+        done, unasked = (
+            states["finished"],
+            {row for (_, row), own in self.groups.items() if not any(g.runs for g in own)},
+        )
+        lacking = [
+            f"{done} of {plural(states.total(), 'run')}" * (done < states.total()),
+            *(f"{states[s]} {s}" for s in ("running", "interrupted", *TROUBLED) if states[s]),
+            *(f"{dataset_title(name)} blocked" for name in self.request.blocked),
+            f"{plural(len(unasked), 'row')} not run" * bool(unasked and states),
+            *(f"{dataset_title(name)} not run" for name in self.unasked_datasets if self.groups),
+        ]
+        if isinstance(self.artifact, Picture) or not self.artifact.datasets:
+            made = "drawn" if isinstance(self.artifact, Picture) else "counted"
+            return ", ".join(filter(None, [made if self.record else f"not {made}", *lacking]))
+        return ", ".join(filter(None, lacking)) or ("complete" if done else "not run")
+
+    @property
+    def unasked_datasets(self) -> list[str]:
+        return [name for name in self.artifact.datasets if name not in {*self.request.groups, *self.request.blocked}]
+
+    @property
+    def is_all_asked_for(self) -> bool:
+        asked = all(any(group.runs or group.missing for group in trials) for trials in self.groups.values())
+        return asked and not self.unasked_datasets and bool(self.groups or self.request.picture or self.request.blocked)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether further repeats could still decide something."""
+        return any(cell.is_open for cell in self.cells) or any(judged.open_cells for judged in self.judgements)
 
 
 @dataclass
@@ -158,18 +158,17 @@ class Section:
     pages: list[Page]
     was_requested: bool = True
 
-    @property
-    def judgements(self) -> list[tuple[Page, Judgement]]:
-        return [pair for page in self.pages for pair in page.claimed]
-
 
 @dataclass
 class Report:
     sections: list[Section]
     runs: list[StoredRun]
+    requests: list[Request]  # oldest first
+    frame: "DataFrame"
     tolerance: float
     papers: list[Paper]
     workspace: Workspace
+    time_left: Callable[[Iterable[str]], str] = lambda _: ""  # of some runs, by id
 
     @property
     def problems(self) -> list[str]:
@@ -192,11 +191,13 @@ class Report:
         return [page for section in sections for page in section.pages]
 
     @cached_property
-    def pages_by_run(self) -> dict[str, list[Page]]:
+    def rows_by_run(self) -> dict[str, list[tuple[Page, str]]]:
+        """Each page that shows a run, with its row there."""
         found = defaultdict(list)
         for page in self.pages:
-            for run in page.runs:
-                found[run.id].append(page)
+            for (_, row), trials in page.groups.items():
+                for run in (run for group in trials for run in group.runs):
+                    found[run.id].append((page, row))
         return found
 
     def other_readings(self, page: Page) -> list[Page]:
@@ -221,27 +222,3 @@ class Report:
             ],
             problems=self.problems,
         )
-
-    def failures(self) -> list[str]:
-        """What `report --check` fails on. A number with two readings fails only if both do."""
-        found = []
-        for page in self.pages:
-            where = f"{page.artifact.id} ({', '.join(filter(None, [page.request.setting.title, page.inputs]))})"
-            readings = defaultdict(list)
-            for cell in page.cells:
-                if cell.verdict:
-                    readings[cell.published].append(cell)
-            for first, *others in readings.values():
-                if all(cell.verdict in ("higher", "lower") for cell in (first, *others)):
-                    column = f"{first.column.heading}, {first.column.title}"
-                    found.append(f"{where}: {first.row.label}, {column} is {first.verdict} ({first.gap_text})")
-            contradicted = [
-                j for j in page.judgements if j.verdict == "contradicted" and not j.is_against_its_own_numbers
-            ]
-            found += [f"{where}: contradicted: {judged.text}" for judged in contradicted]
-            expected = ("collapsed",) if getattr(page.artifact, "against_first_row", False) else ()
-            lost = [run for run in page.runs if run.state in TROUBLED and run.state not in expected]
-            found += [f"{where}: {run.label} {run.state}" for run in lost]
-            found += [f"{where}: {name} lost" for name in page.missing if page.runs]
-        damaged = [path for path in self.workspace.problems if path.parent.name in ("requests", "published", "papers")]
-        return found + [f"{path.parent.name}/{path.name} is damaged" for path in damaged]

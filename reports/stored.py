@@ -1,5 +1,6 @@
 """A run's stored files, read once for a report."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,8 @@ from harness.spec.artifacts import Column
 from harness.spec.run import run_id
 from harness.workspace.records import Environment, Epoch, PersonScores, Result
 from harness.workspace.run import Run
+
+LOSS, TEST_MAP = "Loss", "Test mAP"
 
 
 class StoredRun:
@@ -29,6 +32,17 @@ class StoredRun:
     def active_share(self, term: str) -> float | None:
         """Runs of format 1 did not count steps, so an epoch counts in full if the term was ever active in it."""
         return mean_of(e.active.get(term, float(e.losses[term] != 0)) for e in self.history if term in e.losses)
+
+    @cached_property
+    def curves(self) -> dict[tuple[str, str], dict[int, float]]:
+        """By kind and name, and then by epoch."""
+        found: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+        for entry in self.history:
+            for term, value in entry.losses.items():
+                found[LOSS, term][entry.epoch] = value
+            for protocol, scores in entry.scores.items():
+                found[TEST_MAP, protocol][entry.epoch] = scores.map
+        return dict(found)
 
     @cached_property
     def by_person(self) -> dict[str, PersonScores]:

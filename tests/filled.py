@@ -1,9 +1,14 @@
 """Workspaces whose scores are made up, to test what the reports do with them."""
 
+import html
+import math
+import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 from harness.base.serialisation import encode
-from harness.bench.stand_ins import fill
+from harness.bench.stand_ins import fill, finish_with
+from harness.data.sources import Sources
 from harness.spec.artifacts import Row
 from reports.gather import gather
 from tests.helpers import CATALOG, jobs_for
@@ -48,6 +53,29 @@ def with_troubles(workspace):
     specs = ablation.first_specs()
     spoil(workspace, specs["Base+DB"], "failed", f"Cannot read the image {workspace.root}/my data/1.jpg (truncated).")
     spoil(workspace, specs["Base+DB+IAL"], "collapsed", "Every visible test image has the same feature.")
+
+
+def trained_by_magic(monkeypatch, score=lambda spec: 70.0, most=math.inf):
+    """Makes `run` need no data, and finish its first `most` runs at once."""
+
+    def execute(plan, *_):
+        for number, entry in enumerate(plan.to_train):
+            if number < most:
+                finish_with(entry.run, entry.spec, score(entry.spec), epochs=10)
+                entry.run.note(device="a GPU", seconds_per_step=0.01)
+        return []
+
+    monkeypatch.setattr(Sources, "fingerprint", lambda *_: "data")
+    monkeypatch.setattr("harness.planning.resolve.mask_source", lambda *_: "supplied")
+    monkeypatch.setattr("harness.execution.execute.execute", execute)
+    monkeypatch.setattr("harness.execution.execute.prepared_lanes", lambda *_, **__: nullcontext([]))
+    monkeypatch.setattr("harness.execution.mirror.Mirror.try_sync", lambda self: True)
+    monkeypatch.setattr("reports.render.plots.save", lambda chart, file: None)
+
+
+def text_of(file):
+    """A page's words."""
+    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", file.read_text(), flags=re.S)).split())
 
 
 def report_of(workspace):

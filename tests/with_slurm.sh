@@ -79,7 +79,7 @@ is_idle() { [[ $(sinfo --noheader --partition low --format %t) == idle ]]; }
 mungekey --create --keyfile "$state/munge.key"
 start munged --foreground --force --key-file "$state/munge.key" --socket "$state/munge.socket" \
     --pid-file "$state/munged.pid" --seed-file "$state/munged.seed"
-database=(--no-defaults --user root --datadir "$state/mariadb")
+database=(--no-defaults --user=root "--datadir=$state/mariadb")
 mariadb-install-db "${database[@]}" > "$state/mariadb-install.log" 2>&1
 start mariadbd "${database[@]}" --skip-networking --socket "$MYSQL_UNIX_PORT"
 patiently mariadb-admin --no-defaults ping

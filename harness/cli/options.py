@@ -119,6 +119,26 @@ class Options:
         return Sources(self.store.cache, data_root, manifest, masks, weights, generated)
 
     @property
+    def as_typed(self) -> dict[str, tuple[str, ...]]:
+        """Those that decide the runs, spelt so that they do the same from any folder."""
+        sources = self.sources
+        values = {
+            "profile": [self.chosen_profile],
+            "data-root": [not sources.generated and sources.data_root],
+            "dataset": [sources.manifest or self.dataset_name],
+            "masks": [sources.masks],
+            "weights": [sources.weights],
+            "precision": [self.precision != "mixed" and self.precision],
+            "reading": [self.reading],
+            "row": [self.row],
+            "seeds": [self.seeds],
+            "picture-seed": [self.picture_seed],
+            "plugin": self.plugins,
+            "set": self.set or [],
+        }
+        return {name: tuple(map(str, own)) for name, own in values.items() if any(own)}  # type: ignore[call-overload,arg-type]
+
+    @property
     def of_runs(self) -> RunOptions:
         return RunOptions(
             profile=self.chosen_profile,

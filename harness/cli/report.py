@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from harness.base.console import plural, say
+from harness.base.console import say
 from harness.base.errors import InputError, require
 from harness.cli.options import Options, command
 from harness.cli.output import print_table, warn_of_problems
 from harness.execution.mirror import Mirror
 from harness.execution.mlflow_store import without_credentials
+from harness.planning.estimates import time_left
 from harness.spec.published import Published, doubts, read_published
 from harness.workspace.published import save_published
 from harness.workspace.requests import all_requests
@@ -40,7 +41,10 @@ def read_supplied(options: Options) -> dict[Path, list[Published]]:
 def _gather(options: Options, workspace: Workspace) -> "Report":
     from reports.gather import gather
 
-    return gather(workspace, options.catalog.papers.values(), options.catalog.published(), options.tolerance)
+    catalog = options.catalog
+    report = gather(workspace, catalog.papers.values(), catalog.published(), options.tolerance, options.plugins)
+    report.time_left = lambda ids: time_left(workspace, [workspace.run(name) for name in ids])
+    return report
 
 
 def render(options: Options, *, warn: bool = True) -> tuple["Report", Path]:
@@ -115,14 +119,10 @@ def report(
     if open_it:
         webbrowser.open(index.as_uri())
     if check:
-        failures = gathered.failures()
-        cells = sum(cell.verdict is not None for page in gathered.pages for cell in page.cells)
-        claims = sum(j.verdict not in (None, "not run") for page in gathered.pages for j in page.judgements)
-        print(
-            *failures,
-            f"{plural(cells, 'number')} and {plural(claims, 'claim')} judged: {plural(len(failures), 'failure')}.",
-            sep="\n",
-        )
+        from reports.answers import check as judge
+
+        failures, judged = judge(gathered)
+        print(*failures, judged, sep="\n")
         raise typer.Exit(1 if failures else 0)
 
 

@@ -1,7 +1,6 @@
 """`run`: the main job."""
 
 import platform
-import shlex
 import threading
 import time
 from collections.abc import Iterator
@@ -27,6 +26,7 @@ from harness.execution.mirror import Mirror
 from harness.execution.queue import Lane
 from harness.execution.tasks import WorkerContext
 from harness.planning.catalog import published_numbers
+from harness.planning.estimates import steps_per_epoch
 from harness.planning.plan import Plan, PlannedRun, make_plan
 from harness.planning.resolve import missing_only
 from harness.planning.revisions import code_digest
@@ -35,7 +35,7 @@ from harness.spec.dataset import dataset_title
 from harness.spec.overrides import as_typed
 from harness.workspace.published import save_paper, save_published
 from harness.workspace.records import SETTLED
-from harness.workspace.requests import save_request
+from harness.workspace.requests import run_command, save_request
 
 MIRROR_SECONDS = 20
 REPORT_SECONDS = 60
@@ -79,14 +79,14 @@ def run(
         for file, numbers in supplied.items():
             save_published(workspace, file, numbers)
         _announce(options, plan)
-        failures = _carry_out(options, plan, cluster, deadline)
+        failures = _carry_out(options, targets, plan, cluster, deadline)
         report, index = render(options)
         while until and options.seeds is None and time.time() < deadline and ask_for_more(plan.jobs, report.pages):
             more = make_plan(plan.jobs, workspace, options.sources, options.device)
             more = replace(more, runs=[planned for planned in more.runs if planned.state != "failed"], pictures=[])
             if more.to_train:
                 say(f"There is time to spare: {plural(len(more.to_train), 'more run')} can still decide something.")
-            failures += _carry_out(options, more, cluster, deadline)
+            failures += _carry_out(options, [], more, cluster, deadline)
             report, index = render(options)
 
     asked = {(job.setting, job.artifact.id) for job in plan.jobs}
@@ -97,19 +97,19 @@ def run(
     _conclude(plan, failures)
 
 
-def _carry_out(options: Options, plan: Plan, cluster: Cluster | None, deadline: float) -> list[str]:
-    """Returns the names of what failed."""
+def _carry_out(options: Options, targets: list[str], plan: Plan, cluster: Cluster | None, deadline: float) -> list[str]:
+    """Returns the names of what failed. A plan for spare time has no targets."""
     from harness.execution.execute import execute, prepared_lanes
 
     workspace = options.store
     context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
     with suppress(OutOfTime), prepared_lanes(plan, context, options.device, cluster, deadline) as lanes:
         for planned in plan.runs:
-            planned.run.create(
-                planned.spec, planned.label, _command_for(options, planned), code_digest(planned.spec.method)
-            )
+            spec, steps = planned.spec, steps_per_epoch(planned.spec, options.sources)
+            planned.run.create(spec, planned.label, _command_for(options, planned), code_digest(spec.method), steps)
         for job in plan.jobs:
-            save_request(workspace, job.request())
+            request = replace(job.request(), targets=tuple(targets), options=options.as_typed, is_spare=not targets)
+            save_request(workspace, request)
         with _keeping_up(options, lanes) as landed:
             return execute(plan, context, lanes, cluster, deadline, landed.set)
     return []
@@ -200,25 +200,19 @@ def _conclude(plan: Plan, failures: list[str]) -> None:
 
 def _command_for(options: Options, planned: PlannedRun) -> str:
     """The command that trains this run, with the earlier repeats and other trials of its row."""
-    job, sources = planned.first_job, options.sources
+    job = planned.first_job
     row = next(row for row in job.artifact.rows if row.label == planned.first_row)
     declared = options.catalog.artifacts[job.artifact.id]
     label = next((own.label for own in declared.rows if own.label == row.label), None)
     label = label or next(
         own.label for own in declared.rows if own.method and own.method.under(options.reading) == row.method
     )
-    values = {
-        "row": label if isinstance(declared, Table) else None,
-        "profile": options.chosen_profile,
-        "data-root": None if sources.generated else sources.data_root,
-        "dataset": sources.manifest or options.dataset_name,
-        "masks": sources.masks,
-        "weights": sources.weights,
-        "precision": options.precision if options.precision != "mixed" else None,
-        "seeds": planned.repeat + 1 if planned.repeat or job.setting.is_reproduction else None,
-        "reading": job.setting.reading,
+    narrowed = {
+        "row": (label,) if isinstance(declared, Table) else (),
+        "seeds": (str(planned.repeat + 1),),
+        "reading": (job.setting.reading,),
+        "set": tuple(f"{name}={as_typed(value)}" for name, value in row.changes),
     }
-    pairs = [*values.items(), *(("plugin", file) for file in options.plugins)]
-    pairs += [("set", f"{name}={as_typed(value)}") for name, value in row.changes]
-    words = [word for option, value in pairs if value for word in (f"--{option}", str(value))]
-    return shlex.join(["python", "-m", "harness", "run", job.artifact.id, *words])
+    if len(job.specs) > 1 and not options.sources.generated:
+        narrowed["dataset"] = (planned.spec.dataset,)
+    return run_command([job.artifact.id], options.as_typed | narrowed)

@@ -48,17 +48,23 @@ class Cluster:
 
     def submit(self, name: str, job: Callable[[], None]) -> SlurmJob | None:
         """None if the site's limit on jobs is reached."""
-        from submitit import SlurmExecutor
+        import submitit
+
+        own = {option: value for option, value in self.options.items() if option != "job-name"}
+        removed = tuple(f"#SBATCH --{option}=" for option in ("time", "nodes", "wckey") if option not in own)
+
+        class SlurmExecutor(submitit.SlurmExecutor):
+            """submitit has defaults of its own, and cannot be told to leave them out."""
+
+            def _make_submission_file_text(self, command: str, uid: str) -> str:
+                lines = super()._make_submission_file_text(command, uid).splitlines(keepends=True)
+                return "".join(line for line in lines if not line.startswith(removed))
 
         executor = SlurmExecutor(self.logs, max_num_timeout=MOST_TIME_OUTS)
-        own = {option: value for option, value in self.options.items() if option != "job-name"}
-        without_its_own = dict.fromkeys(("time", "nodes", "wckey"))
-        executor.update_parameters(
-            job_name=name, signal_delay_s=WARNING_SECONDS, additional_parameters=own, **without_its_own
-        )
+        executor.update_parameters(job_name=name, signal_delay_s=WARNING_SECONDS, additional_parameters=own)
         try:
             return SlurmJob(executor.submit(job).job_id)
-        except Exception as error:  # submitit has no public base for its errors
+        except RuntimeError as error:  # the only base that submitit's errors share
             if re.search(AT_A_LIMIT, str(error)):
                 return None
             raise InputError(f"Slurm refused the job: {' '.join(str(error).split())[:300]}") from error

@@ -10,6 +10,7 @@ from harness.evaluation.cost import count_table
 from harness.figures.scene import Scene, example_masks, pick_examples
 from harness.planning.resolve import Job
 from harness.spec.artifacts import Picture
+from harness.spec.dataset import dataset_named, dataset_title
 from harness.workspace.problems import write_record
 from harness.workspace.records import PictureRecord
 from harness.workspace.store import PICTURE_FILES, Workspace
@@ -22,15 +23,27 @@ def check_drawable(picture: Picture, sources: Sources, seed: int, device: str) -
         example_masks(sources, dataset, pick_examples(sources, dataset, seed), device)
 
 
+def _provenance(job: Job, seed: int) -> str:
+    data = job.setting.dataset or "Generated stand-in for " * job.setting.generated + dataset_title(
+        job.artifact.datasets[0]
+    )
+    runs = [f"{label}: run {spec.id}" for label, spec in job.first_specs().items()]
+    trial = next((f", trial {s.trial}" for s in job.first_specs().values() if dataset_named(s.dataset).trials > 1), "")
+    shown = "Own data" if job.setting.manifest else data  # a manifest is named by its folder, which may be a home
+    return "\n".join([f"{shown}{trial}, {job.setting.profile} profile, picture seed {seed}", *runs])
+
+
 def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.device, seed: int) -> None:
     folder = workspace.picture_folder(job.picture)
     if isinstance(job.artifact, Picture):
         module, function = job.artifact.drawer
         scene = Scene(job.artifact, job.first_specs(), workspace, sources, device, seed)
         drawing = getattr(import_module(module), function)(scene)
+        if job.artifact.dataset:  # on the picture itself, which travels without its page
+            drawing.figure.text(0, 0, _provenance(job, seed), va="top", fontsize=7, color="0.35", parse_math=False)
         for name in PICTURE_FILES:
             with replacing(folder / name) as temporary:
-                drawing.figure.savefig(temporary, dpi=130)
+                drawing.figure.savefig(temporary, dpi=130, bbox_inches="tight")
         record = PictureRecord(caption=drawing.caption, numbers=drawing.numbers)
     else:
         record = count_table(job.artifact, device)

@@ -22,7 +22,6 @@ from harness.workspace.store import Workspace
 
 STATUSES = {"running": "RUNNING", "finished": "FINISHED", "interrupted": "KILLED"}  # any other has FAILED
 LOGGED_FILES = ("spec.json", "environment.json", "history.json", "result.json", "log.txt")
-LOCAL_UI = "http://127.0.0.1:5000"
 BATCH = 900  # metrics in one call
 MOST_FAILURES = 5  # in a row, after which the store itself is taken to be at fault
 
@@ -101,8 +100,8 @@ class Mirror:
             own = {"harness.run": run.id, "harness.workspace": self._home}
             found = client.create_run(self.experiment, ended - took, own, name)
         mirror_id, remote = found.info.run_id, self.store.remote
-        server = without_credentials(remote).rstrip("/") if remote.startswith("http") else LOCAL_UI
-        run.write("mlflow", MirrorLink(mirror_id, f"{server}/#/experiments/{self.experiment}/runs/{mirror_id}"))
+        url = f"{without_credentials(remote).rstrip('/')}/#/experiments/{self.experiment}/runs/{mirror_id}"
+        run.write("mlflow", MirrorLink(mirror_id, url if remote.startswith("http") else ""))
 
         new = [Metric(key, value, ended, step) for (key, step), value in points.items() if (key, step) not in logged]
         for start in range(0, len(new), BATCH):

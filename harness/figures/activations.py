@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from matplotlib.cm import ScalarMappable
 from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity, interpolate, normalize
+from torch.nn.functional import affine_grid, cosine_similarity, grid_sample, normalize
 
 from harness.figures.scene import SHOWN_SIZE, Drawing, Scene, example_masks, image_grid, pick_examples
 from harness.methods.network import Network
@@ -72,16 +73,26 @@ def feature_maps(scene: Scene) -> Drawing:
             network.embed(scene.inputs(row, shots), modality == "infrared")
         return outputs[0].abs().unflatten(0, (-1, len(shots))).mean(dim=(0, 2))  # the first pass is the unflipped one
 
-    return _overlays(
-        scene, heat, "The mean magnitude over channels, and over wtDFM's three views, of each module's output.", 1
+    caption = (
+        "The mean magnitude over channels of each module's output. Where it makes several views, they are averaged."
     )
+    return _overlays(scene, heat, caption, 1)
+
+
+def enlarged(maps: Tensor, input_size: tuple[int, int]) -> Tensor:
+    """(N, h, w) to the shown size. A padded convolution centres a cell on the first pixel of its stride."""
+    grid = affine_grid(torch.eye(2, 3, device=maps.device).expand(len(maps), 2, 3), [len(maps), 1, *SHOWN_SIZE], False)
+    shift = [1 / cells - 1 / pixels for cells, pixels in zip(maps.shape[1:], input_size, strict=True)]
+    return grid_sample(maps[:, None], grid + grid.new_tensor(shift[::-1]), padding_mode="border", align_corners=False)[
+        :, 0
+    ]
 
 
 def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
     examples = pick_examples(scene.sources, scene.dataset, scene.seed, scene.trial)
     masks = example_masks(scene.sources, scene.dataset, examples, str(scene.device))
     rows = scene.picture.rows
-    figure, axes = image_grid(len(MODALITIES), SHOWN_PER_MODALITY * (len(rows) + 1), margin=0.6)
+    figure, axes = image_grid(len(MODALITIES), SHOWN_PER_MODALITY * (len(rows) + 1), margin=1.3)
     blocks = axes.reshape(len(MODALITIES), SHOWN_PER_MODALITY, -1)
     shown = {modality: scene.images(shots[:SHOWN_PER_MODALITY]) for modality, shots in examples.items()}
     for line, modality in enumerate(MODALITIES):
@@ -93,10 +104,9 @@ def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
     for column, row in enumerate(rows, start=1):
         network, shares = scene.network(row), []
         for line, (modality, shots) in enumerate(examples.items()):
+            recipe = scene.specs[row.label].recipe
             maps = (
-                interpolate(heat(network, row, modality, shots)[:, None], SHOWN_SIZE, mode="bilinear")[:, 0]
-                .cpu()
-                .numpy()
+                enlarged(heat(network, row, modality, shots), (recipe.image_height, recipe.image_width)).cpu().numpy()
             )
             shares += [m[masks[index]].sum() / m.sum() for m, index in zip(maps, shots, strict=True) if m.sum() > 0]
             for block, image, heat_map in zip(blocks[line], shown[modality], maps, strict=False):
@@ -107,6 +117,8 @@ def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
                 if line == 0:
                     block[column].set_title(textwrap.fill(row.label, 11), fontsize=7.5)
         inside[row.label] = 100 * float(np.mean(shares)) if shares else 0.0
+    key = figure.colorbar(ScalarMappable(cmap="turbo"), ax=axes, shrink=0.6, aspect=25, pad=0.01)
+    key.set_ticks([0, 1], labels=["least", "most"], fontsize=8)
     return Drawing(
         figure,
         f"{caption} Examples are picked by a seed, and each map is scaled to its own range.",

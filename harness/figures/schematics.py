@@ -1,7 +1,7 @@
 """Architecture diagrams, traced from the built full-size model: boxes are its modules, and arrows its data flow."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -102,13 +102,16 @@ def _draw(boxes: dict[str, Box]) -> Figure:
     return figure
 
 
-def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Sequence[str]) -> Drawing:
+def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Mapping[str, str]) -> Drawing:
     row = scene.picture.rows[0]
     assert row.method is not None
     with torch.device("meta"):
         network, recipe = full_size(row.method, row.dataset)
     trace(network, blank_batch(recipe, "meta", masks=False), boxes)
-    counts = {name or "whole model": parameter_count(network.get_submodule(name)) / 1e6 for name in ("", *counted)}
+    counts = {
+        title: parameter_count(network.get_submodule(name)) / 1e6
+        for name, title in {"": "Whole model", **counted}.items()
+    }
     return Drawing(
         _draw(boxes),
         f"{caption} Each box gives its output's shape, for a training batch of {recipe.batch_size} images of "

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from harness.base.console import duration, plural
 from harness.base.files import digest
 from harness.data.sources import Sources
 from harness.runtime.devices import is_long
@@ -38,12 +39,25 @@ class Clock:
             for kind in _kinds(spec) if device in devices and seconds[0] else []:
                 self.slowest[kind, long] = tuple(map(max, self.slowest[kind, long], seconds))
 
-    def seconds(self, spec: RunSpec, steps: int, epochs_done: int) -> float | None:
+    def seconds(self, spec: StoredSpec, steps: int, epochs_done: int) -> float | None:
         """From the slowest of the most alike. Only long runs are compiled, so a short one says little about them."""
-        long, kinds = is_long(steps * spec.recipe.epochs), _kinds(spec.stored())
+        long, kinds = is_long(steps * spec.recipe.epochs), _kinds(spec)
         known = (self.slowest.get((kind, length)) for length in (long, not long) for kind in kinds)
         found = next(filter(None, known), None)
         return found[0] * steps * (spec.recipe.epochs - epochs_done) + found[1] if found else None
+
+
+def time_left(workspace: Workspace, left: Sequence[Run]) -> str:
+    """On the kind of device that last trained here, since a report may be rendered on another."""
+    runs = workspace.runs()
+    timed = [t.device for t in workspace.step_times()] + [r.noted().device for r in runs if r.noted().seconds_per_step]
+    clock = Clock(workspace, runs, timed[-1:])
+    steps = {run: run.record.steps or run.noted().steps for run in left if run.found_record}
+    known = list(filter(None, (clock.seconds(run.record.spec, n, run.noted().epoch) for run, n in steps.items() if n)))
+    if not known:
+        return "Its time is unknown until `doctor` or a run has timed a device."
+    untimed = f", and {plural(len(left) - len(known), 'run')} not yet timed" * (len(known) < len(left))
+    return f"About {duration(sum(known))} for one worker ({timed[-1]}){untimed}."
 
 
 def _kinds(spec: StoredSpec) -> list[str]:

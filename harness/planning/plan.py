@@ -124,7 +124,8 @@ def make_plan(jobs: list[Job], workspace: Workspace, sources: Sources, device: s
         _explain_reruns(to_train, stored)
         clock = Clock(workspace, stored, set(names))
         for planned in to_train if clock.slowest else []:
-            planned.seconds = clock.seconds(planned.spec, steps_per_epoch(planned.spec, sources), planned.status.epoch)
+            steps = steps_per_epoch(planned.spec, sources)
+            planned.seconds = clock.seconds(planned.spec.stored(), steps, planned.status.epoch)
     return Plan(
         jobs, runs, pictures, disk_bytes_for([planned.spec for planned in to_train], sources, len(names)), len(names)
     )

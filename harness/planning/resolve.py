@@ -24,7 +24,7 @@ from harness.spec.run import IMAGENET, Precision, RunSpec
 from harness.workspace.requests import Request, Setting
 from harness.workspace.store import Workspace
 
-DRAWING_REVISION = 1  # raise it when a picture would now be drawn differently
+DRAWING_REVISION = 2  # raise it when a picture would now be drawn differently
 
 
 @dataclass(frozen=True, kw_only=True)

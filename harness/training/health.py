@@ -17,8 +17,8 @@ def check_finite(losses: np.ndarray, names: list[str], epoch: int) -> None:
     if len(broken := np.flatnonzero(~np.isfinite(losses).all(axis=1))):
         terms = [name for name, value in zip(names, losses[broken[0]], strict=True) if not np.isfinite(value)]
         raise RunFailed(
-            f"The loss diverged at step {broken[0] + 1} of epoch {epoch + 1} ({', '.join(terms)} not finite). "
-            "The last good checkpoint is kept."
+            f"The loss diverged at step {broken[0] + 1} of epoch {epoch + 1} ({', '.join(terms)} not finite)."
+            + _kept(epoch)
         )
 
 
@@ -41,4 +41,8 @@ def check_weights(tensors: dict[str, Tensor], epochs_done: int) -> None:
     """An epoch's last update can diverge before any loss shows it, and must not become a checkpoint."""
     for name, tensor in tensors.items():
         if not tensor.sum().isfinite():
-            raise RunFailed(f"{name} diverged in epoch {epochs_done}. The last good checkpoint is kept.")
+            raise RunFailed(f"{name} diverged in epoch {epochs_done}.{_kept(epochs_done - 1)}")
+
+
+def _kept(epochs: int) -> str:
+    return " The last good checkpoint is kept." if epochs else ""

@@ -39,6 +39,7 @@ class RunRecord(Record, frozen=True, kw_only=True):
     created: float
     spec: StoredSpec
     code: str = ""  # the digest of a plugin's code
+    steps: int = 0  # of an epoch, so that a report can tell its time without the data
 
 
 class CaptureFault(Record, frozen=True):
@@ -151,7 +152,11 @@ class MirrorLink(Record, frozen=True):
     """mlflow.json"""
 
     run: str
-    url: str
+    url: str  # empty in a local store, whose pages have an address only while `ui` runs
+
+    @property
+    def is_on_a_server(self) -> bool:
+        return bool(self.url) and not self.url.startswith("http://127.0.0.1:5000/")  # format 1's guess at that address
 
 
 class SlurmJob(Record, frozen=True):

@@ -4,6 +4,7 @@ Reports are built from these records, so they need no data, plugin or declaratio
 workspaces merge as a union of files.
 """
 
+import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from harness.workspace.records import FORMAT, PictureRecord
 from harness.workspace.store import Workspace
 
 MOST_REPEATS = 10  # of a row, unless --seeds asks for more
+Options = dict[str, tuple[str, ...]]  # the values of each of a command's options, by its name
 Groups = dict[str, dict[str, list[str]]]  # by dataset and row: for each trial, the group of runs that differ by seed
 
 
@@ -59,6 +61,10 @@ class Setting:
         return [reason for reason in found if isinstance(reason, str) and reason]
 
     @property
+    def is_on_published_data(self) -> bool:
+        return not (self.generated or self.dataset)
+
+    @property
     def is_reproduction(self) -> bool:
         return not self.departures
 
@@ -84,9 +90,23 @@ class Request:
     seeds: dict[str, int] = field(default_factory=dict)  # by group: how many were asked for
     departures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by row: where it is not as printed
     readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)  # by row: those that would change it
+    targets: tuple[str, ...] = ()  # with `options`, the command that made it. Format 1 kept none.
+    options: Options = field(default_factory=dict)
+    is_spare: bool = False  # it used time that was left over, so nothing waits for it
+
+    def command(self, *targets: str, **changes: str) -> str:
+        """For its own artifact, unless `targets` are given. An empty value drops an option."""
+        options = self.options | {name: (value,) for name, value in changes.items()}
+        return run_command(targets or [self.artifact.id], options) if self.options else ""
+
+    def whole_command(self, *targets: str, **changes: str) -> str:
+        """For all its rows, with the fewest repeats that can give verdicts."""
+        return self.command(*targets, **{"row": self.setting.row, "seeds": ""} | changes)
 
     @property
     def notice(self) -> str:
+        if isinstance(self.artifact, Picture) and not self.artifact.datasets:
+            return ""
         if self.setting.notice and not self.artifact.datasets:
             return (
                 "Taken from the full-size models. Only --profile paper, which needs no data for this, gives a verdict."
@@ -123,6 +143,9 @@ class StoredRequest:
     seeds: dict[str, int] = field(default_factory=dict)
     departures: dict[str, tuple[str, ...]] = field(default_factory=dict)
     readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)
+    targets: tuple[str, ...] = ()
+    options: Options = field(default_factory=dict)
+    is_spare: bool = False
     format: int = FORMAT
     asked: float = 0
 
@@ -133,6 +156,12 @@ class StoredRequest:
     @property
     def given(self) -> float:
         return self.asked
+
+
+def run_command(targets: Iterable[str], options: Options) -> str:
+    """Without --workspace, which can move."""
+    words = [word for name, values in options.items() for value in values if value for word in (f"--{name}", value)]
+    return shlex.join(["python", "-m", "harness", "run", *targets, *words])
 
 
 def save_request(workspace: Workspace, request: Request) -> None:

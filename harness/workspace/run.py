@@ -74,12 +74,12 @@ class Run:
         named = {file.stem.removeprefix("checkpoint-"): file for file in self.folder.glob("checkpoint-*.pt")}
         return dict(sorted(((int(epoch), file) for epoch, file in named.items() if epoch.isdecimal()), reverse=True))
 
-    def create(self, spec: RunSpec, label: str, command: str, code: str = "") -> None:
+    def create(self, spec: RunSpec, label: str, command: str, code: str = "", steps: int = 0) -> None:
         """Mends a damaged record, and gives one of format 1 the digest of the code that it was found to match."""
         self.__dict__.pop("found_record", None)
         if (record := self.found_record) is None:
             names = {"group": spec.group, "slot": spec.slot, "label": label, "command": command, "code": code}
-            self.write("spec", RunRecord(**names, created=time.time(), spec=spec.stored()))  # type: ignore[arg-type]
+            self.write("spec", RunRecord(**names, steps=steps, created=time.time(), spec=spec.stored()))  # type: ignore[arg-type]
         else:
             require(self.is_in_place, f"{self.folder} holds a copy of another run. Move it out of the workspace.")
             if code and not record.code:

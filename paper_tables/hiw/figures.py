@@ -3,6 +3,8 @@
 from harness.figures.scene import Drawing, Scene
 from harness.figures.schematics import Box, diagram
 
+MODULES = {"interactions": "Interaction blocks", "expansion": "wtDFM"}
+
 
 def _stems() -> dict[str, Box]:
     return {f"backbone.stems.{m}": Box(f"{m.capitalize()} stem") for m in ("visible", "infrared")}
@@ -17,7 +19,7 @@ def architecture(scene: Scene) -> Drawing:
         "neck.classifier": Box("Classifier", "head"),
     }
     caption = "HIW-Net for SYSU-MM01. Silhouettes take the same path in a second pass."
-    return diagram(scene, boxes, caption, ("backbone", "interactions", "expansion", "neck"))
+    return diagram(scene, boxes, caption, {"backbone": "ResNet-50", **MODULES, "neck": "Neck and classifier"})
 
 
 def tpfi(scene: Scene) -> Drawing:
@@ -32,15 +34,19 @@ def tpfi(scene: Scene) -> Drawing:
         }
     boxes["interactions.1"] = Box("Sum: TPFI's output", "head")
     caption = "TPFI after stage 2. The stems' output is the primitive feature."
-    return diagram(scene, boxes, caption, ("interactions.1",))
+    return diagram(scene, boxes, caption, {"interactions.1": "This TPFI block"})
 
 
 def wtdfm(scene: Scene) -> Drawing:
-    boxes = _stems() | {"interactions.2": Box("TPFI after stage 3", "own")}
+    boxes = _stems() | {
+        "backbone.stages.2": Box("Stage 3: deep feature"),
+        "interactions.2": Box("TPFI after stage 3", "own"),
+    }
     for branch in range(2):
         for n, kernel in enumerate(getattr(scene.picture.rows[0].method, "kernels", ())):
-            boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"Wavelet convolution {kernel} × {kernel}", "own")
-        boxes[f"expansion.branches.{branch}.project"] = Box(f"Sum, ReLU, 1 × 1: view {branch + 2}", "own")
+            boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"wtDFM: wavelet conv. {kernel} × {kernel}", "own")
+        boxes[f"expansion.branches.{branch}.project"] = Box(f"wtDFM: sum, ReLU, 1 × 1 (view {branch + 2})", "own")
+    boxes["expansion"] = Box("wtDFM's output: three views", "own")
     boxes["backbone.stages.3"] = Box("Stage 4, on all three views")
     caption = "TPFI brings early features back into the deep ones, and wtDFM then makes two more views of them."
-    return diagram(scene, boxes, caption, ("interactions", "expansion"))
+    return diagram(scene, boxes, caption, MODULES)

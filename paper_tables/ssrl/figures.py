@@ -63,4 +63,6 @@ def architecture(scene: Scene) -> Drawing:
         for name in ("specific", "fused", "shared")
     }
     caption = "Three ResNet-50s, max-pooled into six stripes. HCT, IAL and ISL act on the heads' outputs."
-    return diagram(scene, boxes, caption, ("trunks", "heads", "classifiers"))
+    return diagram(
+        scene, boxes, caption, {"trunks": "Three ResNet-50s", "heads": "Stripe heads", "classifiers": "Classifiers"}
+    )

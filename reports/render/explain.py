@@ -6,9 +6,12 @@ from typing import NamedTuple
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import dataset_title, protocol_title
 from harness.spec.published import Published
-from reports.pages import Page
-from reports.stored import mean_of
-from reports.verdicts.cells import PROVENANCES, Cell, signed
+from reports.pages import Line, Page
+from reports.stored import LOSS, TEST_MAP, mean_of
+from reports.verdicts.cells import PROVENANCES, signed
+from reports.verdicts.claims import IDLE_BELOW
+
+STILL_RISING = 1.0  # points of mAP
 
 
 class Grid(NamedTuple):
@@ -25,7 +28,7 @@ def _number(value: float | None) -> str:
 
 
 def what_moves_it(page: Page) -> list[Grid]:
-    return [grid for grid in (*_by_epoch(page), *_by_protocol(page), _activity(page)) if grid.lines]
+    return [*_by_epoch(page), *_by_protocol(page), _activity(page)] if page.runs else []
 
 
 def _by_epoch(page: Page) -> list[Grid]:
@@ -58,21 +61,30 @@ def _activity(page: Page) -> Grid:
 
 def _by_protocol(page: Page) -> list[Grid]:
     grids = []
-    for dataset in page.artifact.datasets:
-        cells = [next(cell for cell in line.cells if cell.column.dataset == dataset) for line in page.rerun_lines]
-        cells = [cell for cell in cells if cell.seeds]
-        protocols = {name: found.draws for cell in cells for run in cell.counted for name, found in run.scores.items()}
-        lines = [[cell.row.label, *(_both_metrics(cell, name) for name in protocols)] for cell in cells]
-        drawn = "seeded" in protocols.values()
-        note = "Galleries are the field's ten seeded draws, unless called official or full." if drawn else ""
-        title = f"Rank-1 / mAP by protocol, from the same features ({dataset_title(dataset)}'s protocols)"
-        grids.append(Grid(title, ["Row", *(protocol_title(dataset, name) for name in protocols)], lines, note))
+    for dataset, own in [] if page.frame is None else page.frame.groupby("dataset", sort=False):
+        means = own.groupby(["row", "protocol", "metric"])["value"].mean().to_dict()
+        protocols, rows = list(own["protocol"].unique()), set(own["row"])
+        lines = [
+            [label, *(" / ".join(_number(means.get((label, p, m))) for m in ("rank1", "map")) for p in protocols)]
+            for label in (line.row.label for line in page.lines if line.row.label in rows)
+        ]
+        title = f"Rank-1 / mAP on {dataset_title(dataset)}, under each protocol"
+        grids.append(Grid(title, ["Row", *(protocol_title(dataset, name) for name in protocols)], lines))
     return grids
 
 
-def _both_metrics(cell: Cell, protocol: str) -> str:
-    found = [run.scores.get(protocol) for run in cell.counted]
-    return " / ".join(_number(mean_of(s[metric] if s else None for s in found)) for metric in ("rank1", "map"))
+def flags(line: Line) -> dict[str, str]:
+    """Signs that a row's score says little about its design: a short name, and the evidence."""
+    found = {}
+    for cell in [cell for cell in line.cells if cell.counted][:1]:
+        curves = [list(run.curves.get((TEST_MAP, cell.column.protocol), {}).values()) for run in cell.counted]
+        gain = mean_of(scores[-1] - max(scores[:-1]) if len(scores) > 2 else None for scores in curves)
+        if gain and gain > STILL_RISING:
+            found["still rising"] = f"its last evaluation was {gain:.1f} points of mAP above all earlier ones"
+        for term in (name for kind, name in cell.counted[0].curves if kind == LOSS and name != "total"):
+            if (share := cell.active_share(term)) is not None and share < IDLE_BELOW:
+                found[f"{term} idle"] = f"its {term} term was zero in {1 - share:.0%} of steps"
+    return found
 
 
 def assumption_effects(pages: Sequence[Page]) -> Grid:

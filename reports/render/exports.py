@@ -1,7 +1,5 @@
 """The report for sharing: LaTeX, Markdown, CSV, JSON, figures as PDF, and one HTML file."""
 
-import csv
-import io
 import json
 import re
 import shutil
@@ -9,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
+from pandas import DataFrame
 
 from harness.base.errors import InputError, require
 from harness.base.files import write_text
@@ -21,7 +20,6 @@ from reports.pages import Page, Report
 from reports.render import plots
 from reports.render.explain import Grid
 from reports.render.site import OneFile
-from reports.results_file import CellResult
 
 LISTING = "export.json"
 LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
@@ -64,18 +62,19 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
 
     results = report.results()
     with tempfile.TemporaryDirectory() as images:
-        html = OneFile(report, Path(images), with_people=with_people).render("one_file.html")
+        html = OneFile(report, Path(images), with_people=with_people).render("one_file", report.question)
     tables = {page.name: page for page in pages if page.lines}
     texts = {
         "report.html": html,
         "results.json": json.dumps(encode(results), indent=1),
-        "results.csv": as_csv(results.cells),
+        "results.csv": as_csv(DataFrame(map(asdict, results.cells), dtype=object)),
+        "scores.csv": as_csv(report.frame),
         "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),
         "tables.tex": latex_document(list(tables)),
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
     }
-    charts = {f"{page.name}-{n}.pdf": chart for page in pages for n, chart in enumerate(plots.charts_of(page), 1)}
-    charts |= {f"{s.setting.key}-agreement.pdf": chart for s in report.sections if (chart := plots.agreement(s))}
+    drawn = {page.name: [*plots.comparisons(page), *plots.curves(page)] for page in pages}
+    charts = {f"{name}-{n}.pdf": chart for name, own in drawn.items() for n, chart in enumerate(own, 1)}
     pictures = {
         f"{page.name}.pdf": page.folder / "picture.pdf"
         for page in pages
@@ -94,7 +93,8 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
 
 def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
     """A table as text, one grid for each dataset and protocol."""
-    found = []
+    found, is_comparable = [], page.request.setting.is_on_published_data or not page.artifact.datasets
+    printed = "published" if is_comparable else "published, on real data"
     for heading, positions in page.headings.items():
         lines = []
         for line in page.lines if with_quoted else page.rerun_lines:
@@ -104,9 +104,9 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
                 continue
             evidence = f" ({cells[0].evidence})" if cells[0].evidence else ""
             lines.append([line.row.label, f"ours{evidence}", *(cell.text for cell in cells)])
-            if page.sources:
+            if any(cell.published for cell in page.cells):
                 derived = any(cell.published and cell.published.provenance == "derived" for cell in cells)
-                lines.append(["", "published" + " (derived)" * derived, *(cell.published_text for cell in cells)])
+                lines.append(["", printed + " (derived)" * derived, *(cell.published_text for cell in cells)])
             if any(cell.gap_text for cell in cells):
                 lines.append(["", "gap", *(f"{cell.gap_text} {cell.verdict_text}".strip() for cell in cells)])
         header = ["Row", "", *(page.lines[0].cells[position].column.title for position in positions)]
@@ -156,15 +156,11 @@ def as_markdown(grid: Grid) -> str:
     )
 
 
-def as_csv(cells: list[CellResult]) -> str:
+def as_csv(frame: DataFrame) -> str:
     def inert(value: object) -> object:
         """A spreadsheet would run text that starts like a formula."""
         if isinstance(value, list):
             value = "; ".join(map(str, value))
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
-    stream = io.StringIO()
-    csv.writer(stream).writerows(
-        [CellResult.__struct_fields__, *(map(inert, astuple(cell)) for cell in cells)] if cells else []
-    )
-    return stream.getvalue()
+    return frame.astype(object).map(inert).to_csv(index=False, lineterminator="\r\n")

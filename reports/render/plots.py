@@ -1,119 +1,125 @@
-"""The report's charts. Each is plain data, named by its content, so an unchanged chart is never drawn twice."""
+"""The report's charts. Each is named by its content, so an unchanged chart is never drawn twice."""
 
+import hashlib
 import textwrap
 import warnings
-from dataclasses import astuple, dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
-from harness.base.files import digest, replacing
+import numpy as np
+import pandas as pd
+
+from harness.base.files import replacing
 from harness.spec.artifacts import Table
-from reports.pages import Page, Section
+from reports.pages import Page
+from reports.stored import LOSS, TEST_MAP
 from reports.verdicts.cells import Cell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#777777")
-MARKERS = "os^Dv<>P"
-DASHES = ("-", "--", ":", "-.")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
 MOST_CURVES = 16
 STYLE = {
     "text.parse_math": False,  # labels are users' text
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
     "svg.hashsalt": "harness",
+    "svg.fonttype": "none",
 }
 
 
-class Series(NamedTuple):
-    label: str
-    x: list[float]
-    y: list[float]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chart:
-    kind: Literal["dots", "lines", "curves", "agreement"]
+    kind: Literal["dots", "lines", "curves"]
     title: str
-    x_label: str
-    y_label: str
-    series: list[Series]
-    categories: tuple[str, ...] = ()  # for dots and lines, whose x counts these
+    measure: str
+    rows: tuple[str, ...]  # all of the table's, so that each keeps its place and colour
+    data: pd.DataFrame  # `row` counts them. Curves have x, mean, low and high; the others a value for each repeat.
+    x_label: str = ""
+    published: tuple[float, ...] = ()
     notice: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.kind}-{digest(astuple(self))}"
+        labels = repr([value for name, value in vars(self).items() if name != "data"]).encode(errors="replace")
+        return f"{self.kind}-{hashlib.sha256(labels + self.data.to_numpy(float).tobytes()).hexdigest()[:16]}"
 
 
-def charts_of(page: Page) -> list[Chart]:
-    table = page.artifact
-    if not isinstance(table, Table) or table.counts_cost or not any(cell.values for cell in page.cells):
-        return []
-    by_column = [list(cells) for cells in zip(*(line.cells for line in page.rerun_lines), strict=True)]
-    by_column = [cells for cells in by_column if any(cell.values for cell in cells)]
+def comparisons(page: Page) -> list[Chart]:
+    """Each row's score beside the published one."""
+    by_column = _columns(page)
     wanted = ("rank1", "map") if len(page.headings) <= 2 else ("rank1",)
-    compared = [cells for cells in by_column if cells[0].column.metric in wanted] or by_column[:1]
-    charts = [*(_comparison(page, table, cells) for cells in compared), *_curves(page, by_column[0])]
-    return [chart for chart in charts if chart.series]
+    return [_comparison(page, c) for c in [c for c in by_column if c[0].column.metric in wanted] or by_column[:1]]
+
+
+def _columns(page: Page) -> list[list[Cell]]:
+    by_column = zip(*(line.cells for line in page.rerun_lines), strict=True)
+    return [list(cells) for cells in by_column if any(cell.seeds for cell in cells)]
 
 
 def _notice(page: Page) -> str:
     return "Not a reproduction" if page.request.setting.departures else ""
 
 
-def _comparison(page: Page, table: Table, cells: list[Cell]) -> Chart:
-    column = cells[0].column
-    relative = table.against_first_row and cells[0].mean is not None
-    origin = (cells[0].mean or 0) if relative else 0
-    points = {
-        "Published": [(n, cell.published.value) for n, cell in enumerate(cells) if cell.published and not relative],
-        "Ours": [(n, cell.mean - origin) for n, cell in enumerate(cells) if cell.mean is not None],
-        "Single seeds": [(n, v - origin) for n, cell in enumerate(cells) if len(cell.values) > 1 for v in cell.values],
-    }
-    series = [Series(label, [x for x, _ in found], [y for _, y in found]) for label, found in points.items() if found]
-    labels = tuple(cell.row.label + ("" if cell.state == "finished" else f" ({cell.state})") for cell in cells)
-    measure = f"Change in {column.title}, points" if relative else f"{column.title}, %"
-    return Chart(table.plot, page.heading(column), "", measure, series, labels, _notice(page))
-
-
-def _curves(page: Page, cells: list[Cell]) -> list[Chart]:
-    protocol, heading = cells[0].column.protocol, page.heading(cells[0].column)
-    cmc, losses, scores = [], [], []
-    for cell in [cell for cell in cells if cell.runs][:MOST_CURVES]:
-        label, history = cell.row.label, (cell.counted or cell.runs)[0].history
-        if cell.counted:
-            curve = [fmean(ranks) for ranks in zip(*(run.scores[protocol].cmc for run in cell.counted), strict=True)]
-            cmc.append(Series(label, list(range(1, len(curve) + 1)), curve))
-        if trained := [entry for entry in history if entry.losses]:
-            losses.append(Series(label, [e.epoch for e in trained], [e.losses["total"] for e in trained]))
-        if scored := [entry for entry in history if protocol in entry.scores]:
-            scores.append(Series(label, [e.epoch for e in scored], [e.scores[protocol].map for e in scored]))
-    return [
-        Chart("curves", f"CMC. {heading}", "Rank", "Matched, %", cmc, notice=_notice(page)),
-        Chart("curves", "Training loss of each row's first run", "Epoch", "Total loss", losses, notice=_notice(page)),
-        Chart("curves", "Test mAP of each row's first run", "Epoch", "mAP, %", scores, notice=_notice(page)),
+def _comparison(page: Page, cells: list[Cell]) -> Chart:
+    table, column, frame = page.artifact, cells[0].column, page.frame
+    assert isinstance(table, Table) and frame is not None
+    own = frame[
+        (frame.dataset == column.dataset) & (frame.protocol == column.protocol) & (frame.metric == column.metric)
     ]
+    repeats = own.groupby(["row", "run" if table.repeats_are_trials else "seed"], as_index=False)["value"].mean()
+    origin = cells[0].mean if table.against_first_row else None
+    places = {cell.row.label: n for n, cell in enumerate(cells)}
+    data = pd.DataFrame({"row": repeats["row"].map(places), "value": repeats["value"] - (origin or 0)})
+    labels = tuple(c.row.label + ("" if c.is_whole else " (partly)" if c.values else f" ({c.state})") for c in cells)
+    is_shown = page.request.setting.is_on_published_data and origin is None and any(cell.published for cell in cells)
+    published = tuple(cell.published.value if cell.published else np.nan for cell in cells if is_shown)
+    measure = f"{column.title}, %" if origin is None else f"Change in {column.title}, points"
+    return Chart(table.plot, page.heading(column), measure, labels, data, "", published, _notice(page))
 
 
-def agreement(section: Section) -> Chart | None:
-    series = []
-    for metric in ("rank1", "map"):
-        cells = [c for page in section.pages for c in page.cells if c.column.metric == metric and c.state == "finished"]
-        if pairs := [(c.published.value, fmean(c.values), c.column.title) for c in cells if c.published]:
-            series.append(Series(pairs[0][2], [pair[0] for pair in pairs], [pair[1] for pair in pairs]))
-    notice = _notice(section.pages[0])
-    return (
-        Chart("agreement", "Published against reproduced", "Published, %", "Ours, %", series, notice=notice)
-        if series
-        else None
-    )
+def curves(page: Page) -> list[Chart]:
+    """On the first column's dataset: the test score, each loss term that rows share, and the CMC."""
+    by_column = _columns(page) or [[line.cells[0] for line in page.rerun_lines]]
+    if not (cells := by_column[0][:MOST_CURVES]):
+        return []
+    protocol, labels = cells[0].column.protocol, tuple(cell.row.label for cell in cells)
+    runs = [cell.counted or [run for run in cell.runs if run.history] for cell in cells]
+    terms = Counter(name for own in runs for run in own[:1] for kind, name in run.curves if kind == LOSS)
+    shared = [term for term, count in terms.items() if term != "total" and count >= min(2, sum(map(bool, runs)))]
+
+    def chart(title: str, measure: str, x_label: str, by_row: list[list[Mapping[int, float]]]) -> Chart:
+        return Chart("curves", title, measure, labels, _spread(by_row), x_label, notice=_notice(page))
+
+    def of(kind: str, name: str) -> list[list[Mapping[int, float]]]:
+        return [[run.curves[kind, name] for run in own if (kind, name) in run.curves] for own in runs]
+
+    cmc: list[list[Mapping[int, float]]] = [
+        [dict(enumerate(r.scores[protocol].cmc, 1)) for r in c.counted] for c in cells
+    ]
+    charts = [
+        chart("Test mAP during training", "mAP, %", "Epoch", of(TEST_MAP, protocol)),
+        *(chart(f"Loss term: {term}", "Unweighted loss", "Epoch", of(LOSS, term)) for term in shared),
+        chart("CMC", "Matched, %", "Rank", cmc),
+    ]
+    return [chart for chart in charts if len(chart.data)]
+
+
+def _spread(by_row: list[list[Mapping[int, float]]]) -> pd.DataFrame:
+    """The mean and the range of each row's runs, of those that went furthest."""
+    blocks = [np.empty((0, 5))]
+    for row, own in enumerate(by_row):
+        if longest := max(own, key=len, default=None):
+            values = np.array([list(curve.values()) for curve in own if curve.keys() == longest.keys()])
+            blocks.append(np.c_[[row] * len(longest), list(longest), values.mean(0), values.min(0), values.max(0)])
+    return pd.DataFrame(np.concatenate(blocks), columns=["row", "x", "mean", "low", "high"])
 
 
 def save(chart: Chart, file: Path) -> None:
@@ -121,61 +127,61 @@ def save(chart: Chart, file: Path) -> None:
     from matplotlib.figure import Figure
 
     with rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]  # of missing glyphs
-        legend_lines = (len(chart.series) + 1) // 2
-        height = {"dots": 1.7 + 0.32 * len(chart.categories), "curves": 3.1 + 0.18 * legend_lines}.get(chart.kind, 3.8)
-        figure = Figure(figsize=(5.2, height), layout="constrained")
-        axes = figure.subplots()
-        axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
-        {"curves": _draw_curves, "agreement": _draw_agreement}.get(chart.kind, _draw_categories)(axes, chart)
-        figure.suptitle("\n".join([*textwrap.wrap(chart.title, 64), *filter(None, [chart.notice])]), fontsize=10)
-        labels = [textwrap.shorten(series.label, 36, placeholder="…") for series in chart.series]
-        columns = 2 if chart.kind == "curves" else 3
-        figure.legend(
-            axes.lines[: len(labels)], labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5
+        size = {"dots": (5.2, 1.6 + 0.3 * len(chart.rows)), "lines": (5.2, 3.6), "curves": (3.9, 2.7)}[chart.kind]
+        is_bare = chart.kind == "curves" and file.suffix == ".svg"  # a page has one key for all its curves
+        figure = Figure(
+            figsize=size if is_bare or chart.kind != "curves" else (5.2, 4.4), layout=None if is_bare else "constrained"
         )
+        axes = figure.subplots(
+            gridspec_kw={"left": 0.17, "right": 0.97, "bottom": 0.17, "top": 0.85} if is_bare else None
+        )
+        (_draw_curves if chart.kind == "curves" else _draw_rows)(axes, chart)
+        figure.suptitle("\n".join([*textwrap.wrap(chart.title, 64), *filter(None, [chart.notice])]), fontsize=10)
+        if not is_bare:
+            keys = [line for line in axes.lines if line.get_gid()]
+            labels = [textwrap.shorten(line.get_gid() or "", 36, placeholder="…") for line in keys]
+            figure.legend(keys, labels, loc="outside lower center", ncols=2, frameon=False, fontsize=8.5)
         with replacing(file, durable=False) as temporary:
             figure.savefig(temporary)
 
 
-def _draw_categories(axes: "Axes", chart: Chart) -> None:
-    joined = "-" if chart.kind == "lines" else "none"
-    styles: dict[str, dict] = {
-        "Published": {
-            "marker": "s",
-            "color": COLOURS[1],
-            "markerfacecolor": "white",
-            "linestyle": joined,
-            "markersize": 7,
-        },
-        "Ours": {"marker": "o", "color": COLOURS[0], "linestyle": joined, "markersize": 7},
-        "Single seeds": {"marker": "x", "color": "#444444", "linestyle": "none", "markersize": 4},
-    }
-    for series in chart.series:
-        axes.plot(*((series.x, series.y) if chart.kind == "lines" else (series.y, series.x)), **styles[series.label])
-    positions, last = range(len(chart.categories)), len(chart.categories) - 0.5
-    if chart.kind == "lines":
-        crowded = sum(max(map(len, label.split() or [""])) for label in chart.categories) > 58
-        labels = [label.replace(" ", "\n") for label in chart.categories]
-        axes.set_xticks(
-            positions, labels, fontsize=8, rotation=40 if crowded else 0, ha="right" if crowded else "center"
-        )
-        axes.set_xlim(-0.5, last)
+def _draw_rows(axes: "Axes", chart: Chart) -> None:
+    import seaborn as sns
+
+    is_sweep, places = chart.kind == "lines", list(range(len(chart.rows)))
+    line = "-" if is_sweep else "none"
+    on = {"x": "row", "y": "value", "orient": "x"} if is_sweep else {"x": "value", "y": "row", "orient": "y"}
+    shown = {"data": chart.data, "order": places, "ax": axes, "color": COLOURS[0], **on}
+    sns.pointplot(**shown, errorbar="sd", linestyle=line, linewidth=1.5, markersize=6)
+    repeated = chart.data["row"].duplicated().any()
+    axes.lines[0].set_gid("Ours: mean, SD and each repeat" if repeated else "Ours")
+    if repeated:
+        points = chart.data["row"] + 0.14, chart.data["value"]
+        axes.plot(*points[:: 1 if is_sweep else -1], ".", color=COLOURS[0], alpha=0.45, markersize=5)
+    if chart.published:
+        style = {"color": COLOURS[1], "linestyle": line, "markerfacecolor": "none", "markersize": 8, "gid": "Published"}
+        axes.plot(*(places, chart.published)[:: 1 if is_sweep else -1], marker="s", **style)  # type: ignore[arg-type]
+    axes.grid(visible=True)
+    if is_sweep:
+        crowded = sum(max(map(len, label.split() or [""])) for label in chart.rows) > 58
+        slant = {"rotation": 40, "ha": "right"} if crowded else {}
+        axes.set_xticks(places, [label.replace(" ", "\n") for label in chart.rows], fontsize=8, **slant)  # type: ignore[arg-type]
+        axes.set(xlabel="", ylabel=chart.measure)
     else:
-        axes.set_yticks(positions, [textwrap.fill(label, 32) for label in chart.categories], fontsize=8.5)
-        axes.set(xlabel=chart.y_label, ylabel="", ylim=(last, -0.5))
+        axes.set_yticks(places, [textwrap.fill(label, 32) for label in chart.rows], fontsize=8.5)
+        axes.set(xlabel=chart.measure, ylabel="")
 
 
 def _draw_curves(axes: "Axes", chart: Chart) -> None:
-    for n, series in enumerate(chart.series):
-        style = {"color": COLOURS[n % 8], "marker": MARKERS[n % 8], "linestyle": DASHES[(n + n // 8) % 4]}
-        axes.plot(series.x, series.y, markersize=3.5, markevery=max(1, len(series.x) // 10), linewidth=1.3, **style)  # type: ignore[arg-type]
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    import seaborn as sns
 
-
-def _draw_agreement(axes: "Axes", chart: Chart) -> None:
-    for n, series in enumerate(chart.series):
-        axes.plot(series.x, series.y, MARKERS[n], color=COLOURS[n], alpha=0.7, markersize=5)
-    values = [value for series in chart.series for value in (*series.x, *series.y)]
-    ends = (min(values) - 2, max(values) + 2)
-    axes.plot(ends, ends, color="#777777", linewidth=1, zorder=0)
-    axes.set(xlim=ends, ylim=ends)
+    by_row = {int(row): own for row, own in chart.data.groupby("row")}
+    palette = {row: COLOURS[row % len(COLOURS)] for row in by_row}
+    sns.lineplot(chart.data, x="x", y="mean", hue="row", palette=palette, estimator=None, legend=False, ax=axes)
+    for line, (row, own) in zip(axes.lines, by_row.items(), strict=False):
+        line.set(gid=chart.rows[row], linestyle="-" if row < len(COLOURS) else "--", marker="o" * (len(own) == 1))
+        axes.fill_between(own["x"], own["low"], own["high"], color=palette[row], alpha=0.15, linewidth=0)
+    axes.set(xlabel=chart.x_label, ylabel=chart.measure)
+    axes.grid(visible=True)
+    axes.locator_params(nbins=5)
+    axes.locator_params("x", integer=True)

@@ -23,15 +23,10 @@ class Sparkline(NamedTuple):
 
 
 def sparklines(run: StoredRun) -> list[Sparkline]:
-    curves: dict[str, list[tuple[int, float]]] = {}
-    for entry in run.history:
-        values: dict[str, float | None] = {f"Loss: {name}": value for name, value in entry.losses.items()}
-        values |= {f"Test mAP, {name}": scores.map for name, scores in entry.scores.items()}
-        values |= {"Learning rate": entry.learning_rate, "Images a second": entry.images_per_second}
-        for title, value in values.items():
-            if value is not None:
-                curves.setdefault(title, []).append((entry.epoch, value))
-    return [_sparkline(title, points) for title, points in curves.items()]
+    curves = {f"{kind}: {name}": list(curve.items()) for (kind, name), curve in run.curves.items()}
+    curves["Learning rate"] = [(e.epoch, e.learning_rate) for e in run.history if e.learning_rate is not None]
+    curves["Images a second"] = [(e.epoch, e.images_per_second) for e in run.history if e.images_per_second]
+    return [_sparkline(title, points) for title, points in curves.items() if points]
 
 
 def _sparkline(title: str, points: list[tuple[int, float]]) -> Sparkline:

@@ -2,35 +2,43 @@
 
 import base64
 import re
+import shlex
 import shutil
-from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from PIL import Image
 
+from harness.base.console import plural
 from harness.base.files import replacing, write_text
 from harness.spec.artifacts import Picture
+from harness.spec.dataset import dataset_title
 from harness.workspace.problems import write_record
 from harness.workspace.records import TROUBLED
-from reports.pages import Page, Report, Section
+from reports.answers import answers
+from reports.pages import Page, Report
 from reports.render import explain, plots, run_details
+from reports.render.layout import Forest, Layout
+from reports.unfinished import commands_for, unfinished
 from reports.verdicts import statistics
 from reports.verdicts.cells import PROVENANCES
 
-SYMBOLS = {
-    "holds": "✓",
-    "reproduced": "✓",
-    "contradicted": "✗",
+SYMBOLS = dict.fromkeys(("holds", "reproduced", "passed"), "✓") | {
+    **dict.fromkeys(("contradicted", "missed"), "✗"),
     "higher": "▲",
     "lower": "▼",
     "inconclusive": "?",
+    "within noise": "≈",
+    "not tested": "∅",
     "not run": "–",
 }
-CLAIM_VERDICTS = ("holds", "contradicted", "inconclusive", "not run")
-CELL_VERDICTS = ("reproduced", "higher", "lower", "inconclusive")
+THUMBNAIL_PIXELS = (360, 240)
+OTHER_PAGES = {"runs": "Runs", "rules": "How verdicts are made", "papers": "The papers' inconsistencies"}
 
 
 @cache
@@ -43,41 +51,18 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.globals |= {"explain": explain, "details": run_details, "plots": plots, "rules": statistics}
+    environment.globals |= {f.__name__: f for f in (answers, commands_for, dataset_title, unfinished, Forest, Layout)}
     environment.globals |= {
-        "explain": explain,
-        "details": run_details,
-        "rules": statistics,
-        "charts_of": plots.charts_of,
-        "agreement": plots.agreement,
-        "tallies": tallies,
         "SYMBOLS": SYMBOLS,
         "PROVENANCES": PROVENANCES,
         "TROUBLED": TROUBLED,
+        "OTHER_PAGES": OTHER_PAGES,
     }
-    environment.filters["letter"] = _letter
-    environment.filters["mark"] = lambda number: "*†‡§¶"[number % 5] * (number // 5 + 1)
+    environment.filters["plural"] = plural
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
     environment.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return environment
-
-
-def _letter(number: int) -> str:
-    """a, b, ... z, aa: a raised digit after a score would read as one more decimal."""
-    return _letter((number - 1) // 26) + chr(ord("a") + (number - 1) % 26) if number else ""
-
-
-def tallies(section: Section) -> dict[str, dict[str, dict[str, int]]]:
-    """For each paper, how many claims and numbers got each verdict."""
-    found = {}
-    for paper in dict.fromkeys(page.artifact.paper for page in section.pages):
-        pages = [page for page in section.pages if page.artifact.paper == paper]
-        claims = Counter(judged.verdict for page in pages for judged in page.judgements)
-        cells = Counter(cell.verdict for page in pages for cell in page.cells)
-        found[pages[0].paper_title] = {
-            "Claims": {verdict: claims[verdict] for verdict in CLAIM_VERDICTS if claims[verdict]},
-            "Numbers": {verdict: cells[verdict] for verdict in CELL_VERDICTS if cells[verdict]},
-        }
-    return found
 
 
 class Site:
@@ -88,21 +73,33 @@ class Site:
     def __init__(self, report: Report, folder: Path) -> None:
         self.report, self.folder = report, folder
         self.written: set[Path] = set()
+        self.workspace = shlex.quote(str(report.workspace.problems.edited(str(report.workspace.root))))
 
     def link(self, name: str) -> str:
         return f"{name}.html"
 
+    def command(self, text: str) -> Markup:
+        """As it must be typed to work in this workspace, from any folder."""
+        return Markup('<code class="command">{} --workspace {}</code>').format(text, self.workspace)
+
+    def with_commands(self, text: str) -> Markup:
+        parts = re.split(r"`(python -m harness [^`]+)`", text)
+        return Markup().join(self.command(part) if n % 2 else part for n, part in enumerate(parts))
+
     def chart(self, chart: plots.Chart) -> str:
         return self._image(f"{chart.name}.svg", lambda file: plots.save(chart, file))
 
-    def picture(self, page: Page) -> str:
+    def shows(self, page: Page) -> bool:
+        return bool(page.record) and (self.with_people or not getattr(page.artifact, "shows_people", False))
+
+    def picture(self, page: Page, *, small: bool = False) -> str:
         def copy(file: Path) -> None:
             with replacing(file, durable=False) as temporary:
-                shutil.copyfile(source, temporary)
+                (_shrink if small else shutil.copyfile)(source, temporary)
 
         assert page.folder is not None
         source = page.folder / "picture.png"
-        return self._image(f"{page.folder.name}.png", copy)
+        return self._image(f"{page.folder.name}.{'jpeg' if small else 'png'}", copy)
 
     def _image(self, name: str, make: Callable[[Path], None]) -> str:
         file = self.folder / "images" / name
@@ -111,29 +108,33 @@ class Site:
         self.written.add(file)
         return f"images/{name}"
 
-    def render(self, template: str, **values: Any) -> str:
-        return _templates().get_template(template).render(site=self, report=self.report, **values)
+    def render(self, body: str, title: str, **values: Any) -> str:
+        return (
+            _templates()
+            .get_template("base.html")
+            .render(site=self, report=self.report, body=body, title=title, **values)
+        )
 
     def write(self) -> Path:
-        pages = {
-            "runs": self.render("runs.html"),
-            "papers": self.render("papers.html"),
-            "rules": self.render("rules.html"),
-        }
-        pages |= {page.name: self.render("artifact.html", page=page) for page in self.report.pages}
-        pages |= {f"run-{run.id}": self.render("run.html", run=run) for run in self.report.runs}
-        pages["index"] = self.render("index.html")  # last, so that it links to nothing that is yet to be written
+        pages = {name: self.render(name, title) for name, title in OTHER_PAGES.items()}
+        pages |= {page.name: self.render("artifact", page.title, page=page) for page in self.report.pages}
+        pages |= {f"run-{run.id}": self.render("run", run.label, run=run) for run in self.report.runs}
+        pages["index"] = self.render("index", self.report.question)  # last, so that it links to nothing unwritten
         for name, html in pages.items():
             self.written.add(self.folder / self.link(name))
             write_text(self.folder / self.link(name), html, durable=False)
         write_record(self.folder / "results.json", self.report.results(), durable=False)
-        for stale in {
-            *self.folder.glob("run-*-s*.html"),
-            *self.folder.glob(f"*-{'[0-9a-f]' * 8}-*.html"),
-            *self.folder.glob("images/*-????????????????.*"),
-        } - self.written:
+        ours = ("run-*-s*.html", f"*-{'[0-9a-f]' * 8}-*.html", "images/*-????????????????.*")
+        for stale in {file for pattern in ours for file in self.folder.glob(pattern)} - self.written:
             stale.unlink()
         return self.folder / "index.html"
+
+
+def _shrink(source: Path, target: Path) -> None:
+    with suppress(OSError), Image.open(source) as image:  # a damaged picture shows as one on its own page
+        image.thumbnail(THUMBNAIL_PIXELS)
+        image.convert("RGB").save(target, quality=88)
+    target.touch()
 
 
 class OneFile(Site):
@@ -150,5 +151,5 @@ class OneFile(Site):
 
     def _image(self, name: str, make: Callable[[Path], None]) -> str:
         file = self.folder / super()._image(name, make)
-        kind = "svg+xml" if file.suffix == ".svg" else "png"
+        kind = file.suffix[1:].replace("svg", "svg+xml")
         return f"data:image/{kind};base64,{base64.b64encode(file.read_bytes()).decode()}"

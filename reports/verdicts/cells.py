@@ -1,8 +1,7 @@
 """One cell of a table: our number with its evidence, beside the published one."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 
 from harness.base.console import plural
@@ -51,6 +50,46 @@ class Cell:
     is_open: bool = False  # another run could still decide it
     untried: list[str] = field(default_factory=list)  # if it is lower: the other readings that have not been run
 
+    def place(self, groups: Sequence[Group]) -> None:
+        """`groups` holds the runs of each trial."""
+        self.trials, self.runs = len(groups), [run for group in groups for run in group.runs]
+        self.name, self.seeds_asked = groups[0].name, min(group.seeds_asked for group in groups)
+        self.missing = [name for group in groups for name in group.missing]
+        states = {run.state for run in self.runs} | ({"lost"} if self.missing else set())
+        self.state = next(
+            (s for s in ("running", "collapsed", "failed", "lost", "interrupted") if s in states), "not run"
+        )
+
+    def count(self, mean: float, trials: list[StoredRun]) -> None:
+        """Adds a seed. A counted cost has no runs."""
+        self.values.append(mean)
+        self.seeds += [trials] if trials else []
+        is_partial = 0 < len(trials) < self.trials and not self.request.artifact.repeats_are_trials
+        self.state = "partial" if is_partial else "finished"
+
+    @property
+    def is_control(self) -> bool:
+        """Another paper's method, rerun in a comparison. The paper's own comes last."""
+        table = self.request.artifact
+        return getattr(table, "compares_methods", False) and self.row.label != table.rows[-1].label
+
+    @property
+    def published_column(self) -> Column:
+        return (
+            replace(
+                self.column,
+                protocol=self.column.published_as,
+                published_as="",
+            )
+            if self.column.published_as and self.column.dataset
+            else self.column
+        )
+
+    @property
+    def interval_text(self) -> str:
+        _, low, high = self.interval or (None, None, None)
+        return "" if low is None or high is None else f"{max(low, 0):.2f} to {min(high, 100):.2f}"
+
     @property
     def first_look(self) -> int:
         return self.request.first_look(self.column.dataset, self.row.label)
@@ -72,7 +111,9 @@ class Cell:
 
     @property
     def gap(self) -> float | None:
-        return None if self.mean is None or self.published is None else self.mean - self.published.value
+        """A score on other data has none."""
+        is_comparable = self.request.setting.is_on_published_data or not self.column.dataset
+        return self.mean - self.published.value if self.mean is not None and self.published and is_comparable else None
 
     @property
     def lost(self) -> list[str]:
@@ -165,8 +206,8 @@ class Cell:
             "this column is a second reading of the published one" if self.column.published_as else "",
         ]
         if self.untried:
-            command = reading_command(self.request, self.untried[0])
-            found.append(f"these readings are untried: {', '.join(self.untried)}. `{command}` tries the first")
+            command = reading_advice(self.request, self.untried[0])
+            found.append(f"these readings are untried: {', '.join(self.untried)}. This tries the first: {command}")
         return list(filter(None, found))
 
     def result(self, inputs: str | None) -> CellResult:
@@ -226,32 +267,11 @@ def published_for(
     return next(filter(None, map(numbers.get, keys)), None)
 
 
-def fill_from_runs(cell: Cell, groups: Sequence[Group]) -> None:
-    """`groups` holds the runs of each trial. Only seeds that have every trial count, while there is one."""
-    cell.trials, cell.runs = len(groups), [run for group in groups for run in group.runs]
-    cell.name = groups[0].name
-    cell.missing = [name for group in groups for name in group.missing]
-    cell.seeds_asked = min(group.seeds_asked for group in groups)
-    by_seed = defaultdict(list)
-    for run in sorted(cell.runs, key=lambda run: run.repeat):
-        if cell.column.protocol in run.scores:
-            by_seed[run.seed].append(run)
-    complete = [trials for trials in by_seed.values() if len(trials) == len(groups)]
-    if not by_seed:
-        states = {run.state for run in cell.runs} | ({"lost"} if cell.missing else set())
-        cell.state = next(
-            (s for s in ("running", "collapsed", "failed", "lost", "interrupted") if s in states), "not run"
-        )
-        return
-    cell.seeds = complete or [max(by_seed.values(), key=len)]
-    cell.state = "finished" if complete or cell.request.artifact.repeats_are_trials else "partial"
-    cell.values = [fmean(map(cell.score, trials)) for trials in cell.seeds]
-
-
 def departure(cells: Sequence[Cell]) -> str:
     found = dict.fromkeys(text for cell in cells for text in cell.request.departures.get(cell.row.label, ()))
     return f"our reading departs from print ({'; '.join(found)})" if found else ""
 
 
-def reading_command(request: Request, reading: str) -> str:
-    return f"python -m harness run {request.artifact.id} --data-root DIR --reading {reading}"
+def reading_advice(request: Request, reading: str) -> str:
+    """The command, where the request kept its own. Another reading is run on the same data."""
+    return f"`{request.whole_command(reading=reading) or f'--reading {reading}'}`"

@@ -10,7 +10,7 @@ from harness.spec.artifacts import Claim, FigureClaim
 from harness.workspace.records import PictureRecord
 from harness.workspace.requests import MOST_REPEATS, Request
 from reports.results_file import ClaimResult
-from reports.verdicts.cells import Cell, departure, reading_command, signed
+from reports.verdicts.cells import Cell, departure, reading_advice, signed
 from reports.verdicts.evidence import Evidence
 from reports.verdicts.resampling import share_leading
 from reports.verdicts.statistics import Contest, Effect, claim_verdict, difference, exactly, runs_to_decide
@@ -40,6 +40,10 @@ class Judgement:
     def is_against_its_own_numbers(self) -> bool:
         """Then even an exact reproduction contradicts it, which says nothing about ours."""
         return self.published_effect is not None and self.published_effect < 0
+
+    @property
+    def is_final(self) -> bool:
+        return self.qualifier in (WITHIN_NOISE, NOT_TESTED)
 
     @property
     def published_text(self) -> str:
@@ -211,7 +215,7 @@ class Judge:
                     [],
                 )
                 waking = [r.name for r in self.request.readings.get(claim.winner, ()) if r.wakes == term]
-                advice = f": `{reading_command(self.request, waking[0])}` would test it" if waking else ""
+                advice = f". This would test it: {reading_advice(self.request, waking[0])}" if waking else ""
                 judged.caveats.insert(0, f"the {term} term was active in {max(shares):.0%} of steps at most{advice}")
 
 

@@ -2,18 +2,16 @@
 
 import json
 from collections import Counter, defaultdict
-from contextlib import nullcontext
 from datetime import datetime, timedelta
 from itertools import cycle
 
 import pytest
 
-from harness.bench.stand_ins import finish_with
 from harness.cli.night import parse_deadline
 from harness.data.sources import Sources
 from harness.methods.ssrl import SSRL
 from harness.planning.estimates import Clock
-from tests.filled import results_of
+from tests.filled import results_of, trained_by_magic
 from tests.verdict_rates import TRUTH
 
 PAPER = ("--profile", "paper", "--device", "cpu")
@@ -79,14 +77,7 @@ def test_spare_time_goes_only_to_rows_that_can_still_decide_something(cli, works
     doubtful = TRUTH | {SSRL(ial=False): TRUTH[SSRL(ial=False, isl=False)] + 0.8}
     spreads = defaultdict(lambda: cycle([0.5, -0.5]))
 
-    def execute(plan, *_):
-        for entry in plan.to_train:
-            finish_with(entry.run, entry.spec, doubtful[entry.spec.method] + next(spreads[entry.spec.method]), epochs=1)
-        return []
-
-    monkeypatch.setattr("harness.execution.execute.execute", execute)
-    monkeypatch.setattr("harness.execution.execute.prepared_lanes", lambda *_, **__: nullcontext([]))
-    monkeypatch.setattr("harness.execution.mirror.Mirror.try_sync", lambda self: True)
+    trained_by_magic(monkeypatch, lambda spec: doubtful[spec.method] + next(spreads[spec.method]))
     monkeypatch.setattr("reports.render.site.Site.write", lambda self: self.folder)
 
     def seeds_and_open_claims(*words):

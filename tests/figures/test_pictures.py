@@ -9,8 +9,9 @@ from PIL import Image
 
 from harness.data.sources import Sources
 from harness.execution import tasks
-from harness.figures.activations import grad_cam, outputs_of
+from harness.figures.activations import enlarged, grad_cam, outputs_of
 from harness.figures.examples import threshold_mask
+from harness.figures.scene import SHOWN_SIZE
 from harness.figures.schematics import Box, trace
 from harness.methods.hiw import HIW
 from harness.planning.plan import make_plan
@@ -32,6 +33,14 @@ def test_grad_cam_agrees_with_captum():
     expected = LayerGradCam(score, layer).attribute(images, relu_attributions=True)[:, 0]
     assert expected.any()
     torch.testing.assert_close(grad_cam(outputs[0], total, stripes=1), expected)
+
+
+def test_a_heat_map_lies_over_the_pixels_that_made_it():
+    image = torch.zeros(1, 1, *SHOWN_SIZE)
+    image[..., 96, 32] = 1
+    for _ in range(3):
+        image = torch.nn.functional.conv2d(image, torch.ones(1, 1, 3, 3), stride=2, padding=1)
+    assert divmod(int(enlarged(image[:, 0], SHOWN_SIZE).argmax()), SHOWN_SIZE[1]) == (96, 32)
 
 
 def test_grad_cam_weighs_each_stripe_by_its_own_gradient():
@@ -77,7 +86,9 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
 
     harmless = sum(not picture.shows_people for picture in pictures)
     assert exported("--with-people") == (18, 18)
+    assert (workspace.reports / "index.html").read_text().count('class="thumbnail"') == 18
     assert exported() == (harmless, harmless)
+    assert (tmp_path / "out/report.html").read_text().count("data:image/jpeg") == harmless
     assert all(found["numbers"] for found in json.loads((tmp_path / "out/results.json").read_text())["pictures"])
 
     (workspace.picture_folder(jobs[0].picture) / "picture.png").unlink()

@@ -15,6 +15,7 @@ LOOK = """() => ({
     broken: [...document.images].filter(image => !image.naturalWidth).length,
     scripts: document.scripts.length,
 })"""
+CUT_OFF = """[...document.querySelectorAll('.results')].filter(t => t.offsetWidth > t.parentNode.clientWidth).length"""
 OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 
@@ -41,12 +42,17 @@ def test_every_page_of_every_kind_opens_offline_and_fits(workspace, cli, tmp_pat
             page.goto(address)
             seen = page.evaluate(LOOK)
             assert (seen["broken"], seen["scripts"]) == (0, 0), address
-            for width in (390, 1440):
+            for width in (390, 1280):
                 page.set_viewport_size({"width": width, "height": 900})
                 assert page.evaluate(OVERFLOW) == 0, (address, width)
+            assert page.evaluate(CUT_OFF) == 0, address
             ids[address] = {"", *seen["ids"]}
             targets |= {urldefrag(link) for link in seen["links"] if link.startswith("file:")}
             pending += [target.url for target in targets if target.url not in ids]
+        page.goto(next(moved.glob("paper-*-ssrl-table3.html")).as_uri())
+        assert page.evaluate("document.querySelector('.claims').getBoundingClientRect().bottom") < 720
+        page.locator("td summary").first.click()
+        assert "Tolerance" in page.locator(".evidence:visible").inner_text()
     assert problems == []
     assert [target for target in targets if target.fragment not in ids[target.url]] == []
     assert len(ids) == len(list(moved.glob("*.html"))) + 1

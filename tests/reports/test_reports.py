@@ -89,9 +89,10 @@ def test_what_is_missing_is_named_and_never_a_zero_or_a_pass(workspace, cli):
     assert cli("report").code == 0
     pages = {file.name.split("-", 2)[2]: file.read_text() for file in workspace.reports.glob("paper-*.html")}
     assert all(
-        text in pages["hiw-table1.html"] for text in ("3 of 10", "not available", "not run", "quoted", "doi.org")
+        text in pages["hiw-table1.html"]
+        for text in ("3 of 10", "not available", "not run", "No number is known", "doi.org")
     )
-    assert all(text in pages["ssrl-table3.html"] for text in (">failed<", ">collapsed<", "gap +0.01"))
+    assert all(text in pages["ssrl-table3.html"] for text in (">failed<", ">collapsed<", "<dd>+0.01</dd>"))
     assert "not published" in pages["ssrl-table1.html"]
 
 

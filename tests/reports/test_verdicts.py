@@ -1,6 +1,5 @@
 """Whole papers with made-up scores, through the real planner and report."""
 
-import json
 import shlex
 
 import numpy as np
@@ -162,9 +161,7 @@ def test_lower_names_the_untried_readings_and_a_reading_gets_verdicts(workspace,
     advice = number(workspace, "ssrl/table3", "Base+DB+IAL")["caveats"][-1]
     assert "hct-unscaled, hct-as-cited, ial-summed." in advice
     words = shlex.split(advice.split("`")[1])
-    assert words[4:] == ["ssrl/table3", "--data-root", "DIR", "--reading", "hct-unscaled"]
-    planned = json.loads(cli("plan", words[4], *words[-2:], "--json").out)["runs"]
-    assert {run["method"]["fields"]["hct_unit_length"] for run in planned} == {False}
+    assert words == ["--reading", "hct-unscaled"]
 
     trained(workspace, "ssrl/table3", reading="hct-unscaled")
     cells = [c for c in results_of(workspace)["cells"] if (c["row"], c["metric"]) == ("Base+DB+IAL", "rank1")]

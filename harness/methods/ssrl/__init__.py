@@ -16,7 +16,7 @@ class SSRL(Method):
     name = "ssrl"
     revision = 1
     assumptions = (
-        "SSRL trains for 60 epochs, with the rate divided by ten at 20 and 50, as in the HCT paper that it builds on.",
+        "SSRL's full recipe is the HCT paper's: 60 epochs, with the learning rate divided by ten at 20 and 50.",
         "Each stripe has its own head, a 512-wide linear layer and batch norm; its classifier follows a "
         "LeakyReLU(0.1). This reading gives the 54.53M parameters of the paper's baseline.",
         "The identity loss is summed over stripes.",

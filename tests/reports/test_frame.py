@@ -1,0 +1,118 @@
+"""The tidy frame, and what tables and charts make of it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
+from msgspec.structs import replace as changed
+
+import harness
+from reports.frame import _is_counted
+from reports.render import explain, plots
+from reports.render.layout import Layout
+from tests.filled import filled, report_of, results_of, spoil, text_of
+
+
+def page_of(workspace, artifact):
+    return next(page for page in report_of(workspace).pages if page.artifact.id == artifact)
+
+
+def test_the_frame_has_each_runs_scores_under_each_of_its_rows_and_gives_the_tables_numbers(workspace):
+    regdb, *_ = filled(workspace, "hiw/table1", "ssrl/table3", "ssrl/table4", seeds=2)
+    spoil(workspace, replace(regdb.specs["regdb"]["DEEN"][4], seed=1))
+    frame = harness.results(str(workspace.root))
+    assert list(frame)[:11] == [
+        "paper",
+        "artifact",
+        "row",
+        "dataset",
+        "protocol",
+        "metric",
+        "setting",
+        "run",
+        "seed",
+        "trial",
+        "value",
+    ]
+    base = frame.query("row in ('Base', 'Specific Branch') and protocol == 'all' and metric == 'rank1'")
+    assert (len(base), base.run.nunique()) == (4, 2)
+    assert sorted(base.query("artifact == 'ssrl/table3'").value) == pytest.approx([58.7, 58.9])
+    assert set(frame.query("not counted")[["row", "seed"]].itertuples(index=False)) == {("DEEN", 1)}
+    means = frame.query("counted").groupby(["artifact", "row", "dataset", "protocol", "metric"]).value.mean()
+    cells = [cell for cell in results_of(workspace)["cells"] if cell["reproduced"]]
+    assert len(cells) == 24 + 15 + 9
+    assert [means[tuple(c[key] for key in means.index.names)] for c in cells] == pytest.approx(
+        [c["reproduced"] for c in cells]
+    )
+
+
+def test_a_folder_that_is_no_workspace_has_no_results(tmp_path):
+    with pytest.raises(harness.InputError, match="not a workspace"):
+        harness.results(tmp_path)
+
+
+@given(st.sets(st.tuples(st.integers(0, 3), st.integers(1, 3)), min_size=1))
+def test_seeds_count_if_they_have_every_trial_and_else_the_furthest_does(finished):
+    scored = pd.DataFrame(sorted(finished), columns=["seed", "trial"]).assign(
+        page="", row="", dataset="", protocol="", trials=3
+    )
+    done = [sum(own == seed for own, _ in finished) for seed in range(4)]
+    expected = {seed for seed in range(4) if done[seed] == 3} or {done.index(max(done))}
+    assert set(scored.seed[_is_counted(scored)]) == expected
+
+
+def test_a_sweeps_line_has_a_gap_at_a_collapsed_row_and_each_row_keeps_its_colour(workspace):
+    (job,) = filled(workspace, "ssrl/fig10", seeds=2)
+    for seed in range(2):
+        spoil(workspace, spec := replace(job.first_specs()["p=3"], seed=seed), "collapsed")
+        (workspace.run(spec.id).folder / "history.json").unlink()
+    page = page_of(workspace, "ssrl/fig10")
+    plots._draw_rows(axes := Figure().subplots(), plots.comparisons(page)[0])
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), [73.1, np.nan, 73.1, 73.1])
+    assert axes.get_xticklabels()[1].get_text() == "p=3\n(collapsed)"
+    assert [chart.title for chart in plots.curves(page)] == ["Test mAP during training", "Loss term: identity", "CMC"]
+    for chart in plots.curves(page):
+        plots._draw_curves(axes := Figure().subplots(), chart)
+        assert {line.get_gid(): line.get_color() for line in axes.lines} == {
+            "p=2": plots.COLOURS[0], "p=6": plots.COLOURS[2], "p=9": plots.COLOURS[3]
+        }  # fmt: skip
+
+
+def test_a_row_is_flagged_if_it_was_still_rising_or_a_term_was_idle(workspace):
+    (job,) = filled(workspace, "ssrl/table4", seeds=1)
+    run = workspace.run(job.first_specs()["Dual-Branch"].id)
+    settled = run.history()[29].scores
+    history = [changed(e, losses=e.losses | {"isl": 0.1}, active={"isl": 0.04}) for e in run.history()]
+    run.write("history", [changed(e, scores=settled) if e.scores else e for e in history])
+    flags = [list(explain.flags(line)) for line in page_of(workspace, "ssrl/table4").lines]
+    assert flags == [["still rising"], ["still rising"], ["isl idle"]]
+
+
+def test_what_nothing_is_known_of_folds_into_a_line_and_no_known_number_does(workspace):
+    page = page_of(workspace, "hiw/table2")
+    layout = Layout(page)
+    shown = [line.cells[n] for block in layout.blocks for line in block.lines for n in block.positions]
+    assert sum(bool(cell.published) for cell in shown) == sum(bool(cell.published) for cell in page.cells)
+    assert ("AGMNet, LCNL" in layout.folded[0], layout.folded[1]) == (
+        True,
+        "mAP on SYSU-MM01, all search, full gallery",
+    )
+
+
+def test_pages_show_the_evidence_the_arithmetic_and_every_name_of_a_run(workspace, cli):
+    _, ablation, regdb = filled(workspace, "ssrl/fig10", "ssrl/table3", "hiw/table3", seeds=2)
+    assert cli("sync").code == cli("report").code == 0
+    pages = {file.stem.split("-", 2)[2]: file for file in workspace.reports.glob("paper-*.html")}
+    said = text_of(pages["ssrl-table3"])
+    assert "Ours 58.80 ± 0.14 (2 seeds) Interval 58.60 to 59.00 Published 58.69" in said  # t = 1.96 with 8 rows
+    assert "Tolerance ± 1.5, so 57.19 to 60.19" in said
+    assert "Base Rank-1: full model 94.32 - stated gain 6.85" in text_of(pages["hiw-table3"])
+    assert all(f"run-{spec.id}.html" in pages["hiw-table3"].read_text() for spec in regdb.specs["regdb"]["Base"][:2])
+    assert (sweep := pages["ssrl-fig10"].read_text()).index("<img") < sweep.index("<table")
+    shared = text_of(workspace.reports / f"run-{ablation.first_specs()['Base+DB+IAL+ISL'].id}.html")
+    assert ("as Base+DB+IAL+ISL" in shared, "as p=6" in shared, "MLflow" in shared) == (True, True, False)
+    assert "Base+DB+IAL+ISL seed 0 seed 1" in text_of(workspace.reports / "runs.html")

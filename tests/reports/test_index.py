@@ -1,0 +1,129 @@
+"""The index's answer, and the commands that pages print."""
+
+import html
+import json
+import re
+import shlex
+from datetime import datetime, timedelta
+
+import pytest
+
+from reports.answers import answers
+from tests.filled import filled, report_of, text_of, trained_by_magic
+from tests.helpers import CATALOG, finish, start, states
+from tests.reports.test_verdicts import trained
+
+
+def commands_on(file):
+    """Each as its words after `run`."""
+    found = re.findall(r'<code class="command">(.*?)</code>', file.read_text())
+    return [shlex.split(html.unescape(text))[4:] for text in found]
+
+
+def planned(cli, words):
+    done = cli("plan", *words, "--json")
+    assert done.code == 0, (words, done.err)
+    return json.loads(done.out)
+
+
+def left(plan):
+    return {run["id"] for run in plan["runs"] if run["state"] not in ("finished", "collapsed")}
+
+
+def test_a_real_night_that_is_stopped_shows_its_true_state_and_the_command_that_goes_on(workspace, manifest, cli):
+    words = ("ssrl/table4", "--dataset", manifest, "--profile", "demo", "--device", "cpu", "--set", "epochs=9000")
+    soon = f"{datetime.now() + timedelta(seconds=25):%H:%M:%S}"
+    finish(start(workspace, "run", *words, "--set", "steps_per_epoch=1", "--seeds", 3, "--until", soon))
+    said, interrupted = text_of(workspace.reports / "index.html"), states(workspace).count("interrupted")
+    assert ("9 of 9 runs to train" in said, "complete" in said, interrupted > 0) == (True, False, True)
+    assert f"0 of 9 runs, {interrupted} interrupted" in said
+    assert left(planned(cli, commands_on(workspace.reports / "index.html")[0])) == {r.id for r in workspace.runs()}
+
+
+def test_every_printed_command_plans_the_runs_that_its_page_promised(workspace, cli, monkeypatch, tmp_path):
+    (data := tmp_path / "my data").mkdir()
+    trained_by_magic(monkeypatch, lambda spec: 50 + spec.seed / 10, most=12)
+    assert cli("run", "table3", "--data-root", "my data", "--seeds", 3).code == 0
+    trained_by_magic(monkeypatch, most=1)
+    cli("run", "ssrl/table1", "--data-root", data, "--row", "SSRL", "--dataset", "sysu", "--profile", "quick")
+    cli("run", "ssrl/table4", "--data-root", data, "--row", "Dual-Branch", "--set", "stripes=2,3")
+    monkeypatch.chdir(data)
+    report, seen = report_of(workspace), set()
+
+    index = text_of(workspace.reports / "index.html")
+    assert re.findall(r"(\d+) of (\d+) runs to train , for", index) == [("27", "39"), ("1", "2")]
+    assert [len(left(planned(cli, words))) for words in commands_on(workspace.reports / "index.html")] == [27, 1]
+    assert "for one worker (a GPU)" in index
+
+    for page in report.pages:
+        file = workspace.reports / f"{page.name}.html"
+        promised = re.search(r"(\d+) of \d+ runs to train", text_of(file))
+        for number, words in enumerate(commands_on(file)):
+            plan = planned(cli, words)
+            assert (plan["profile"], plan["blocked"]) == (page.request.setting.profile, []), words
+            if "--reading" in words:
+                kind = "reading"
+                assert {name for run in plan["runs"] for name in run["artifacts"]} == {page.artifact.id}
+                assert left(plan).isdisjoint(run.id for run in page.runs)
+            elif words[0] == "assumptions":
+                kind = "assumptions"
+            elif number == 0 and promised:
+                kind = "goes on"
+                assert left(plan) == {run.id for run in page.runs if run.state != "finished"}
+                assert len(left(plan)) == int(promised[1])
+            else:
+                kind, rows = "whole", page.artifact.rows if page.artifact.datasets else ()
+                assert {name for run in plan["runs"] for name in run["artifacts"]} <= {page.artifact.id}
+                assert {run["dataset"] for run in plan["runs"]} == set(page.artifact.datasets if rows else ())
+                assert {run["method"]["name"] for run in plan["runs"]} == {
+                    r.method.name for r in CATALOG.artifacts[page.artifact.id].rows if r.method and rows
+                }
+            seen.add(kind)
+    assert seen == {"reading", "assumptions", "goes on", "whole"}
+
+    for run in workspace.runs()[::7]:
+        (words,) = commands_on(workspace.reports / f"run-{run.id}.html")
+        runs = planned(cli, words)["runs"]
+        assert (len({json.dumps(r["method"]) for r in runs}), runs[-1]["id"]) == (1, run.id)
+
+
+def test_the_index_answers_for_each_paper_and_counts_as_check_does(workspace, cli, monkeypatch):
+    monkeypatch.setattr("reports.render.plots.save", lambda chart, file: None)
+    trained(workspace, "ssrl/table3", lambda label, spec: -5 * (label == "Base+DB+IAL"), seeds=3)
+    trained(workspace, "ssrl/table4", seeds=3)
+    trained(workspace, "ssrl/headline", lambda label, spec: -9)
+    checked, said = cli("report", "--check").out, text_of(workspace.reports / "index.html")
+    assert "Its headline, 72.68 Rank-1 on SYSU-MM01, all search, is reproduced: ours is 72.68 (" in said
+    assert "Contradicted: “IAL helps”." in said
+    assert (
+        "Of its 65 numbers, 15 are reproduced, 3 are lower and 47 are not run." in said
+    )  # two rows are in both tables
+    assert "18 numbers, 2 of controls and 5 claims judged: 6 failures." in checked
+    assert answers(report_of(workspace).sections[0])["SSRL"].controls["DEEN"] == ("missed", "2 lower")
+
+
+@pytest.mark.parametrize("choices", [{"precision": "fp32"}, {"reading": "ial-summed"}])
+def test_another_precision_or_reading_gives_one_answer(workspace, cli, choices):
+    filled(workspace, "ssrl/table3", "ssrl/table6", **choices)
+    (section,) = report_of(workspace).sections
+    assert (section.was_requested, len(section.pages)) == (True, 32)
+
+
+def test_a_score_on_generated_data_has_no_gap_anywhere(workspace, cli, monkeypatch):
+    trained_by_magic(monkeypatch)
+    done = cli("run", "ssrl/table3")
+    (page,) = workspace.reports.glob("demo-*-table3.html")
+    assert ("70.00" in done.out, "gap" in done.out, "gap" in text_of(page).lower()) == (True, False, False)
+    assert {cell["gap"] for cell in json.loads((workspace.reports / "results.json").read_text())["cells"]} == {None}
+    assert "the first has 10 epochs" in text_of(page)
+
+
+def test_a_table_is_complete_only_when_all_of_it_is(workspace, cli, monkeypatch):
+    def progress():
+        return next(page.progress for page in report_of(workspace).pages if page.artifact.id == "ssrl/table1")
+
+    trained_by_magic(monkeypatch)
+    cli("run", "ssrl/table1", "--data-root", ".", "--seeds", 1, "--dataset", "sysu", "--row", "SSRL")
+    assert progress() == "2 rows not run, RegDB not run"
+    cli("run", "ssrl/table1", "--data-root", ".", "--seeds", 1)
+    assert progress() == "complete"
