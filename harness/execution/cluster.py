@@ -1,10 +1,13 @@
 """Slurm's commands: what a job asks for, and submitting, listing and cancelling this workspace's jobs."""
 
 import getpass
+import io
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from harness.base.errors import InputError, require
 from harness.workspace.records import SlurmJob
 
 MOST_TIME_OUTS = 100
+LIMIT_SECONDS = 60  # between tries at a site's limit, which the user's other jobs may fill
 WARNING_SECONDS = 30  # before the time limit, at which a job puts itself back in the queue
 # The options that each take the place of one of our defaults, which Slurm would refuse or obey beside them.
 REPLACES = {
@@ -45,9 +49,12 @@ class Cluster:
         )
         self.logs, self.options, self.device = logs, options, device
         self.names = str(options.get("clusters", "")).split(",")  # "" is the local one
+        self._held_until, self._job_count = 0.0, 0
 
     def submit(self, name: str, job: Callable[[], None]) -> SlurmJob | None:
         """None if the site's limit on jobs is reached."""
+        if time.monotonic() < self._held_until:
+            return None
         import submitit
 
         own = {option: value for option, value in self.options.items() if option != "job-name"}
@@ -63,9 +70,11 @@ class Cluster:
         executor = SlurmExecutor(self.logs, max_num_timeout=MOST_TIME_OUTS)
         executor.update_parameters(job_name=name, signal_delay_s=WARNING_SECONDS, additional_parameters=own)
         try:
-            return SlurmJob(executor.submit(job).job_id)
+            with redirect_stderr(io.StringIO()):  # what it prints there is in its error too
+                return SlurmJob(executor.submit(job).job_id)
         except RuntimeError as error:  # the only base that submitit's errors share
             if re.search(AT_A_LIMIT, str(error)):
+                self._held_until = time.monotonic() + LIMIT_SECONDS
                 return None
             raise InputError(f"Slurm refused the job: {' '.join(str(error).split())[:300]}") from error
 
@@ -80,6 +89,9 @@ class Cluster:
                 return None
             lines = (line.split(" ", 2) for line in answer.stdout.splitlines() if line.count(" ") >= 2)
             found |= {name: (cluster, job) for job, name, script in lines if script.startswith(f"{self.logs}/")}
+        if len(found) < self._job_count:  # a slot is free
+            self._held_until = 0
+        self._job_count = len(found)
         return found
 
     def cancel(self, names: Collection[str]) -> None:

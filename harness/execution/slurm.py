@@ -113,15 +113,17 @@ def train(
             watched |= {planned.spec.id: planned for planned in waiting if planned.spec.id in queued}
             waiting = [planned for planned in waiting if planned.spec.id not in watched]
             while waiting and (
-                job := cluster.submit(waiting[0].spec.id, TrainingJob(context, waiting[0].spec.id, cluster.device))
+                job := cluster.submit(
+                    (planned := waiting[0]).spec.id, TrainingJob(context, planned.spec.id, cluster.device)
+                )
             ):
-                waiting[0].run.write("slurm", job)
-                watched[waiting[0].spec.id] = waiting.pop(0)
-            if not told:
+                planned.run.write("slurm", job)
+                watched[planned.spec.id] = waiting.pop(0)
+            if watched and not told:
                 jobs = plural(len(watched), "job")
                 rest = f" The site's limit holds back {len(waiting)}, which it submits as these end." if waiting else ""
                 say(f"Slurm has {jobs}. They go on if this command ends; repeat it to watch them.{rest}")
-            told = True
+                told = True
         progress.show([planned for planned in watched.values() if planned.run.is_locked()])
         time.sleep(POLL_SECONDS if waiting or watched else 0)
 

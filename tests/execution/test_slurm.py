@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from datetime import datetime, timedelta
@@ -39,7 +40,7 @@ def test_a_sweep_survives_a_preemption_and_a_closed_terminal(manifest, workspace
     finish(process, 130)
     jobs = [job_of(run) for run in workspace.runs()]
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
-    slurm("sbatch", "--partition", "high", "--output", os.devnull, "--wrap", "sleep 5")
+    slurm("sbatch", "--partition", "high", "--mem", "1G", "--output", os.devnull, "--wrap", "sleep 5")
     finish(process)
 
     assert [job_of(run) for run in workspace.runs()] == jobs
@@ -72,15 +73,18 @@ def test_a_submit_limit_is_waited_out_with_memory_by_the_core_and_caches_made_in
         True,
         ["finished"] * 2,
     )
+    assert "sbatch: error" not in output
     for run in workspace.runs():
         assert {"MinMemoryCPU=2G", "QOS=one"} <= set(slurm("scontrol", "show", "job", job_of(run)))
 
 
-def test_jobs_on_a_named_cluster_are_watched_and_cancelled_there(manifest, workspace):
-    """SLURM_CLUSTERS sends any command that does not name the cluster to another."""
+def test_jobs_on_a_named_cluster_are_watched_and_cancelled_there(manifest, workspace, tmp_path):
+    for name in ("squeue", "scancel"):  # as if the local cluster were another, which knows none of our jobs
+        (tmp_path / name).write_text(f'#!/bin/sh\n[ "$1" != --clusters ] || exec {shutil.which(name)} "$@"\n')
+        (tmp_path / name).chmod(0o755)
     words = (*sweep(manifest, 10_000), *ON_SLURM, "--sbatch", "clusters=test")
-    soon = f"{datetime.now() + timedelta(seconds=75):%H:%M:%S}"
-    output = finish(start(workspace, *words, "--until", soon, environment={"SLURM_CLUSTERS": "elsewhere"}))
+    soon = f"{datetime.now() + timedelta(seconds=60):%H:%M:%S}"
+    output = finish(start(workspace, *words, "--until", soon, environment={"PATH": f"{tmp_path}:{os.environ['PATH']}"}))
     assert "Stopped on time, with 2 runs to go" in output
     wait_until(lambda: not slurm("squeue", "--noheader"), 30)
     assert states(workspace) == ["interrupted"] * 2
