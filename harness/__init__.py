@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 from harness.base.errors import InputError
 from harness.base.folders import Folder
 from harness.data import datasets  # noqa: F401  (registers them)
-from harness.methods import agw, deen, hiw, ssrl  # noqa: F401  (registers them)
-from harness.spec.artifacts import Claim, Column, Picture, Row, Table, columns
+from harness.methods.agw import AGW
+from harness.methods.deen import DEEN
+from harness.methods.hiw import HIW
+from harness.methods.ssrl import SSRL
+from harness.spec.artifacts import AddedRow, Claim, Column, Picture, Row, Table, columns
 from harness.spec.dataset import Dataset, Shot
+from harness.spec.imported import Imported
 from harness.spec.method import Method, Reading, Setup
 from harness.spec.paper import Paper
 from harness.spec.protocol import Protocol
-from harness.spec.recipe import Recipe
+from harness.spec.recipe import ParameterGroup, Recipe
 
 if TYPE_CHECKING:
     from harness.methods.blocks import Neck, TwoStreamResNet
@@ -22,9 +26,9 @@ if TYPE_CHECKING:
     from reports.gather import results
 
 __all__ = [
-    "Batch", "Claim", "Column", "Dataset", "Folder", "InputError", "Method", "Neck", "Network", "Paper", "Picture",
-    "Protocol", "Reading", "Recipe", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet",
-    "centres", "columns", "load_model", "results",
+    "AGW", "DEEN", "HIW", "SSRL", "AddedRow", "Batch", "Claim", "Column", "Dataset", "Folder", "Imported", "InputError",
+    "Method", "Neck", "Network", "Paper", "ParameterGroup", "Picture", "Protocol", "Reading", "Recipe", "Row", "Setup",
+    "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet", "centres", "columns", "load_model", "results",
 ]  # fmt: skip
 
 # These import torch or pandas, which `list`, `plan` and `status` must not wait for.

@@ -48,7 +48,13 @@ class Answer:
 
     @property
     def claims(self) -> list[tuple[Page, Judgement]]:
-        return [(page, judged) for page in self.pages for judged in page.judgements]
+        """A claim counts once, if several versions of its table rest on the same runs."""
+        found: dict[tuple, tuple[Page, Judgement]] = {}
+        for page, judged in [(own, judged) for own in self.pages for judged in own.judgements]:
+            found.setdefault(
+                (page.artifact.id, judged.text, judged.measure, judged.effect, judged.verdict), (page, judged)
+            )
+        return list(found.values())
 
     @property
     def sentences(self) -> list[str]:

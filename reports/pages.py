@@ -130,6 +130,7 @@ class Page:
             *(f"{states[s]} {s}" for s in ("running", "interrupted", *TROUBLED) if states[s]),
             *(f"{dataset_title(name)} blocked" for name in self.request.blocked),
             f"{plural(len(unasked), 'row')} not run" * bool(unasked and states),
+            "some columns not scored" * self.lacks_scores,
             *(f"{dataset_title(name)} not run" for name in self.unasked_datasets if self.groups),
         ]
         if isinstance(self.artifact, Picture) or not self.artifact.datasets:
@@ -138,13 +139,21 @@ class Page:
         return ", ".join(filter(None, lacking)) or ("complete" if done else "not run")
 
     @property
+    def lacks_scores(self) -> bool:
+        return any(run.scores and cell.column.protocol not in run.scores for cell in self.cells for run in cell.runs)
+
+    @property
     def unasked_datasets(self) -> list[str]:
         return [name for name in self.artifact.datasets if name not in {*self.request.groups, *self.request.blocked}]
 
     @property
     def is_all_asked_for(self) -> bool:
         asked = all(any(group.runs or group.missing for group in trials) for trials in self.groups.values())
-        return asked and not self.unasked_datasets and bool(self.groups or self.request.picture or self.request.blocked)
+        return (
+            asked
+            and not (self.unasked_datasets or self.lacks_scores)
+            and bool(self.groups or self.request.picture or self.request.blocked)
+        )
 
     @property
     def is_open(self) -> bool:

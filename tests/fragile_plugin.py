@@ -21,11 +21,15 @@ class Fragile(AGW):
             Path(folder, f"process-{os.getpid()}").touch()
             if len(list(Path(folder).glob("process-*"))) == 1:
                 raise CaptureBroke("half-way")
-        if os.environ.get("FRAGILE") and self.fault == "raises":
+        network = super().build(setup)
+        network.after_update = self.after_the_first_epoch
+        return network
+
+    def after_the_first_epoch(self, batch):
+        if os.environ.get("FRAGILE") and batch.epoch and self.fault == "raises":
             raise ValueError("on purpose")
-        if os.environ.get("FRAGILE") and self.fault == "killed":
+        if os.environ.get("FRAGILE") and batch.epoch and self.fault == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
-        return super().build(setup)
 
 
 TABLE = Table(

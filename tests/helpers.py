@@ -16,7 +16,7 @@ from harness.data.demo.pedestrians import invent, photograph
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.execution import tasks
-from harness.methods.network import Batch
+from harness.methods.network import blank_batch
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
 from harness.planning.resolve import Resolver, RunOptions
@@ -70,7 +70,10 @@ def random_batch(recipe, device="cpu"):
         draw_augmentations(recipe, recipe.batch_size, random),
         labels,
     )
-    return Batch(*(torch.from_numpy(array).to(device) for array in arrays), people)
+    names, blank = ("pixels", "masks", "augmentations", "labels"), blank_batch(recipe, device, masks=True)
+    return blank._replace(
+        **{name: torch.from_numpy(array).to(device) for name, array in zip(names, arrays, strict=True)}
+    )
 
 
 def awaken(network):

@@ -1,10 +1,5 @@
 """The failures that a user is told about in one message, without a traceback."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches

@@ -108,7 +108,7 @@ def time_tuned(
 def time_plain(spec: RunSpec, device: torch.device) -> Times:
     dataset, images, masks = noise_for(spec)
     sampler = Sampler(dataset, 1, replace(spec.recipe, steps_per_epoch=100))
-    network = build_network(spec, len(sampler.people), device, None)
+    network = build_network(spec, sampler.sizes, device, None)
     seconds, memory = _step_and_memory(plain_step(spec, network, sampler, images, masks), device)
     pixels = torch.from_numpy(images[: FIELD_TEST_BATCH if device.type == "cuda" or is_small(spec.recipe) else 4])
     with torch.no_grad():

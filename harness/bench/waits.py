@@ -62,7 +62,7 @@ def _score_by_loop(scorer: Scorer, features: Features) -> None:
     queries, galleries = scorer.searches[0]
     vectors = features.unit(queries)
     for gallery in galleries:
-        similarity = scorer.similarity(gallery, features.unit(gallery), queries, vectors).T.copy()
+        similarity = scorer.masked(features.unit(gallery) @ vectors.T, gallery, queries).T.copy()
         score_by_loop(similarity, np.isinf(similarity), scorer.people[queries], scorer.people[gallery], by_person=True)
 
 

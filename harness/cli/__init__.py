@@ -2,11 +2,12 @@
 
 import signal
 import sys
+from bdb import BdbQuit
 from types import FrameType
 
 from harness.base.console import say
 from harness.base.errors import InputError, RunFailed
-from harness.cli import bench, data, doctor, housekeeping, inspect, models, report, run  # noqa: F401  (they register)
+from harness.cli import bench, compare, data, doctor, housekeeping, inspect, models, report, run, search  # noqa: F401  (they register)
 from harness.cli.options import app
 from harness.execution.tasks import explain
 
@@ -26,6 +27,8 @@ def main() -> None:
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)
+    except BdbQuit:
+        sys.exit(130)
     except (RunFailed, OSError) as error:
         say(f"Error: {explain(error)}")
         sys.exit(1)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 from typer import Option
 
 from harness.base.console import counted, say
@@ -116,10 +117,8 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
 @command(DATA)
 def score(
     options: Options,
-    features: Annotated[Path, typer.Argument(help="An .npz file with the arrays `paths` and `features`.")],
-    protocol: Annotated[
-        list[str], Option(help="all, indoor, v2i, i2v, ...: see docs/protocols.md. It may be repeated.")
-    ],
+    features: Annotated[Path, typer.Argument(help="An .npz, .mat or .pt file: see docs/protocols.md.")],
+    protocol: Annotated[list[str], Option(help="all, indoor, v2i, i2v, all-reranked, ... It may be repeated.")],
     trial: Annotated[int | None, Option(help="For a dataset with several, such as RegDB.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -133,8 +132,17 @@ def score(
     if trial is None and dataset.declared.trials > 1:
         say("Scoring trial 1. It is fair only to a model trained on that trial: name another with --trial.")
     trial = 1 if trial is None else trial
-    vectors = read_features(features, dataset, trial)
+    directions = {one.infrared_queries for one in chosen}
+    vectors = read_features(features, dataset, trial, directions.pop() if len(directions) == 1 else None)
+    if vectors.is_one_draw:
+        is_single_shot = all(one.draws == "seeded" for one in chosen)
+        require(
+            is_single_shot, f"{features} holds one draw of a single-shot gallery, which these protocols do not use."
+        )
+        say("Warning: this file's gallery is one draw. Published numbers are means of ten: save every test image.")
     found = {one: Scorer(dataset, trial, one).beside_chance(vectors) for one in chosen}
+    if vectors.is_one_draw:
+        found = {one: replace(scores, draws="given", draw_deviation={}) for one, scores in found.items()}
     if any(scores.near_chance for scores in found.values()):
         say("Warning: these scores are near chance. Check that each feature is in the same row as its path.")
     if as_json:
@@ -142,7 +150,7 @@ def score(
         print_json(each if len(protocol) > 1 else each[0])
         return
     for one, scores in found.items():
-        draws = "" if one.draws == "none" else f", mean of 10 {one.draws} draws"
+        draws = {"none": "", "given": ", one draw"}.get(scores.draws, f", mean of 10 {one.draws} draws")
         print(f"{dataset.title}, {one.title}: {scores.queries:,} queries, {scores.gallery:,} gallery images{draws}")
         print_table(
             list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0

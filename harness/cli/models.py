@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from harness.base.errors import InputError, require
-from harness.base.folders import is_image
 from harness.cli.options import DATA, Options, command
 from harness.cli.report import print_pages, render
-from harness.data.datasets.manifest import IS_INFRARED
+from harness.data.loose_images import images_under
 from harness.execution.mirror import Mirror
 from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MANIFEST
@@ -64,7 +63,7 @@ def embed(
     require(bool(folder or options.dataset), "Give --dataset or --folder, to say which images to embed.")
     trained = load_model(model, device=usable_devices(options.device)[0], plugins=options.plugins)
     if folder:
-        images = _images_under(folder, modality)
+        images = [(i.path, i.file, i.modality(modality)) for i in images_under(folder)]
     else:
         dataset = options.sources.dataset(options.dataset_name)
         test = dataset.split(trained.spec.trial if trained.spec.dataset == dataset.name else 1).test
@@ -78,21 +77,6 @@ def embed(
     paths = [path for path, _, _ in images]
     write_features(file, paths, vectors, trained.trained_on)
     print(f"Wrote the features of {len(images):,} images to {file}.")
-
-
-def _images_under(folder: Path, modality: str | None) -> list[tuple[str, str, bool]]:
-    """Each image's relative path, file, and whether it is infrared."""
-    images = []
-    for file in sorted(file for file in folder.rglob("*") if is_image(file.name)):
-        relative = file.relative_to(folder)
-        words = [modality] if modality else [part.lower() for part in (folder.name, *relative.parts[:-1])]
-        named = {IS_INFRARED[word] for word in words if word in IS_INFRARED}
-        require(
-            len(named) == 1, f"The folders above {file} do not say whether it is visible or infrared. Give --modality."
-        )
-        images.append((relative.as_posix(), str(file), named.pop()))
-    require(bool(images), f"There are no images under {folder}.")
-    return images
 
 
 @command("workspace data_root dataset device")

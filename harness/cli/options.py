@@ -26,7 +26,7 @@ SETTINGS_FILE = Path("harness.toml")
 MOST_SEEDS = 100
 PATH_SETTINGS = ("workspace", "data_root", "masks", "weights", "plugin", "published")
 # Users type these each time: in a file they would silently narrow or alter every later command.
-NOT_SETTINGS = {"targets", "row", "set", "reading", "as_json", "yes", "with_people", "with_paths"}
+NOT_SETTINGS = {"targets", "row", "set", "reading", "as_json", "debug", "yes", "with_people", "with_paths"}
 
 app = typer.Typer(
     help="Retrains the tables and figures of SSRL and HIW-Net, and reports whether their numbers hold.",

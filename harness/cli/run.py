@@ -14,7 +14,7 @@ from filelock import Timeout
 from typer import Option
 
 from harness.base.console import plural, say
-from harness.base.errors import InputError, OutOfTime, some
+from harness.base.errors import InputError, OutOfTime, require, some
 from harness.base.files import digest
 from harness.cli.inspect import describe_needs, plan_for
 from harness.cli.night import Until, ask_for_more, outlook_of, parse_deadline
@@ -46,6 +46,9 @@ def run(
     options: Options,
     targets: Targets,
     until: Until = "",
+    debug: Annotated[
+        bool, Option("--debug", help="Train eagerly in this process, so that breakpoint() works.")
+    ] = False,
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm job for each run.")] = False,
     partition: Annotated[str, Option(help="With --slurm: the partition.")] = "",
     time_limit: Annotated[int, Option(min=2, help="With --slurm: minutes, after which a job is requeued.")] = 240,
@@ -58,6 +61,7 @@ def run(
 ) -> None:
     """Train what is missing, score it, log it, and write the report."""
     deadline, supplied, cluster = parse_deadline(until, datetime.now()), read_supplied(options), None
+    require(not (debug and (slurm or until)), "--debug trains here and now, so it takes neither --slurm nor --until.")
     if slurm:
         on_gpu = options.device.lower() != "cpu"
         sizes = {"time": str(time_limit), "nodes": "1", "cpus-per-task": str(cpus), "mem": f"{memory}G"}
@@ -79,14 +83,15 @@ def run(
         for file, numbers in supplied.items():
             save_published(workspace, file, numbers)
         _announce(options, plan)
-        failures = _carry_out(options, targets, plan, cluster, deadline)
+        context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed, debug)
+        failures = _carry_out(options, context, targets, plan, cluster, deadline)
         report, index = render(options)
         while until and options.seeds is None and time.time() < deadline and ask_for_more(plan.jobs, report.pages):
             more = make_plan(plan.jobs, workspace, options.sources, options.device)
             more = replace(more, runs=[planned for planned in more.runs if planned.state != "failed"], pictures=[])
             if more.to_train:
                 say(f"There is time to spare: {plural(len(more.to_train), 'more run')} can still decide something.")
-            failures += _carry_out(options, [], more, cluster, deadline)
+            failures += _carry_out(options, context, [], more, cluster, deadline)
             report, index = render(options)
 
     asked = {(job.setting, job.artifact.id) for job in plan.jobs}
@@ -97,12 +102,13 @@ def run(
     _conclude(plan, failures)
 
 
-def _carry_out(options: Options, targets: list[str], plan: Plan, cluster: Cluster | None, deadline: float) -> list[str]:
+def _carry_out(
+    options: Options, context: WorkerContext, targets: list[str], plan: Plan, cluster: Cluster | None, deadline: float
+) -> list[str]:
     """Returns the names of what failed. A plan for spare time has no targets."""
     from harness.execution.execute import execute, prepared_lanes
 
     workspace = options.store
-    context = WorkerContext(workspace, options.sources, options.plugins, options.picture_seed)
     with suppress(OutOfTime), prepared_lanes(plan, context, options.device, cluster, deadline) as lanes:
         for planned in plan.runs:
             spec, steps = planned.spec, steps_per_epoch(planned.spec, options.sources)
@@ -213,6 +219,6 @@ def _command_for(options: Options, planned: PlannedRun) -> str:
         "reading": (job.setting.reading,),
         "set": tuple(f"{name}={as_typed(value)}" for name, value in row.changes),
     }
-    if len(job.specs) > 1 and not options.sources.generated:
+    if len(job.specs) > 1 and not (options.sources.generated or row.trained_on):
         narrowed["dataset"] = (planned.spec.dataset,)
     return run_command([job.artifact.id], options.as_typed | narrowed)

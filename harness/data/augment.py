@@ -19,7 +19,7 @@ AUGMENTATIONS = ("down", "right", "flip", "gray", "erase_top", "erase_left", "er
 
 
 def draw_augmentations(recipe: Recipe, count: int, random: np.random.Generator) -> np.ndarray:
-    """(count, len(AUGMENTATIONS)) integers."""
+    """(count, len(AUGMENTATIONS)) integers for whole batches. With channel exchange, the channel follows, or -1."""
     size = np.array([recipe.image_height, recipe.image_width])
     box = np.zeros((count, 2), np.int64)
     pending = np.flatnonzero(random.random(count) < recipe.erase_probability)
@@ -32,13 +32,18 @@ def draw_augmentations(recipe: Recipe, count: int, random: np.random.Generator) 
         pending = pending[~fits]
     shift = random.integers(-recipe.padding, recipe.padding + 1, (count, 2))
     flip, gray = random.random(count) < 0.5, random.random(count) < recipe.gray_probability
-    return np.column_stack([shift, flip, gray, random.integers(size - box + 1), box])
+    columns = [shift, flip, gray, random.integers(size - box + 1), box]
+    if recipe.channel_exchange_probability:
+        is_visible = np.arange(count) % recipe.batch_size < recipe.batch_size // 2
+        is_exchanged = is_visible & (random.random(count) < recipe.channel_exchange_probability)
+        columns.append(np.where(is_exchanged, random.integers(3, size=count), -1))
+    return np.column_stack(columns)
 
 
 def augment(pixels: Tensor, augmentations: Tensor) -> Tensor:
-    """uint8 (N, H, W, 3 or 1) to normalised (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase."""
+    """uint8 (N, H, W, 3 or 1) to (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase, exchange."""
     count, height, width, _ = pixels.shape
-    down, right, flip, gray, top, left, box_height, box_width = augmentations[:, None, None].unbind(-1)
+    down, right, flip, gray, top, left, box_height, box_width, *exchange = augmentations[:, None, None].unbind(-1)
     image = torch.arange(count, device=pixels.device)[:, None, None]
     y = torch.arange(height, device=pixels.device)[:, None]
     x = torch.arange(width, device=pixels.device)
@@ -52,14 +57,17 @@ def augment(pixels: Tensor, augmentations: Tensor) -> Tensor:
     luma = _luma(channels)
     normalised = _normalised([torch.where(gray > 0, luma, channel) for channel in channels])
     # The field writes the ImageNet mean after normalising, so an erased box is not neutral gray.
-    return _stacked([c.masked_fill(erased, fill) for c, fill in zip(normalised, IMAGENET_MEAN, strict=True)])
+    planes = [c.masked_fill(erased, fill) for c, fill in zip(normalised, IMAGENET_MEAN, strict=True)]
+    for source in exchange:  # Ye et al. 2021: one channel stands for all three. Their code, too, does it last.
+        chosen = torch.where(source == 0, planes[0], torch.where(source == 1, planes[1], planes[2]))
+        planes = [torch.where(source < 0, plane, chosen) for plane in planes]
+    return _stacked(planes)
 
 
 def grayed(augmentations: Tensor) -> Tensor:
     """The same augmentations, with every image turned gray."""
-    return torch.where(
-        torch.arange(len(AUGMENTATIONS), device=augmentations.device) == AUGMENTATIONS.index("gray"), 1, augmentations
-    )
+    is_gray = torch.arange(len(AUGMENTATIONS), device=augmentations.device) == AUGMENTATIONS.index("gray")
+    return torch.where(is_gray, 1, augmentations[:, : len(AUGMENTATIONS)])
 
 
 def normalise(pixels: Tensor) -> Tensor:

@@ -2,14 +2,14 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.base.errors import InputError, MissingData
 from harness.data.fingerprint import Contents
-from harness.spec.dataset import MODALITIES, Counts, Dataset, Shot
+from harness.spec.dataset import MODALITIES, Counts, Dataset, Shot, Sizes
 from harness.spec.protocol import DRAWS, Protocol
 from harness.workspace.records import TrainedOn
 
@@ -31,6 +31,7 @@ class DatasetIndex:
     masks: dict[int, Path] = field(default_factory=dict)  # those that a manifest names
     only: dict[int, str] = field(default_factory=dict)  # test shots that a manifest makes only "query" or "gallery"
     contents: Contents | None = None  # a manifest's, which are checked as it is read
+    listed_cameras: Sequence[str] = ()  # a manifest's, which no score or run depends on
 
     @property
     def name(self) -> str:
@@ -63,6 +64,15 @@ class DatasetIndex:
         return TrainedOn(
             self.name, self.people(train), [self.contents.of_each[i] for i in train] if self.contents else []
         )
+
+    def train_cameras(self, trial: int) -> dict[tuple[bool, str], int]:
+        """Numbered from 0, the visible ones first."""
+        seen = {(self.shots[index].infrared, self.shots[index].camera) for index in self.split(trial).train}
+        return {camera: number for number, camera in enumerate(sorted(seen))}
+
+    def sizes(self, trial: int) -> Sizes:
+        train = self.split(trial).train
+        return Sizes(len(self.people(train)), len(train), len(self.train_cameras(trial)))
 
     def counts(self, trial: int = 1) -> Counts:
         sizes = [[len(self.people(part)), *map(len, self.by_modality(part).values())] for part in self.split(trial)]

@@ -19,6 +19,9 @@ class Sampler:
         self.shots = np.array(train)[np.argsort(runs, kind="stable")]
         self.counts = np.bincount(runs, minlength=2 * len(self.people)).reshape(2, -1)
         self.starts = self.counts.cumsum().reshape(2, -1) - self.counts
+        self.train, cameras = np.array(train), dataset.train_cameras(trial)
+        self.cameras = np.array([cameras[dataset.shots[i].infrared, dataset.shots[i].camera] for i in train])
+        self.sizes = dataset.sizes(trial)
         self.steps = recipe.steps(*self.counts.sum(axis=1).tolist())
 
     def epoch(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

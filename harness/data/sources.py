@@ -1,18 +1,21 @@
 """Where this machine finds the data, masks and pretrained weights, and the fingerprints that name them in a spec."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.base.errors import InputError, MissingData
+from harness.base.errors import InputError, MissingData, require, some
 from harness.base.files import digest, file_digest
 from harness.data.datasets.manifest import read_manifest
 from harness.data.datasets.reading import read_folder, read_released
 from harness.data.demo.stand_in import generate
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
+from harness.runtime.hub import hub_file
 from harness.spec.dataset import MANIFEST, Counts, dataset_named
+from harness.spec.imported import Imported
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET
 
@@ -78,13 +81,35 @@ class Sources:
             )
         return self._fingerprints[name]
 
-    def weights_name(self) -> str:
+    def backbone_file(self, backbone: str) -> Path:
+        """A file, or a hub model as OWNER/NAME or OWNER/NAME@REVISION, which is downloaded now if need be."""
+        model, _, revision = backbone.partition("@")
+        if (file := Path(backbone).expanduser()).is_file():
+            return file
+        is_a_model = re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and file.suffix not in (".pt", ".pth", ".safetensors")
+        require(
+            bool(is_a_model),
+            f"The backbone {backbone!r} is neither a file nor a hub model such as timm/resnet18.a1_in1k.",
+        )
+        return hub_file(model, revision or "main", "model.safetensors", "Or name a local file as the backbone.")
+
+    def weights_name(self, backbone: str = "") -> str:
+        if backbone:
+            return f"file-{contents_of([str(self.backbone_file(backbone))], self.cache).of_all}"
         if self.weights is None:
             return IMAGENET
         if not self.weights.is_file():
             raise InputError(f"The pretrained weights {self.weights} do not exist. Check --weights.")
         found = file_digest(self.weights)
         return IMAGENET if found.startswith(IMAGENET_DIGESTS) else f"file-{found[:16]}"
+
+    def features_name(self, method: Imported, trial: int) -> str:
+        contents = contents_of(method.files_of(trial), self.cache)
+        require(
+            len(set(contents.of_each)) == len(method.files),
+            f"Two of {some(method.names)} are the same. Each must be a seed of its own.",
+        )
+        return f"features-{contents.of_all}"
 
     def images_file(self, name: str, recipe: Recipe) -> Path:
         size = f"{recipe.image_height}x{recipe.image_width}-{recipe.resize_filter}"

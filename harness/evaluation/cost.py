@@ -26,7 +26,7 @@ def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
         raise InputError(
             f"A full-size model needs the number of training identities. Declare the counts of {dataset!r}."
         )
-    return network_for(method, Setup(recipe, dataset, classes=counts[0])), recipe
+    return network_for(method, Setup(recipe, dataset, classes=counts[0], images=counts[1] + counts[2])), recipe
 
 
 def parameter_count(module: nn.Module) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from harness.base.errors import RunFailed, some
+from harness.base.errors import InputError, RunFailed, some
 from harness.data.augment import normalise
 from harness.data.index import DatasetIndex
 from harness.data.pixels import Pixels
@@ -24,6 +24,16 @@ def embed_pixels(
     """uint8 (N, H, W, 3) to unit-length features, in the half precision that they are stored in."""
     with computing_in(dtype, pixels.device), without_tf32(dtype):
         features = network.embed(normalise(pixels), infrared)
+    if not isinstance(features, torch.Tensor) or features.ndim != 2 or len(features) != len(pixels):
+        found = (
+            f"the shape {tuple(features.shape)}"
+            if isinstance(features, torch.Tensor)
+            else f"a {type(features).__name__}"
+        )
+        raise InputError(
+            f"{type(network).__name__}.embed must return a feature for each image, with the shape ({len(pixels)}, D), "
+            f"not {found}."
+        )
     return torch.nn.functional.normalize(features.float(), dim=1).half()
 
 

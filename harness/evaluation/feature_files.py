@@ -1,6 +1,5 @@
-"""Feature files: `.npz` archives with `paths` and `features`, ours or anyone's."""
+"""Files of test features: ours, and anyone's."""
 
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,12 +9,13 @@ import numpy as np
 from harness.base.errors import InputError, some
 from harness.base.files import replacing
 from harness.data.index import DatasetIndex
+from harness.evaluation.array_files import read_arrays
+from harness.evaluation.feature_labels import by_labels
 from harness.evaluation.scoring import Features
 from harness.spec.dataset import MANIFEST
 from harness.workspace.records import TrainedOn
 
 FORMAT = 1
-LARGEST_BYTES = 8 * 10**9
 
 
 def write_features(file: Path, paths: Sequence[str], vectors: np.ndarray, trained: TrainedOn) -> None:
@@ -24,25 +24,17 @@ def write_features(file: Path, paths: Sequence[str], vectors: np.ndarray, traine
         np.savez(stream, format=FORMAT, paths=paths, features=vectors, **seen)  # type: ignore[arg-type]
 
 
-def read_features(file: Path, dataset: DatasetIndex, trial: int) -> Features:
-    arrays = _read_arrays(file)
-    paths, vectors = arrays["paths"].reshape(-1), arrays["features"]
-    if paths.dtype.kind not in "US":
-        raise InputError(f"`paths` in {file} must hold text, not {paths.dtype}.")
-    if vectors.dtype.kind not in "fiu" or vectors.ndim != 2 or len(vectors) != len(paths):
-        raise InputError(
-            f"`features` in {file} must be numbers with one row for each of its {len(paths)} paths, "
-            f"not {vectors.dtype} of shape {vectors.shape}."
-        )
+def read_features(file: Path, dataset: DatasetIndex, trial: int, infrared_queries: bool | None = None) -> Features:
+    """`infrared_queries` tells the modalities of a file that has queries and a gallery, and no paths."""
+    arrays, is_one_draw = read_arrays(file), False
     people, images = (arrays.get(name, np.array([])).tolist() for name in ("trained_people", "trained_images"))
     refuse_leak(TrainedOn(str(arrays.get("dataset")), people, images), dataset, trial)
-
-    paths = np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths
-    rows = _rows_by_shot(file, paths, dataset, trial, str)
-    if not rows and dataset.declared.other_path:
-        rows = _rows_by_shot(file, paths, dataset, trial, dataset.declared.other_path)
+    if {"paths", "features"} <= arrays.keys():
+        rows, vectors = _by_paths(file, arrays["paths"].reshape(-1), arrays["features"], dataset, trial)
+    else:
+        rows, vectors, is_one_draw = by_labels(file, arrays, dataset, trial, infrared_queries)
     shots = np.array(sorted(rows), dtype=int)
-    features = Features(shots, vectors[[rows[shot] for shot in shots]].astype(np.float32, copy=False))
+    features = Features(shots, vectors[[rows[shot] for shot in shots]].astype(np.float32, copy=False), is_one_draw)
     if len(unusable := features.unusable()):
         named = some(dataset.shots[index].path for index in unusable)
         raise InputError(f"The feature of {named} in {file} is zero or not finite. The model that made it is broken.")
@@ -65,25 +57,23 @@ def refuse_leak(trained: TrainedOn, dataset: DatasetIndex, trial: int) -> None:
         )
 
 
-def _read_arrays(file: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-    except (OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {file} as an .npz file ({error}). Write it with numpy.savez.") from error
-    if size > LARGEST_BYTES:
-        raise InputError(f"{file} unpacks to more than the limit of {LARGEST_BYTES // 10**9} GB. Save it as float16.")
-    with np.load(file) as stored:
-        names = {name.lower(): name for name in stored.files}
-        if not {"paths", "features"} <= names.keys():
-            raise InputError(f"{file} must hold the arrays `paths` and `features`. It has: {some(stored.files, 8)}.")
-        try:
-            wanted = names.keys() & {"paths", "features", "dataset", "trained_people", "trained_images"}
-            return {name: stored[names[name]] for name in wanted}
-        except (ValueError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"Cannot read an array of {file} ({error}). Save plain arrays: numpy.array(paths, dtype=str)."
-            ) from error
+def _by_paths(
+    file: Path, paths: np.ndarray, vectors: np.ndarray, dataset: DatasetIndex, trial: int
+) -> tuple[dict[int, int], np.ndarray]:
+    if paths.dtype.kind not in "US":
+        raise InputError(
+            f"`paths` in {file} must hold text, not {paths.dtype}. Save plain arrays: numpy.array(paths, dtype=str)."
+        )
+    if vectors.dtype.kind not in "fiu" or vectors.ndim != 2 or len(vectors) != len(paths):
+        raise InputError(
+            f"`features` in {file} must be numbers with one row for each of its {len(paths)} paths, "
+            f"not {vectors.dtype} of shape {vectors.shape}."
+        )
+    paths = np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths
+    rows = _rows_by_shot(file, paths, dataset, trial, str)
+    if not rows and dataset.declared.other_path:
+        rows = _rows_by_shot(file, paths, dataset, trial, dataset.declared.other_path)
+    return rows, vectors
 
 
 def _rows_by_shot(

@@ -14,7 +14,7 @@ class Ranked(NamedTuple):
     first_match: np.ndarray  # rank, from 1
     average_precision: np.ndarray
     inverse_negative_penalty: np.ndarray
-    person: np.ndarray
+    query: np.ndarray  # which one it is
 
 
 def rank(similarity: np.ndarray, query_people: np.ndarray, gallery_people: np.ndarray, *, by_person: bool) -> Ranked:
@@ -39,7 +39,7 @@ def rank(similarity: np.ndarray, query_people: np.ndarray, gallery_people: np.nd
     precision = np.where(found, (offsets + 1) / ranks, 0)
     kept = np.flatnonzero(found_count)
     average = precision.sum(axis=0)[kept] / found_count[kept]
-    return Ranked(first_match[kept], average, precision[found_count[kept] - 1, kept], query_people[kept])
+    return Ranked(first_match[kept], average, precision[found_count[kept] - 1, kept], kept)
 
 
 def _count(flags: np.ndarray) -> np.ndarray:

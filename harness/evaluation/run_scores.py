@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from harness.data.index import DatasetIndex
 from harness.evaluation.feature_files import read_features, write_features
 from harness.evaluation.scoring import Features, Scorer
-from harness.workspace.records import BestEpoch, Epoch, Metrics, Result
+from harness.workspace.records import BestEpoch, Epoch, Metrics, Result, TrainedOn
 from harness.workspace.run import Run
 
 
@@ -13,7 +13,8 @@ def write_result(
     run: Run, dataset: DatasetIndex, features: Features, scorers: dict[str, Scorer], history: list[Epoch]
 ) -> None:
     paths = [dataset.shots[index].path for index in features.shots]
-    write_features(run.features_file, paths, features.vectors, dataset.trained_on(run.record.spec.trial))
+    trained = dataset.trained_on(run.record.spec.trial) if not run.record.spec.trained_on else TrainedOn("", [])
+    write_features(run.features_file, paths, features.vectors, trained)
     scores = {name: scorer.beside_chance(features) for name, scorer in scorers.items()}
     main = [name for name in dataset.declared.main_protocols if name in scores]
     run.write("people", {name: scorers[name].by_person(features) for name in main})
@@ -32,12 +33,13 @@ def best_on_test(history: list[Epoch], protocol: str) -> BestEpoch:
     return BestEpoch(epoch=best.epoch, **best.scores[protocol].by_name())
 
 
-def score_new_protocols(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
-    """Scores the stored features under a protocol that has become available, and by person for a run of format 1."""
+def add_scores(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
+    """Scores the stored features under protocols that it lacks, and by person for a run of format 1."""
     new = {name: scorer for name, scorer in scorers.items() if name not in result.scores}
     if run.features_file.exists() and (new or not run.scores_by_person()):
         features = read_features(run.features_file, dataset, run.record.spec.trial)
-        main = [name for name in dataset.declared.main_protocols if name in scorers]
+        usable = {name: scorer for name, scorer in scorers.items() if scorer.covers(features)}
+        main = [name for name in dataset.declared.main_protocols if name in usable]
         run.write("people", {name: scorers[name].by_person(features) for name in main})
-        added = {name: scorer.beside_chance(features) for name, scorer in new.items()}
+        added = {name: scorer.beside_chance(features) for name, scorer in new.items() if name in usable}
         run.write("result", replace(result, scores=result.scores | added))

@@ -1,7 +1,10 @@
 """Scores features under a protocol, by cosine similarity, in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,6 +34,7 @@ class Search(NamedTuple):
 class Features:
     shots: np.ndarray  # sorted indices into the dataset's shots
     vectors: np.ndarray
+    is_one_draw: bool = False  # a file gave one gallery image for each person and camera, which stands for them all
 
     def unit(self, shots: np.ndarray) -> np.ndarray:
         vectors = self.vectors[np.searchsorted(self.shots, shots)].astype(np.float32, copy=False)
@@ -73,14 +77,19 @@ class Scorer:
         require(bool(is_findable), f"No query of {dataset.title} has its person in the gallery of {protocol.name!r}.")
         self.shots = np.unique(np.concatenate([part for s in self.searches for part in (s.queries, *s.galleries)]))
 
-    def __call__(self, features: Features) -> Scores:
+    def covers(self, features: Features) -> bool:
+        return bool(np.isin(self.shots, features.shots, assume_unique=True).all())
+
+    def require_all(self, features: Features) -> None:
         if len(missing := np.setdiff1d(self.shots, features.shots, assume_unique=True)):
             raise InputError(
                 f"{len(missing)} of the {len(self.shots)} images that this protocol needs have no feature: "
                 f"{some(self.dataset.shots[index].path for index in missing)}. "
                 "Paths must be relative to the dataset's folder, and of the same trial."
             )
-        draws = np.array([summarise(draw) for search in self.searches for draw in self._rank(search, features)])
+
+    def __call__(self, features: Features) -> Scores:
+        draws = np.array([summarise(draw) for draw in self.by_draw(features)])
         by_draw = {f"rank{k}": draws[:, k - 1] for k in RANKS} | {"map": draws[:, -2], "minp": draws[:, -1]}
         return Scores(
             **{metric: float(values.mean()) for metric, values in by_draw.items()},  # type: ignore[arg-type]
@@ -94,26 +103,37 @@ class Scorer:
     @cached_property
     def chance(self) -> Metrics:
         """The scores of random features."""
+        plain = copy(self)
+        plain.protocol = replace_fields(self.protocol)  # without re-ranking, which cannot move chance
         return Metrics(
-            **self(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32)))).by_name()
+            **plain(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32)))).by_name()
         )
 
     def beside_chance(self, features: Features) -> Scores:
         scores = self(features)
         return replace(scores, chance=self.chance, near_chance=scores.map < NEAR_CHANCE * self.chance.map)
 
+    def by_draw(self, features: Features) -> list[Ranked]:
+        self.require_all(features)
+        return [draw for search in self.searches for draw in self._rank(search, features)]
+
     def by_person(self, features: Features) -> PersonScores:
-        first, precision, penalty, person = joined(d for search in self.searches for d in self._rank(search, features))
-        people, position, queries = np.unique(person, return_inverse=True, return_counts=True)
+        first, precision, penalty, query = joined(self.by_draw(features))
+        people, position, queries = np.unique(self.people[query], return_inverse=True, return_counts=True)
         by_query = {f"rank{k}": first <= k for k in RANKS} | {"map": precision, "minp": penalty}
         means = {m: (100 * np.bincount(position, values) / queries).round(3).tolist() for m, values in by_query.items()}
         return PersonScores(self.names[people].tolist(), queries.tolist(), means)
 
-    def similarity(
-        self, gallery: np.ndarray, gallery_vectors: np.ndarray, queries: np.ndarray, vectors: np.ndarray
-    ) -> np.ndarray:
-        """(G, Q) cosines, with -inf for the gallery images that do not count for a query."""
-        similarity, shown, asking = gallery_vectors @ vectors.T, self.cameras[gallery], self.cameras[queries]
+    def nearest(self, features: Features, queries: np.ndarray, count: int) -> list[np.ndarray]:
+        """For each query, the most similar shots of the first gallery draw that count for it, by cosine."""
+        gallery = self.searches[0].galleries[0]
+        similarity = self.masked(features.unit(gallery) @ features.unit(queries).T, gallery, queries).T
+        orders = np.argsort(-similarity, axis=1, kind="stable")[:, :count]
+        return [gallery[order[np.isfinite(own[order])]] for own, order in zip(similarity, orders, strict=True)]
+
+    def masked(self, similarity: np.ndarray, gallery: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        """(G, Q), with -inf written over the gallery images that do not count for a query."""
+        shown, asking = self.cameras[gallery], self.cameras[queries]
         rows = columns = np.array([], int)
         if (self.ignores_own != self.ignores_others).any():  # the few pairs of one person have a rule of their own
             near = np.flatnonzero(np.isin(self.people[gallery], self.people[queries]))
@@ -126,28 +146,37 @@ class Scorer:
         return similarity
 
     def _rank(self, search: Search, features: Features) -> Iterator[Ranked]:
-        drawn = np.unique(np.concatenate(search.galleries))
-        drawn_vectors = features.unit(drawn)
-        draws = [(np.searchsorted(drawn, gallery), self.people[gallery]) for gallery in search.galleries]
-        ranked: list[list[Ranked]] = [[] for _ in draws]
-        block = max(1, BLOCK_ELEMENTS // len(drawn))
-        for start in range(0, len(search.queries), block):
-            queries = search.queries[start : start + block]
-            similarity = self.similarity(drawn, drawn_vectors, queries, features.unit(queries))
-            for blocks, (rows, people) in zip(ranked, draws, strict=True):
-                blocks.append(
-                    rank(similarity[rows], self.people[queries], people, by_person=self.protocol.ranks_people)
-                )
+        ranked: list[list[Ranked]] = [[] for _ in search.galleries]
+        for draw, queries, similarity in (self._reranked if self.protocol.reranked else self._cosines)(
+            search, features
+        ):
+            people = self.people[search.galleries[draw]]
+            found = rank(similarity, self.people[queries], people, by_person=self.protocol.ranks_people)
+            ranked[draw].append(found._replace(query=queries[found.query]))
         return map(joined, ranked)
 
+    def _cosines(self, search: Search, features: Features) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each draw and block of queries. An image in several draws is compared once."""
+        drawn = np.unique(np.concatenate(search.galleries))
+        vectors, rows = features.unit(drawn), [np.searchsorted(drawn, gallery) for gallery in search.galleries]
+        block = max(1, BLOCK_ELEMENTS // len(drawn))
+        for queries in (search.queries[start : start + block] for start in range(0, len(search.queries), block)):
+            similarity = self.masked(vectors @ features.unit(queries).T, drawn, queries)
+            yield from ((draw, queries, similarity[own]) for draw, own in enumerate(rows))
 
-def all_scorers(dataset: DatasetIndex, trial: int) -> dict[str, Scorer]:
-    """By protocol. Those that lack their file of draws, their queries or their gallery are left out."""
+    def _reranked(self, search: Search, features: Features) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        from harness.evaluation.reranking import Reranker
+
+        reranker = Reranker(features.unit(search.queries), max(map(len, search.galleries)))
+        for draw, gallery in enumerate(search.galleries):
+            yield draw, search.queries, self.masked(-reranker(features.unit(gallery)), gallery, search.queries)
+
+
+def all_scorers(dataset: DatasetIndex, trial: int, more: Sequence[str] = ()) -> dict[str, Scorer]:
+    """The declared protocols and `more`. Those that lack their file of draws, queries or gallery are left out."""
     scorers = {}
-    for protocol in dataset.declared.protocols:
-        try:
+    for protocol in (*dataset.declared.protocols, *map(dataset.declared.protocol, more)):
+        with suppress(MissingData):
             scorers[protocol.name] = Scorer(dataset, trial, protocol)
-        except MissingData:
-            continue
     require(bool(scorers), f"{dataset.title} has no queries with a gallery of the other modality.")
     return scorers

@@ -1,7 +1,10 @@
 """Finished weights: one safetensors file that carries its own spec, and the model that loads from it."""
 
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +14,17 @@ from safetensors.torch import load, save
 from harness.base.console import counted
 from harness.base.errors import InputError, some
 from harness.data.images import read_image
-from harness.evaluation.embedding import embed_pixels
+from harness.data.index import DatasetIndex
+from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
 from harness.methods.build import build_network
 from harness.methods.network import Network
+from harness.runtime.devices import cpu_count
 from harness.runtime.tensor_files import check_layers
+from harness.spec.dataset import Sizes
 from harness.spec.run import RunSpec
 from harness.workspace.checksums import write_weights
 from harness.workspace.records import TrainedOn, WeightsRecord
 from harness.workspace.run import Run
-
-FILES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -33,20 +37,24 @@ class TrainedModel:
         """Unit-length float16 features of image files of one modality, a row each."""
         recipe, device = self.spec.recipe, next(self.network.parameters()).device
         size = recipe.image_height, recipe.image_width
-        blocks = []
-        for start in counted(range(0, len(files), FILES_AT_ONCE), "Embedding"):
-            batch = files[start : start + FILES_AT_ONCE]
-            pixels = np.stack(
-                [read_image(f, size, infrared=infrared, resize_filter=recipe.resize_filter) for f in batch]
-            )
-            blocks.append(embed_pixels(self.network, torch.from_numpy(pixels).to(device), infrared).cpu().numpy())
+        read = partial(read_image, size=size, infrared=infrared, resize_filter=recipe.resize_filter)
+        blocks, count = [], max(1, BATCH_PIXELS[device.type] // math.prod(size))
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            for start in counted(range(0, len(files), count), "Embedding"):
+                pixels = torch.from_numpy(np.stack(list(pool.map(read, files[start : start + count]))))
+                blocks.append(embed_pixels(self.network, pixels.to(device), infrared).cpu().numpy())
         return np.concatenate(blocks)
 
 
-def save_weights(run: Run, network: Network, trained: TrainedOn) -> None:
+def save_weights(run: Run, network: Network, dataset: DatasetIndex) -> None:
+    trained, sizes = dataset.trained_on(trial := run.record.spec.trial), dataset.sizes(trial)
     tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in network.state_dict().items()}
     record = WeightsRecord(
-        spec=run.record.spec, code=run.record.code, trained_people=trained.people, trained_images=trained.images
+        spec=run.record.spec,
+        code=run.record.code,
+        trained_people=trained.people,
+        trained_images=trained.images,
+        sizes=tuple(sizes),
     )
     write_weights(run.weights_file, save(tensors), record)
 
@@ -61,6 +69,6 @@ def load_weights(network: Network, content: bytes, file: Path) -> None:
 def trained_model(file: Path, content: bytes, record: WeightsRecord, device: torch.device) -> TrainedModel:
     """From what `read_weights` gives. The caller knows that the method's code is that which trained it."""
     spec = RunSpec.from_stored(record.spec)
-    network = build_network(spec, len(record.trained_people), device, None)
+    network = build_network(spec, Sizes(*record.sizes or [len(record.trained_people)]), device, None)
     load_weights(network, content, file)
     return TrainedModel(network.eval(), spec, record.trained_on)

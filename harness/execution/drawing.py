@@ -3,21 +3,34 @@
 from importlib import import_module
 
 import torch
+from matplotlib import rc_context
 
+from harness.base.errors import require
 from harness.base.files import replacing
 from harness.data.sources import Sources
 from harness.evaluation.cost import count_table
+from harness.figures.activations import layer_of
 from harness.figures.scene import Scene, example_masks, pick_examples
+from harness.methods.build import build_network
 from harness.planning.resolve import Job
 from harness.spec.artifacts import Picture
-from harness.spec.dataset import dataset_named, dataset_title
+from harness.spec.dataset import MODALITIES, dataset_named, dataset_title
 from harness.workspace.problems import write_record
 from harness.workspace.records import PictureRecord
 from harness.workspace.store import PICTURE_FILES, Workspace
 
 
-def check_drawable(picture: Picture, sources: Sources, seed: int, device: str) -> None:
-    """Makes the masks that it will need now, rather than fail for lack of them after a night of training."""
+def check_drawable(job: Job, sources: Sources, seed: int, device: str) -> None:
+    """Finds its layers and makes its masks now, rather than fail for lack of them after a night of training."""
+    picture = job.artifact
+    assert isinstance(picture, Picture)
+    for row in picture.rows if picture.draw.startswith(("activations.", "sketches.")) else ():
+        require(not row.is_imported, f"{picture.id} needs a model, and the row {row.label!r} has only features.")
+    for row in picture.rows if picture.draw.startswith("activations.") else ():
+        spec = job.first_specs()[row.label]
+        network = build_network(spec, sources.dataset(spec.dataset).sizes(spec.trial), torch.device("cpu"), None)
+        for modality in MODALITIES:
+            layer_of(network, row, modality)
     if picture.needs_masks:
         dataset = sources.dataset(picture.dataset)
         example_masks(sources, dataset, pick_examples(sources, dataset, seed), device)
@@ -38,7 +51,8 @@ def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.dev
     if isinstance(job.artifact, Picture):
         module, function = job.artifact.drawer
         scene = Scene(job.artifact, job.first_specs(), workspace, sources, device, seed)
-        drawing = getattr(import_module(module), function)(scene)
+        with rc_context({"text.parse_math": False}):  # labels are users' text
+            drawing = getattr(import_module(module), function)(scene)
         if job.artifact.dataset:  # on the picture itself, which travels without its page
             drawing.figure.text(0, 0, _provenance(job, seed), va="top", fontsize=7, color="0.35", parse_math=False)
         for name in PICTURE_FILES:

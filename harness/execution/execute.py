@@ -1,21 +1,25 @@
 """Carries out a plan: checks what can fail early, trains here or on Slurm, and draws the pictures."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from harness.base.console import say
+from harness.base.console import counted, say
 from harness.base.errors import InputError
-from harness.evaluation.run_scores import score_new_protocols
+from harness.evaluation.run_scores import add_scores
 from harness.evaluation.scoring import all_scorers
-from harness.execution import slurm
+from harness.execution import slurm, tasks
 from harness.execution.cluster import Cluster
 from harness.execution.prepare import Preparation, choose_devices
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
-from harness.execution.worker import Worker
+from harness.execution.worker import ThisProcess, Worker
 from harness.planning.plan import Plan
 from harness.runtime.devices import cpu_lanes
+from harness.spec.dataset import dataset_named
+from harness.spec.protocol import RERANKED
 
 
 @contextmanager
@@ -26,11 +30,11 @@ def prepared_lanes(
     specs = [planned.spec for planned in plan.to_train]
     lanes = [Lane("")]
     try:
-        _score_new_protocols(plan, context)
         if specs or plan.pictures:
             if shortage := plan.disk_shortage(context.workspace):
                 raise InputError(shortage)
-            first = lanes[0].worker = Worker(context)
+            lanes[0].worker = None if context.debug else Worker(context)
+            first = lanes[0].worker or ThisProcess(context)
             devices = first.call(choose_devices, device, specs, cluster is None)
             rows = [row.method for job in plan.jobs for row in job.artifact.rows if row.method]
             preparation = Preparation(specs, plan.pictures, rows)
@@ -42,7 +46,7 @@ def prepared_lanes(
                 first.call(preparation.build, devices[0], deadline=deadline)
             if devices == ["cpu"] and not cluster:
                 devices *= cpu_lanes(specs)
-                if any(spec.recipe.pretrained for spec in specs):
+                if any(spec.trains and spec.recipe.pretrained for spec in specs):
                     say("No GPU is in use, so each step will take seconds. --profile demo suits a CPU.")
             lanes = [Lane(devices[0], lanes[0].worker), *map(Lane, devices[1:])]
         yield lanes
@@ -60,23 +64,37 @@ def execute(
     on_result: Callable[[], None],
 ) -> list[str]:
     """Returns the names of what failed."""
-    runs = plan.to_train
-    with Progress(len(runs)) as progress:
+    here, progress = plan.to_train, Progress(len(plan.to_train))
+    for planned in here if context.debug else []:
+        progress.ended(planned, tasks.train(context, lanes[0].device, planned.spec.id))
+    with progress:
         if cluster:
-            slurm.train(context, runs, cluster, progress, on_result, deadline)
-        Queue(context, lanes, progress, on_result).work([] if cluster else runs, plan.pictures, deadline)
+            slurm.train(context, [p for p in here if p.spec.trains], cluster, progress, on_result, deadline)
+        here = [p for p in here if not context.debug and not (cluster and p.spec.trains)]
+        Queue(context, lanes, progress, on_result).work(here, plan.pictures, deadline)
+    score_new_protocols(plan, context)
     return progress.failures
 
 
-def _score_new_protocols(plan: Plan, context: WorkerContext) -> None:
-    scorers = {}
-    for planned in plan.runs:
+def score_new_protocols(plan: Plan, context: WorkerContext) -> None:
+    """For finished runs: protocols whose file of draws has appeared, and the re-ranked ones that columns ask for."""
+    wanted: dict[str, set[str]] = defaultdict(set)
+    for job in plan.jobs:
+        for column in (
+            *getattr(job.artifact, "columns", ()),
+            *(c for claim in job.artifact.claims for c in claim.columns),
+        ):
+            for spec in (spec for trials in job.specs.get(column.dataset, {}).values() for spec in trials):
+                wanted[spec.group].add(column.protocol)
+    scorers = cache(lambda name, trial, *more: all_scorers(context.sources.dataset(name), trial, more))
+    for planned in counted(plan.runs, "Scoring"):
         spec, result = planned.spec, planned.run.result()
-        if result is None or context.sources.is_generated(spec.dataset) or not planned.run.is_in_place:
-            continue
-        dataset = context.sources.dataset(spec.dataset)
-        unscored = {protocol.name for protocol in dataset.declared.protocols} - result.scores.keys()
-        if unscored or not planned.run.scores_by_person():
-            if (spec.dataset, spec.trial) not in scorers:
-                scorers[spec.dataset, spec.trial] = all_scorers(dataset, spec.trial)
-            score_new_protocols(planned.run, result, dataset, scorers[spec.dataset, spec.trial])
+        if result and planned.run.is_in_place:
+            more = sorted(name for name in wanted[spec.group] if name.endswith(RERANKED))
+            usual = [] if context.sources.is_generated(spec.dataset) else dataset_named(spec.dataset).protocols
+            if {*more, *(p.name for p in usual)} - result.scores.keys() or (
+                usual and not planned.run.scores_by_person()
+            ):
+                add_scores(
+                    planned.run, result, context.sources.dataset(spec.dataset), scorers(spec.dataset, spec.trial, *more)
+                )

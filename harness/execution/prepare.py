@@ -7,16 +7,19 @@ from difflib import get_close_matches
 
 from harness.base.errors import InputError
 from harness.data.masks.sources import lacks_masks, training_masks
-from harness.execution.tasks import WorkerContext, take_device
+from harness.execution.tasks import WorkerContext, explain, take_device
 from harness.planning.resolve import Job
+from harness.planning.revisions import REVISED
 from harness.runtime.devices import cpu_threads, is_small, least_gpu_gib
 from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import Picture
+from harness.spec.imported import Imported
 from harness.spec.method import Method
 from harness.spec.run import RunSpec
 
 
 def choose_devices(context: WorkerContext, option: str, specs: list[RunSpec], trains_here: bool) -> list[str]:
+    specs = [spec for spec in specs if spec.trains]
     full_size = trains_here and not all(is_small(spec.recipe) for spec in specs)
     needed = max((least_gpu_gib(spec.recipe) for spec in specs if trains_here), default=1)
     return usable_devices(option if trains_here else "auto", needed_gib=needed, cpu_will_do=not full_size)
@@ -29,6 +32,10 @@ class Preparation:
     rows: list[Method]  # of all rows of the tables, whether they are to be trained or not
 
     @property
+    def trained(self) -> list[RunSpec]:
+        return [spec for spec in self.specs if spec.trains]
+
+    @property
     def inputs(self) -> list[str]:
         """Equal for two preparations that make and check the same."""
         return sorted({spec.group for spec in self.specs} | {job.picture for job in self.pictures})
@@ -38,10 +45,11 @@ class Preparation:
         from harness.data.images import refuse_rainbow
         from harness.data.masks.sam import fetch_sam
         from harness.evaluation.scoring import all_scorers
+        from harness.execution.scored_only import imported_features
         from harness.methods.pretrained import load_resnet50
 
         sources = context.sources
-        for spec in self.specs:
+        for spec in self.trained:
             if (people := sources.counts(spec.dataset, spec.trial).train_identities) < spec.recipe.people_per_batch:
                 fewer = f", or use --set people_per_batch={people}" if people > 1 else " to its train split"
                 raise InputError(
@@ -51,8 +59,10 @@ class Preparation:
         for dataset in map(sources.dataset, {spec.dataset for spec in self.specs}):
             all_scorers(dataset, 1)
             refuse_rainbow(dataset)
-        if any(spec.weights for spec in self.specs):
+        if any(spec.weights and not spec.recipe.backbone for spec in self.trained):
             load_resnet50(sources.weights)
+        for spec in (spec for spec in self.specs if isinstance(spec.method, Imported)):
+            imported_features(spec, sources)
         masked = {spec.dataset for spec in self.specs if spec.masks}
         masked |= {p.dataset for job in self.pictures if isinstance(p := job.artifact, Picture) and p.needs_masks}
         if any(lacks_masks(sources, sources.dataset(name)) for name in masked):
@@ -64,51 +74,45 @@ class Preparation:
         from harness.execution.drawing import check_drawable
 
         sources = context.sources
-        _check_loss_weights(context, device, self.specs, self.rows)
-        for name, recipe in {(spec.dataset, spec.recipe) for spec in self.specs}:
+        for name, recipe in {
+            (spec.dataset, spec.recipe) for spec in self.specs if not isinstance(spec.method, Imported)
+        }:
             sources.images(name, recipe)
         for name, recipe in {(spec.dataset, spec.recipe) for spec in self.specs if spec.masks}:
             dataset = sources.dataset(name)
             refuse_unusable(dataset, review(dataset, training_masks(sources, name, recipe, device)))
         for job in self.pictures:
             if isinstance(job.artifact, Picture):
-                check_drawable(job.artifact, sources, context.picture_seed, device)
+                check_drawable(job, sources, context.picture_seed, device)
+        _rehearse(context, device, self.trained, self.rows)
 
 
-def _check_loss_weights(context: WorkerContext, device: str, specs: Sequence[RunSpec], rows: Sequence[Method]) -> None:
-    """A misspelt name would leave its term at weight 1 in every row. A term that some row switches off is no fault."""
-    by_class = defaultdict(list)
-    for spec in specs:
-        by_class[type(spec.method)].append(spec)
+def _rehearse(context: WorkerContext, device: str, specs: Sequence[RunSpec], rows: Sequence[Method]) -> None:
+    """Each variant of a user's method, or of ours on another backbone. Only the first mistake is told."""
+    from harness.training.rehearsal import rehearse
+
+    def terms_of(spec: RunSpec) -> set[str]:
+        try:
+            return rehearse(spec, context.sources, take_device(device, cpu_threads(spec.recipe)))
+        except Exception as error:
+            if context.debug:
+                raise
+            if "OutOfMemory" in type(error).__name__:  # its run may find a freer device
+                return set(spec.method.loss_weights())
+            raise InputError(f"{type(spec.method).__name__} failed on a trial step. {explain(error)}") from error
+
+    by_class: dict[type[Method], dict[tuple, RunSpec]] = defaultdict(dict)
+    for spec in (spec for spec in specs if type(spec.method) in REVISED or spec.recipe.backbone):
+        by_class[type(spec.method)].setdefault((spec.method, spec.recipe, spec.dataset), spec)
     for kind, own in by_class.items():
-        variants = dict.fromkeys([*(spec.method for spec in own), *(row for row in rows if type(row) is kind)])
-        weighted, terms = {name for spec in own for name in spec.method.loss_weights()}, set[str]()
-        for method in sorted(variants, key=lambda method: -len(method.loss_weights())):
-            if weighted - terms:
-                terms |= _terms_of(context, device, replace(own[0], method=method))
+        terms, first = set().union(*map(terms_of, own.values())), next(iter(own.values()))
+        weighted = {name for spec in own.values() for name in spec.method.loss_weights()}
+        # A misspelt name would leave its term at weight 1 in every row. A term that only another row has is no fault.
+        for method in dict.fromkeys(row for row in rows if type(row) is kind and (first.masks or not row.needs_masks)):
+            terms |= terms_of(replace(first, method=method)) if weighted - terms else set()
         for name in sorted(weighted - terms):
             if meant := get_close_matches(name, terms - weighted) or sorted(terms - weighted - {"identity"}):
                 raise InputError(
                     f"{kind.__name__}.loss_weights() names {name!r}, and its network has no such term. "
                     f"Did you mean {meant[0]!r}? Weigh only the terms that it returns."
                 )
-
-
-def _terms_of(context: WorkerContext, device: str, spec: RunSpec) -> set[str]:
-    import torch
-
-    from harness.methods.build import build_network
-    from harness.methods.network import blank_batch
-    from harness.methods.pretrained import load_resnet50
-
-    classes = context.sources.counts(spec.dataset, spec.trial).train_identities
-    pretrained = load_resnet50(context.sources.weights) if spec.weights else None
-    try:
-        network = build_network(spec, classes, take_device(device, cpu_threads(spec.recipe)), pretrained)
-        batch = blank_batch(spec.recipe, device, masks=True)
-        people = torch.arange(batch.people).repeat_interleave(spec.recipe.images_per_person)
-        batch.labels.copy_(people.repeat(2))
-        with torch.no_grad():
-            return {name for one_pass in network.passes() for name in one_pass(batch)}
-    except Exception:  # its run will fail, and say why
-        return set(spec.method.loss_weights())

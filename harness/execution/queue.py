@@ -89,11 +89,11 @@ class Queue:
         return True
 
     def _is_ready(self, task: Task) -> bool:
+        unfinished = {other.spec.id for other in (*self.waiting, *self._active()) if isinstance(other, PlannedRun)}
         if isinstance(task, PlannedRun):
-            return not task.run.is_locked()
+            return not task.run.is_locked() and task.spec.source not in unfinished
         if _is_cost_table(task):  # it times the device, so it waits to have it alone
             return not self._active() and all(map(_is_cost_table, self.waiting))
-        unfinished = {other.spec.id for other in (*self.waiting, *self._active()) if isinstance(other, PlannedRun)}
         return not any(spec.id in unfinished for spec in task.first_specs().values())
 
     def _start(self, lane: Lane, task: Task) -> None:

@@ -47,8 +47,7 @@ def import_deen(
         data=sources.fingerprint(name),
         weights=f"imported-{file_digest(file)[:16]}",
     )
-    people = dataset.people(split.train)
-    network = build_network(spec, len(people), device, None)
+    network = build_network(spec, dataset.sizes(trial), device, None)
     check_layers(weights, network.state_dict(), f"{file} is not DEEN trained on {dataset.title}")
     network.load_state_dict({layer: weights[layer] for layer in network.state_dict() if layer in weights})
 
@@ -63,7 +62,7 @@ def import_deen(
             raise InputError(f"{file} gives no usable features on {dataset.title}. {error}") from error
         run.create(spec, f"{LABEL}, {name}", command)
         run.write("environment", [describe_environment(device, torch.float32)])
-        save_weights(run, network, dataset.trained_on(trial))
+        save_weights(run, network, dataset)
         write_result(run, dataset, features, all_scorers(dataset, trial), history=[])
 
     table = Table(

@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 import traceback
+from bdb import BdbQuit
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from harness.base.files import discard_partial
 from harness.data.sources import Sources
 from harness.planning.plugins import load_plugins
 from harness.planning.resolve import Job
-from harness.planning.revisions import REVISED, is_present_code
+from harness.planning.revisions import REVISED, is_present_code, where_in_users_code
 from harness.runtime.devices import cpu_count, cpu_threads
 from harness.spec.method import Method
 from harness.spec.run import RunSpec
@@ -35,6 +36,7 @@ class WorkerContext:
     sources: Sources
     plugins: Sequence[Path] = ()
     picture_seed: int = 0
+    debug: bool = False  # all is done in the command's own process, and errors are not caught
 
     def enter(self) -> None:
         """Once in each worker, before torch is imported."""
@@ -65,6 +67,7 @@ def train(context: WorkerContext, device: str, run_id: str) -> Outcome:
 
 
 def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
+    from harness.execution.scored_only import score_only
     from harness.training.checkpoints import Checkpoints
     from harness.training.loop import Training
     from harness.training.tuning import CaptureBroke
@@ -74,7 +77,11 @@ def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
         spec = RunSpec.from_stored(run.record.spec)
         run.note(state="running", reason="", epochs=spec.recipe.epochs, seconds_left=None)
         _keep_code(run, spec.method)
-        Training(run, spec, context.sources, take_device(device, cpu_threads(spec.recipe)))()
+        taken = take_device(device, cpu_threads(spec.recipe))
+        if spec.trains:
+            Training(run, spec, context.sources, taken, is_plain=context.debug)()
+        else:
+            score_only(run, spec, context.workspace, context.sources, taken)
         outcome = Outcome("finished")
     except CaptureBroke:
         return Outcome("restart")
@@ -82,6 +89,8 @@ def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
         Checkpoints(run).discard()
         outcome = Outcome("collapsed", str(error))
     except Exception as error:
+        if context.debug and not isinstance(error, RunFailed):
+            raise
         outcome = failure(error)
         with suppress(OSError):
             run.log(traceback.format_exc())
@@ -126,7 +135,9 @@ def explain(error: Exception) -> str:
         return (
             "Out of memory. The batch is part of the recipe and is never shrunk: free the device, or use a larger one."
         )
-    return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
+    if isinstance(error, BdbQuit):
+        return f"{where_in_users_code(error)}breakpoint() works only with --debug."
+    return f"{where_in_users_code(error)}{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
 
 
 def take_device(name: str, cpu_thread_count: int) -> "torch.device":

@@ -63,6 +63,16 @@ class Worker:
         self.connection.close()
 
 
+class ThisProcess:
+    """Stands in for a worker under --debug, so that a debugger has the terminal."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self.context = context
+
+    def call(self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
+        return task(self.context, *arguments)
+
+
 def _serve(connection: Connection, context: WorkerContext) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_end_with_parent, daemon=True).start()

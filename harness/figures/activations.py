@@ -10,7 +10,9 @@ from matplotlib.cm import ScalarMappable
 from torch import Tensor, nn
 from torch.nn.functional import affine_grid, cosine_similarity, grid_sample, normalize
 
-from harness.figures.scene import SHOWN_SIZE, Drawing, Scene, example_masks, image_grid, pick_examples
+from harness.base.errors import InputError, some
+from harness.figures.grids import SHOWN_SIZE, image_grid
+from harness.figures.scene import Drawing, Scene, example_masks, pick_examples
 from harness.methods.network import Network
 from harness.spec.artifacts import Row
 from harness.spec.dataset import MODALITIES
@@ -20,10 +22,17 @@ CENTRE_IMAGES = 4
 Heat = Callable[[Network, Row, str, Sequence[int]], Tensor]  # network, row, modality, shots: (N, h, w)
 
 
-def layer_named(network: nn.Module, name: str) -> nn.Module:
-    """Like `get_submodule`, but -1 names the last of a list."""
-    for part in name.split("."):
-        network = list(network.children())[-1] if part == "-1" else network.get_submodule(part)
+def layer_of(network: nn.Module, row: Row, modality: str) -> nn.Module:
+    """Like `get_submodule`, but -1 names the last of a list. A row that names none means its ResNet's last stage."""
+    names = [name for name, _ in network.named_modules() if name]
+    stages = [f"{name}.-1" for name in names if name.rpartition(".")[2] == "stages"]
+    wanted = row.layer.format(modality=modality) or (stages[0] if len(stages) == 1 else "")
+    try:
+        for part in wanted.split("."):
+            network = list(network.children())[-1] if part == "-1" else getattr(network, part)
+    except (AttributeError, IndexError):
+        choices = some(stages or (name for name in names if name.count(".") < 2), 6)
+        raise InputError(f"The row {row.label!r} needs a layer that its network has, such as {choices}.") from None
     return network
 
 
@@ -55,13 +64,14 @@ def stripe_attention(scene: Scene) -> Drawing:
             with torch.no_grad():
                 picked = scene.random().permutation(others or [index])[:CENTRE_IMAGES].tolist()
                 centre = normalize(network.embed(scene.inputs(row, picked), not infrared)).mean(dim=0, keepdim=True)
-            with outputs_of(layer_named(network, row.layer.format(modality=modality))) as outputs:
+            with outputs_of(layer_of(network, row, modality)) as outputs:
                 similarity = cosine_similarity(network.embed(scene.inputs(row, [index]), infrared), centre)
             maps.append(grad_cam(outputs[0], similarity.sum(), stripes).detach())
         return torch.cat(maps)
 
     caption = (
-        "Grad-CAM on stage 4, for the similarity to the person's centre in the other modality. Lines mark the stripes."
+        "Grad-CAM for the similarity to the person's centre in the other modality."
+        + " Lines mark the stripes." * (stripes > 1)
     )
     return _overlays(scene, heat, caption, stripes)
 
@@ -69,7 +79,7 @@ def stripe_attention(scene: Scene) -> Drawing:
 def feature_maps(scene: Scene) -> Drawing:
     @torch.no_grad()
     def heat(network: Network, row: Row, modality: str, shots: Sequence[int]) -> Tensor:
-        with outputs_of(layer_named(network, row.layer.format(modality=modality))) as outputs:
+        with outputs_of(layer_of(network, row, modality)) as outputs:
             network.embed(scene.inputs(row, shots), modality == "infrared")
         return outputs[0].abs().unflatten(0, (-1, len(shots))).mean(dim=(0, 2))  # the first pass is the unflipped one
 

@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
-from harness.figures.scene import MARKERS, Drawing, Scene, marker_legend, panels
+from harness.figures.grids import marker_legend, panels
+from harness.figures.scene import MARKERS, Drawing, Scene
 
 PEOPLE, MOST_IMAGES = 10, 20
 MOST_PER_MODALITY = 4_000

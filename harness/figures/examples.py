@@ -1,16 +1,14 @@
 """Pictures made of example images: grayscale conversion, masks and retrieval."""
 
-import textwrap
-
 import numpy as np
 
 from harness.data.augment import LUMA
 from harness.data.masks.sources import describe_source, mask_source
 from harness.evaluation.scoring import all_scorers
-from harness.figures.scene import Drawing, Scene, example_masks, image_grid, pick_examples
+from harness.figures.grids import image_grid, show_ranking
+from harness.figures.scene import Drawing, Scene, example_masks, pick_examples
 
 QUERIES, RANKS = 3, 10
-RIGHT, WRONG = "#009e73", "#d5002b"
 
 
 def grayscale(scene: Scene) -> Drawing:
@@ -89,27 +87,18 @@ def retrieval(scene: Scene) -> Drawing:
     dataset, rows = scene.dataset, scene.picture.rows
     scorers = all_scorers(dataset, scene.trial)
     scorer = next(scorers[name] for name in dataset.declared.main_protocols if name in scorers)
-    all_queries, (gallery, *_) = scorer.searches[0]
-    queries = scene.random().permutation(all_queries)[:QUERIES]
+    queries = scene.random().permutation(scorer.searches[0].queries)[:QUERIES]
     figure, axes = image_grid(len(queries), len(rows) * (RANKS + 1), margin=0.3)
-    right, overall = {}, {}
+    right, overall = dict.fromkeys((row.label for row in rows), 0.0), {}
     for row, block in zip(rows, np.split(axes, len(rows), axis=1), strict=True):
         features = scene.features(row)
-        similarity = scorer.similarity(gallery, features.unit(gallery), queries, features.unit(queries)).T
-        block[0, 0].set_title(textwrap.fill(row.label, 9), fontweight="bold", fontsize=10)
-        hits = []
-        for line, query in enumerate(queries):
-            order = np.argsort(-similarity[line], kind="stable")
-            found = gallery[order[np.isfinite(similarity[line, order])]][:RANKS]
-            block[line, 0].set_xlabel("query", fontsize=9)
-            for rank, (cell, image) in enumerate(zip(block[line], scene.images([query, *found]), strict=False)):
-                cell.imshow(image)
-                if rank:
-                    hits.append(dataset.shots[found[rank - 1]].person == dataset.shots[query].person)
-                    colour = RIGHT if hits[-1] else WRONG
-                    cell.spines[:].set(visible=True, color=colour, linewidth=3)
-                    cell.set_xlabel(f"{rank} {'✓' if hits[-1] else '✗'}", fontsize=9, color=colour)
-        right[row.label], overall[row.label] = float(sum(hits)), scorer(features).rank1
+        block[0, 0].set_title(row.label, loc="left", fontweight="bold", fontsize=10).set_in_layout(False)
+        for cells, query, found in zip(block, queries, scorer.nearest(features, queries, RANKS), strict=True):
+            hits = [dataset.shots[index].person == dataset.shots[query].person for index in found]
+            show_ranking(cells, scene.images([query, *found]), hits)
+            right[row.label] += sum(hits)
+        overall[row.label] = scorer(features).rank1
+    figure.suptitle(" ")
     return Drawing(
         figure,
         f"The ten nearest images for three seeded queries ({scorer.protocol.title}), in the first gallery draw. "

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from harness.base.errors import RunFailed
@@ -19,16 +18,16 @@ from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features
 from harness.evaluation.scoring import Features
 from harness.evaluation.trained import trained_model
+from harness.figures.grids import SHOWN_SIZE
 from harness.methods.build import build_network
 from harness.methods.network import Network
-from harness.methods.pretrained import load_resnet50
+from harness.methods.pretrained import load_pretrained
 from harness.spec.artifacts import Picture, Row
 from harness.spec.run import RunSpec
 from harness.workspace.checksums import read_weights
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
-SHOWN_SIZE = (192, 72)
 EXAMPLES_PER_MODALITY = 16
 MARKERS = {"visible": "o", "infrared": "^"}
 
@@ -61,14 +60,16 @@ class Scene:
         return np.random.default_rng(self.seed)
 
     def network(self, row: Row) -> Network:
-        file = self._finished(row).weights_file
+        spec = self.specs[row.label]
+        file = (self.workspace.run(spec.source) if spec.source else self._finished(row)).weights_file
         return trained_model(file, *read_weights(file), self.device).network
 
     def untrained_network(self, row: Row) -> Network:
         spec = self.specs[row.label]
-        classes = len(self.dataset.people(self.dataset.split(spec.trial).train))
-        pretrained = load_resnet50(self.sources.weights) if spec.weights else None
-        return build_network(spec, classes, self.device, pretrained).eval()
+        if spec.source:
+            spec = RunSpec.from_stored(self.workspace.run(spec.source).record.spec)
+        sizes = self.sources.dataset(spec.dataset).sizes(spec.trial)
+        return build_network(spec, sizes, self.device, load_pretrained(spec, self.sources)).eval()
 
     def features(self, row: Row) -> Features:
         return read_features(self._finished(row).features_file, self.dataset, self.trial)
@@ -121,26 +122,3 @@ def example_masks(
     shots = [index for picked in examples.values() for index in picked]
     files = mask_files(sources, dataset, shots, device)
     return {index: read_mask(file, SHOWN_SIZE) > 0 for index, file in zip(shots, files, strict=True)}
-
-
-def image_grid(rows: int, columns: int, *, margin: float = 1.2) -> tuple[Figure, np.ndarray]:
-    """Axes for pictures of people, with room at the left for labels."""
-    figure = Figure(figsize=(0.72 * columns + margin, 1.85 * rows + 0.5), layout="constrained")
-    axes = figure.subplots(rows, columns, squeeze=False)
-    for cell in axes.flat:
-        cell.set(xticks=[], yticks=[])
-        cell.spines[:].set_visible(False)
-    return figure, axes
-
-
-def panels(titles: Sequence[str], height: float = 4.2) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(4.6 * len(titles), height), layout="constrained")
-    axes = list(figure.subplots(1, len(titles), squeeze=False)[0])
-    for cell, title in zip(axes, titles, strict=True):
-        cell.set_title(title)
-    return figure, axes
-
-
-def marker_legend(figure: Figure, markers: dict[str, str]) -> None:
-    handles = [figure.axes[0].scatter([], [], marker=marker, color="0.4") for marker in markers.values()]
-    figure.legend(handles, list(markers), loc="outside lower center", ncols=len(markers), frameon=False)

@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
+from harness.data.datasets import SYSU
 from harness.evaluation.cost import full_size, parameter_count
 from harness.figures.scene import Drawing, Scene
-from harness.methods.network import Batch, blank_batch
+from harness.methods.blocks import TwoStreamResNet
+from harness.methods.network import Batch, Head, blank_batch
 
 COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
 COLUMN_INCHES, ROW_INCHES = 2.5, 1.0
@@ -35,6 +37,8 @@ def trace(network: nn.Module, batch: Batch, boxes: dict[str, Box]) -> None:
     made_by: dict[Any, str] = {}
 
     def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if boxes[name].shape or not isinstance(output, Tensor):  # a second call would make the arrows a loop
+            return
         box, seen = boxes[name], set()
         inner = [network.get_submodule(other) for other in boxes if other.startswith(f"{name}.")]
         box.shape, box.parameters = tuple(output.shape), parameter_count(module) - sum(map(parameter_count, inner))
@@ -102,12 +106,38 @@ def _draw(boxes: dict[str, Box]) -> Figure:
     return figure
 
 
+def architecture(scene: Scene) -> Drawing:
+    """Any method's: a box for each of its network's own modules, and for the stems and stages of its ResNets."""
+    row = scene.picture.rows[0]
+    assert row.method is not None
+    with torch.device("meta"):
+        network, _ = full_size(row.method, row.dataset or SYSU.name)
+
+    def parts(name: str, module: nn.Module) -> list[str]:
+        is_a_box = not isinstance(module, nn.ModuleList | nn.ModuleDict | TwoStreamResNet) and not name.endswith(
+            "stages"
+        )
+        inner = (found for own, child in module.named_children() for found in parts(f"{name}.{own}".lstrip("."), child))
+        return [name] if is_a_box and name else list(inner)
+
+    trained = {n: module for n, module in network.named_children() if any(p.requires_grad for p in module.parameters())}
+    boxes = {
+        part: Box(part, "head" if isinstance(module, Head) else "plain")
+        for name, module in trained.items()
+        for part in parts(name, module)
+    }
+    return diagram(
+        scene, boxes, f"{row.label}'s modules, by their names in its code.", {name: name for name in trained}
+    )
+
+
 def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Mapping[str, str]) -> Drawing:
     row = scene.picture.rows[0]
     assert row.method is not None
     with torch.device("meta"):
-        network, recipe = full_size(row.method, row.dataset)
-    trace(network, blank_batch(recipe, "meta", masks=False), boxes)
+        network, recipe = full_size(row.method, row.dataset or SYSU.name)
+    trace(network, blank_batch(recipe, "meta", masks=True), boxes)
+    boxes = {name: box for name, box in boxes.items() if box.shape}
     counts = {
         title: parameter_count(network.get_submodule(name)) / 1e6
         for name, title in {"": "Whole model", **counted}.items()

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from torch.nn.functional import normalize
 
-from harness.figures.scene import MARKERS, Drawing, Scene, marker_legend, panels
+from harness.figures.grids import marker_legend, panels
+from harness.figures.scene import MARKERS, Drawing, Scene
 from harness.methods.network import Network
 from harness.spec.dataset import MODALITIES
 
@@ -66,3 +67,18 @@ def modality_gap(scene: Scene) -> Drawing:
         f"{PROJECTED} A line joins each person's visible and infrared centres.",
         {"Distance between a person's two modalities, over that between people in one modality": ratios},
     )
+
+
+def join_people(cell: Axes, points: np.ndarray) -> None:
+    centres = points.mean(axis=(0, 2))
+    for pair in combinations(centres, 2):
+        cell.plot(*np.transpose(pair), color="0.5", linewidth=0.8, linestyle=":")
+    x, y = centres.T
+    cell.scatter(x, y, color=[f"C{n}" for n in range(len(centres))], marker="*", s=220, edgecolors="black", zorder=3)
+
+
+def separation(scene: Scene) -> Drawing:
+    features = embeddings(scene)
+    apart = {when: float(torch.pdist(vectors.mean(dim=(0, 2))).mean()) for when, vectors in features.items()}
+    caption = f"{PROJECTED} Stars are the people's centres."
+    return Drawing(scatter(features, MARKERS, join_people), caption, {"Mean distance between people's centres": apart})

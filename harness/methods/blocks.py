@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck
 
+from harness.base.errors import require
 from harness.methods.network import Head, in_fp32
+from harness.runtime.tensor_files import check_layers
 from harness.spec.dataset import MODALITIES
 from harness.spec.method import Setup
 
@@ -50,8 +52,14 @@ def _initialised(part: nn.Sequential, setup: Setup, prefix: str) -> nn.Sequentia
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     else:
-        names = [name for name in part.state_dict() if not name.endswith("num_batches_tracked")]
-        part.load_state_dict({name: setup.pretrained[prefix + name] for name in names})
+        own = {name.removeprefix(prefix): value for name, value in setup.pretrained.items() if name.startswith(prefix)}
+        wanted = {name: value for name, value in part.state_dict().items() if not name.endswith("num_batches_tracked")}
+        problem = (
+            f"The backbone is no bottleneck ResNet of backbone_width and backbone_blocks, at {prefix or 'its stem.'}"
+        )
+        check_layers(own, wanted, problem.rstrip("."))
+        require(not prefix or f"{len(part)}.conv1.weight" not in own, f"{problem} It has more blocks.")
+        part.load_state_dict({name: own[name] for name in wanted})
     return part
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from harness.base.errors import InputError
 from harness.methods.network import Network
+from harness.spec.dataset import Sizes
 from harness.spec.method import Method, Setup
 from harness.spec.run import RunSpec
 
@@ -19,10 +20,10 @@ def network_for(method: Method, setup: Setup) -> Network:
 
 
 def build_network(
-    spec: RunSpec, classes: int, device: torch.device, pretrained: Mapping[str, Tensor] | None
+    spec: RunSpec, sizes: Sizes, device: torch.device, pretrained: Mapping[str, Tensor] | None
 ) -> Network:
     """Initialised on the CPU from the seed, so it starts the same on every device. No generator is disturbed."""
-    setup = Setup(spec.recipe, spec.dataset, classes, dict(pretrained) if pretrained else None)
+    setup = Setup(spec.recipe, spec.dataset, sizes.classes, dict(pretrained) if pretrained else None, *sizes[1:])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
         network = network_for(spec.method, setup)

@@ -23,6 +23,9 @@ class Batch(NamedTuple):
     augmentations: Tensor  # the augmentation drawn for each image
     labels: Tensor  # (N,)
     people: int  # P
+    indices: Tensor  # (N,) each image's place in the training set
+    cameras: Tensor  # (N,)
+    epoch: Tensor  # a scalar; a Python number would be frozen into a captured graph
 
     def images(self) -> Tensor:
         """(N, 3, H, W), augmented and normalised."""
@@ -34,17 +37,23 @@ class Batch(NamedTuple):
     def shapes(self) -> Tensor:
         """White-on-black silhouettes, with the crop, flip and erasure of their images."""
         assert self.masks is not None, "a method that uses shapes must set needs_masks"
-        return augment(self.masks, self.augmentations)
+        return augment(self.masks, self.augmentations[:, : len(AUGMENTATIONS)])
 
 
 def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool) -> Batch:
+    def integers(*shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.int64, device=device)
+
     count, size = recipe.batch_size, (recipe.image_height, recipe.image_width)
     return Batch(
         pixels=torch.zeros((count, *size, 3), dtype=torch.uint8, device=device),
         masks=torch.zeros((count, *size, 1), dtype=torch.uint8, device=device) if masks else None,
-        augmentations=torch.zeros((count, len(AUGMENTATIONS)), dtype=torch.int64, device=device),
-        labels=torch.zeros(count, dtype=torch.int64, device=device),
+        augmentations=integers(count, len(AUGMENTATIONS) + (recipe.channel_exchange_probability > 0)),
+        labels=integers(count),
         people=recipe.people_per_batch,
+        indices=integers(count),
+        cameras=integers(count),
+        epoch=integers(),
     )
 
 
@@ -64,6 +73,9 @@ class Network(nn.Module):
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
         """(N, D) test features of normalised images of one modality, to be compared by cosine."""
         raise NotImplementedError
+
+    def after_update(self, batch: Batch) -> None:
+        """Called after each optimizer step, with no gradients: for an averaged teacher or a memory bank."""
 
     def passes(self, compile: Compiler | None = None) -> list[Pass]:
         """A step's forward passes. Each is differentiated before the next, so only one is in memory at a time.

@@ -1,6 +1,7 @@
 """Every declared paper and artifact, and the targets that name them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,10 +9,10 @@ from pathlib import Path
 import paper_tables
 from harness.base.errors import InputError, require, unknown
 from harness.planning.plugins import load_plugins
-from harness.spec.artifacts import Declared, Picture, Table
+from harness.spec.artifacts import AddedRow, Declared, Picture, Row, Table, label_key
 from harness.spec.dataset import dataset_named
 from harness.spec.paper import Paper
-from harness.spec.published import Published
+from harness.spec.published import LITERATURE, Published
 
 published_numbers = cache(Paper.numbers)
 
@@ -30,7 +31,18 @@ class Catalog:
         for artifact in (*of_papers, *unlisted, *declared):
             if isinstance(artifact, Table | Picture) and self.artifacts.setdefault(artifact.id, artifact) != artifact:
                 raise InputError(f"Two artifacts have the id {artifact.id!r}. Give yours another.")
-        self.listed = [artifact for artifact in self.artifacts.values() if artifact not in unlisted]
+        ours = [a for a in of_papers if isinstance(a, Table) and self.papers[a.paper] in vars(paper_tables).values()]
+        for addition in (value for value in declared if isinstance(value, AddedRow)):
+            if not isinstance(table := self.artifacts.get(addition.table), Table):
+                raise unknown("table", addition.table, (a.id for a in self.artifacts.values() if isinstance(a, Table)))
+            self.artifacts[table.id] = replace(
+                table, rows=(*table.rows, _with_numbers(addition.row, ours, is_added=True))
+            )
+        for name, table in self.artifacts.items():
+            if isinstance(table, Table) and table.paper not in {own.paper for own in ours}:
+                rows = tuple(_with_numbers(row, ours, is_added=row.is_added) for row in table.rows)
+                self.artifacts[name] = replace(table, rows=rows)
+        self.listed = [a for a in self.artifacts.values() if a.id not in {table.id for table in unlisted}]
         for picture in (artifact for artifact in self.artifacts.values() if isinstance(artifact, Picture)):
             _check_picture(picture)
 
@@ -46,7 +58,7 @@ class Catalog:
         return found | {
             **{name: [artifact] for name, artifact in self.artifacts.items()},
             "all": self.listed,
-            "ablations": [artifact for paper in papers for artifact in paper.listed if artifact in paper.ablations],
+            "ablations": [self.artifacts[a.id] for paper in papers for a in paper.listed if a in paper.ablations],
             "assumptions": [self.artifacts[table.id] for paper in papers for table in paper.assumptions],
             "headline": [self.artifacts[table.id] for paper in papers for table in paper.headline],
         }
@@ -60,6 +72,25 @@ class Catalog:
                 raise unknown("target", typed, sorted(targets, key=lambda target: ("/" in target, target)))
             selected |= {artifact.id: artifact for artifact in targets[name]}
         return list(selected.values())
+
+
+def _with_numbers(row: Row, ours: Sequence[Table], *, is_added: bool) -> Row:
+    """A row finds our published numbers by its method. One that is only quoted finds a rival's by its label."""
+    found = [
+        (table.id, own.published_as or own.label)
+        for table in sorted(ours, key=lambda table: not table.compares_methods)
+        for own in table.rows
+        if (
+            row.method == own.method
+            if row.method
+            else table.compares_methods and label_key(row.label) == label_key(own.label)
+        )
+        and not (row.changes or table.counts_cost)
+    ]
+    comparisons = {table.id for table in ours if table.compares_methods}
+    own_paper = [(LITERATURE, label) for table, label in found if table in comparisons][:1]
+    own_paper = own_paper or ([] if row.method else [(LITERATURE, row.label)])
+    return replace(row, is_added=is_added, printed_in=(*own_paper, *found))
 
 
 def _check_picture(picture: Picture) -> None:

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.files import digest, replacing
-from harness.spec.artifacts import Artifact, Claim, Column, Row
+from harness.spec.artifacts import AddedRow, Artifact, Claim, Column, Row
 from harness.spec.dataset import Dataset
 from harness.spec.method import Method
 from harness.spec.paper import Paper
 from harness.spec.protocol import Protocol
 
 PACKAGE = Path(__file__).resolve().parents[1]
-DECLARATIONS = (Artifact, Claim, Column, Dataset, Method, Paper, Protocol, Row)
+DECLARATIONS = (AddedRow, Artifact, Claim, Column, Dataset, Method, Paper, Protocol, Row)
 
 
 @dataclass(frozen=True)

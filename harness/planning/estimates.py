@@ -20,8 +20,8 @@ CHECKPOINT_COPIES = 6  # weights and momentum: two checkpoints kept, and one bei
 
 
 def steps_per_epoch(spec: RunSpec, sources: Sources) -> int:
-    if spec.recipe.steps_per_epoch:
-        return spec.recipe.steps_per_epoch
+    if spec.recipe.steps_per_epoch or not spec.trains:
+        return spec.recipe.steps_per_epoch * spec.trains
     counts = sources.counts(spec.dataset, spec.trial)
     return spec.recipe.steps(counts.train_visible, counts.train_infrared)
 
@@ -72,7 +72,7 @@ def disk_bytes_for(specs: Sequence[RunSpec], sources: Sources, lanes: int) -> fl
     """Specs that are not bound to data yet count every cache as still to be made."""
     weights, features = [0.0], 0.0
     caches: dict[tuple[object, ...], int] = {}
-    for spec in specs:
+    for spec in (spec for spec in specs if spec.trains):
         recipe, scale = spec.recipe, spec.recipe.backbone_width / 64
         weights.append(FULL_SIZE_WEIGHT_BYTES * scale**2)
         if sources.is_generated(spec.dataset):

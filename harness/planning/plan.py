@@ -37,7 +37,7 @@ class PlannedRun:
     def label(self) -> str:
         spec, artifact = self.spec, self.first_job.artifact
         details = [
-            spec.dataset if len(artifact.datasets) > 1 else "",
+            spec.dataset if artifact.datasets != (spec.dataset,) else "",
             f"trial {spec.trial}"
             if dataset_named(spec.dataset).trials > 1 and (spec.trial > 1 or not artifact.first_trial_only)
             else "",
@@ -125,7 +125,7 @@ def make_plan(jobs: list[Job], workspace: Workspace, sources: Sources, device: s
         clock = Clock(workspace, stored, set(names))
         for planned in to_train if clock.slowest else []:
             steps = steps_per_epoch(planned.spec, sources)
-            planned.seconds = clock.seconds(planned.spec.stored(), steps, planned.status.epoch)
+            planned.seconds = clock.seconds(planned.spec.stored(), steps, planned.status.epoch) if steps else 0
     return Plan(
         jobs, runs, pictures, disk_bytes_for([planned.spec for planned in to_train], sources, len(names)), len(names)
     )

@@ -14,8 +14,9 @@ from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.methods import COMMON_ASSUMPTIONS
 from harness.planning.revisions import code_digest, stored_revision
-from harness.spec.artifacts import Changes, Column, Declared, Picture, Row, Table, columns, label_key
+from harness.spec.artifacts import Changes, Claim, Column, Declared, Picture, Row, Table, columns, label_key
 from harness.spec.dataset import MANIFEST, dataset_named
+from harness.spec.imported import Imported
 from harness.spec.method import Method
 from harness.spec.overrides import OF_THE_RUN, Override, as_typed, changed, parse_overrides, settable
 from harness.spec.profiles import trials, under_profile
@@ -50,6 +51,7 @@ class Job:
     blocked: dict[str, InputError] = field(default_factory=dict)  # by dataset
     picture: str = ""
     repeats: dict[tuple[str, str], int] = field(default_factory=dict)  # by dataset and wanted row
+    models: dict[str, RunSpec] = field(default_factory=dict)  # by group: those that are scored on another dataset
 
     def runs(self) -> Iterator[tuple[int, str, RunSpec]]:
         """Each wanted run, after its repeat and its row. A repeat is a seed of every trial, or else the next trial."""
@@ -58,6 +60,8 @@ class Job:
             for repeat in range(count):
                 seed, position = divmod(repeat, len(trials)) if self.artifact.repeats_are_trials else (repeat, None)
                 for spec in trials if position is None else [trials[position]]:
+                    if spec.source:
+                        yield repeat, label, replace(self.models[spec.weights], seed=seed)
                     yield repeat, label, replace(spec, seed=seed) if seed else spec
 
     def first_specs(self) -> dict[str, RunSpec]:
@@ -66,6 +70,9 @@ class Job:
 
     def request(self) -> Request:
         groups = {d: {row: [s.group for s in specs] for row, specs in rows.items()} for d, rows in self.specs.items()}
+        for label, (spec, *_) in (pair for rows in self.specs.values() for pair in rows.items()):
+            if spec.source:
+                groups.setdefault(spec.trained_on, {}).setdefault(label, [spec.weights])
         own = [text for row in self.artifact.rows if row.method for text in row.method.assumptions]
         assumptions = tuple(dict.fromkeys([*own, *COMMON_ASSUMPTIONS])) if own and self.artifact.datasets else ()
         blocked = {dataset: str(error) for dataset, error in self.blocked.items()}
@@ -124,14 +131,14 @@ class Resolver:
         artifact, setting = self._overridden(artifact, setting, overrides)
 
         # An altered table has been cut down to the wanted rows already, and may have relabelled them.
-        wanted = [row.label for row in artifact.rows if setting.changes or self._is_wanted(row)]
+        wanted = [row.label for row in artifact.rows if row.method and (setting.changes or self._is_wanted(row))]
         job = Job(artifact, setting, wanted_rows=wanted)
         for dataset in [options.dataset] if options.dataset else artifact.datasets:
             unbound = {row.label: self._specs(artifact, row, dataset) for row in artifact.rows if row.method}
             job.specs[dataset] = {}
-            for label, specs in unbound.items():
+            for label, specs in (pair for pair in unbound.items() if pair[1]):
                 try:
-                    job.specs[dataset][label] = [self._bound(spec) for spec in specs]
+                    job.specs[dataset][label] = [self._bound(spec, job) for spec in specs]
                 except InputError as error:
                     if label in job.wanted_rows:
                         job.blocked[dataset] = error
@@ -140,7 +147,12 @@ class Resolver:
             if dataset in job.blocked:
                 del job.specs[dataset]
         request = job.request()
-        job.repeats = {(d, label): self._repeats(request, d, label) for d in job.specs for label in wanted}
+        job.repeats = {
+            (d, label): self._repeats(request, d, label)
+            for d, rows in job.specs.items()
+            for label in wanted
+            if label in rows
+        }
         return job
 
     def _repeats(self, request: Request, dataset: str, label: str) -> int:
@@ -148,10 +160,13 @@ class Resolver:
         is_claimed = any(label in (claim.winner, *claim.over) for claim in artifact.claims)
         if isinstance(artifact, Picture) and not is_claimed:
             return 1
+        row, trials = next(row for row in artifact.rows if row.label == label), len(request.groups[dataset][label])
+        if isinstance(row.method, Imported):
+            return len(row.method.files) * (trials if artifact.repeats_are_trials else 1)
         gets_verdicts = request.setting.is_reproduction and not getattr(artifact, "against_first_row", False)
         if self.options.seeds or not gets_verdicts:
             return self.options.seeds or 1
-        runs_a_repeat = 1 if artifact.repeats_are_trials else len(request.groups[dataset][label])
+        runs_a_repeat = 1 if artifact.repeats_are_trials or row.origin(dataset) else trials
         return -(-request.first_look(dataset, label) // runs_a_repeat)
 
     def _on_other_data(self, setting: Setting) -> Setting:
@@ -162,7 +177,7 @@ class Resolver:
         return replace(setting, generated=False, dataset=shown, manifest=digest(str(manifest)))
 
     def _overridden(self, artifact: Declared, setting: Setting, overrides: list[Override]) -> tuple[Declared, Setting]:
-        rows = [row for row in artifact.rows if self._is_wanted(row)]
+        rows = [row for row in artifact.rows if self._is_wanted(row) and not row.is_imported]
         datasets = [self.options.dataset] if self.options.dataset else artifact.datasets
 
         def slots(changes: Changes) -> list[str]:
@@ -178,15 +193,15 @@ class Resolver:
                     "Pick one row with --row."
                 )
         combinations = list(product(*([(o.name, value) for value in o.values] for o in overrides)))
-        if len(combinations) == 1 and (not overrides or slots(combinations[0]) == slots(())):
+        if not rows or (len(combinations) == 1 and (not overrides or slots(combinations[0]) == slots(()))):
             return artifact, setting
 
         setting = replace(setting, changes=tuple(map(str, overrides)), row=rows[0].label if self.options.row else "")
         if len(combinations) == 1:
-            altered = tuple(replace(row, changes=row.changes + combinations[0]) for row in rows)
-            if isinstance(artifact, Table) and len(altered) < len(artifact.rows):
-                return replace(artifact, rows=altered, claims=()), setting
-            return replace(artifact, rows=altered), setting
+            altered = {row.label: replace(row, changes=row.changes + combinations[0]) for row in rows}
+            return replace(
+                artifact, rows=tuple(altered.get(row.label) or _unchanged(row) for row in artifact.rows)
+            ), setting
         if not isinstance(artifact, Table):
             raise InputError(f"A sweep makes a table, and {artifact.id} is a picture. Name tables only.")
         return _sweep(artifact, rows, [o.name for o in overrides if len(o.values) > 1], combinations), setting
@@ -195,9 +210,11 @@ class Resolver:
         """For each trial, without the fingerprints of the inputs."""
         assert row.method is not None
         profile, of_the_run = self.options.profile, dict(row.changes)
+        trained_on = row.trained_on if row.trained_on != dataset else ""
         try:
             method = changed(row.method, row.changes)
-            recipe = changed(under_profile(method.recipe(dataset), profile), row.changes)
+            recipe = under_profile(method.recipe(trained_on or dataset), profile)
+            recipe = changed(recipe, (method.demo_changes if profile == "demo" else ()) + row.changes)
         except InputError as error:
             raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
         except (Exception, SystemExit) as error:  # in a user's own code
@@ -210,14 +227,27 @@ class Resolver:
         if "trial" in of_the_run and declared.trials > 1:
             require(of_the_run["trial"] in available, f"trial must be from 1 to {available[-1]}.")
             chosen = [of_the_run["trial"]]
+        if isinstance(method, Imported):
+            recipe, chosen = Recipe(), chosen if method.files and method.dataset == dataset else []
+            require(
+                len(chosen) < 2 or all("{trial}" in name for name in map(str, method.files)),
+                f"{declared.title} has a model for each trial. Put {{trial}} in the names of {row.label!r}'s files.",
+            )
         precision = of_the_run.get("precision", self.options.precision)
         spec = RunSpec(method=method, recipe=recipe, dataset=dataset, profile=profile, precision=precision, data="")
-        return [replace(spec, trial=trial) for trial in chosen]
+        return [replace(spec, trial=trial, trained_on=trained_on) for trial in chosen]
 
-    def _bound(self, spec: RunSpec) -> RunSpec:
+    def _bound(self, spec: RunSpec, job: Job) -> RunSpec:
         data = self._input(spec.dataset, masks=False)
+        if isinstance(spec.method, Imported):
+            return replace(spec, data=data, weights=self.sources.features_name(spec.method, spec.trial))
+        if spec.trained_on:
+            model = self._bound(replace(spec, dataset=spec.trained_on, trial=1, trained_on=""), job)
+            job.models[model.group] = model
+            return replace(spec, data=data, weights=model.group, stored_revision=model.stored_revision)
         masks = self._input(spec.dataset, masks=True) if spec.method.needs_masks else ""
-        weights = self.weights if spec.recipe.pretrained else ""
+        backbone = spec.recipe.pretrained and spec.recipe.backbone
+        weights = self.sources.weights_name(backbone) if backbone else self.weights * spec.recipe.pretrained
         return replace(spec, data=data, masks=masks, weights=weights, stored_revision=self._revision(spec.method))
 
     def _revision(self, method: Method) -> int | str | None:
@@ -261,7 +291,11 @@ def _moved(artifact: Declared, dataset: str) -> Declared:
         return replace(artifact, dataset=dataset, claims=())
     metrics = " ".join(dict.fromkeys(column.metric for column in artifact.columns))
     moved = columns(dataset, " ".join(dataset_named(dataset).main_protocols), metrics)
-    rows = tuple(row for row in artifact.rows if row.method)
+    rows = tuple(
+        row
+        for row in artifact.rows
+        if row.method and not (isinstance(row.method, Imported) and row.method.dataset != dataset)
+    )
     labels = {row.label for row in rows}
     claims = {
         claim.text: replace(claim, column=Column(dataset, moved[0].protocol, claim.column.metric), also=())
@@ -273,15 +307,33 @@ def _moved(artifact: Declared, dataset: str) -> Declared:
     )
 
 
-def _sweep(table: Table, rows: list[Row], swept: list[str], combinations: Sequence[Changes]) -> Table:
-    def label(row: Row, changes: Changes) -> str:
-        values = " ".join(f"{name}={as_typed(value)}" for name, value in changes if name in swept)
-        return values if len(rows) == 1 else f"{row.label}: {values}"
+def _unchanged(row: Row) -> Row:
+    """Beside changed rows, one that --row left out is only quoted."""
+    return row if row.is_imported else replace(row, method=None, rerun=False)
 
+
+def _sweep(table: Table, rows: list[Row], swept: list[str], combinations: Sequence[Changes]) -> Table:
+    def values(changes: Changes) -> str:
+        return " ".join(f"{name}={as_typed(value)}" for name, value in changes if name in swept)
+
+    def label(row: Row, changes: Changes) -> str:
+        return values(changes) if len(rows) == 1 else f"{row.label}: {values(changes)}"
+
+    def among(changes: Changes, claim: Claim) -> Claim:
+        renamed = {row.label: label(row, changes) for row in rows}
+        winner, *over = (renamed.get(name, name) for name in (claim.winner, *claim.over))
+        return replace(claim, text=f"{claim.text} ({values(changes)})", winner=winner, over=tuple(over))
+
+    swept_rows = [
+        Row(label(row, c), row.method, changes=row.changes + c, trained_on=row.trained_on)
+        for row in rows
+        for c in combinations
+    ]
     return Table(
         id=table.id,
         title=f"Sweep of {' and '.join(swept)}" + (f" for {rows[0].label}" if len(rows) == 1 else ""),
-        rows=tuple(Row(label(row, c), row.method, changes=row.changes + c) for row in rows for c in combinations),
+        rows=(*(_unchanged(row) for row in table.rows if row not in rows), *swept_rows),
+        claims=tuple(among(c, claim) for claim in table.claims for c in combinations),
         columns=table.columns,
         first_trial_only=table.first_trial_only,
         repeats_are_trials=table.repeats_are_trials,

@@ -1,6 +1,7 @@
 """The revision under which a user's method is stored, and whether stored runs and weights are of its present code."""
 
 import ast
+import traceback
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -54,6 +55,13 @@ def stored_revision(method: Method, records: Iterable[RunRecord]) -> int | str |
     taken = {record.spec.method.revision for record in earlier if record.code not in ("", code_digest(method))}
     matching = (record.spec.method.revision for record in earlier if is_present_code(method, record))
     return next((revision for revision in matching if revision not in {*taken, method.revision}), None)
+
+
+def where_in_users_code(error: BaseException) -> str:
+    """The last line of a plugin that led to it, to go before its message."""
+    own = {str(file) for revised in REVISED.values() for file in revised.code.files}
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
 
 
 def _lineage(method: type[Method]) -> list[type[Method]]:

@@ -50,7 +50,7 @@ def cpu_threads(recipe: Recipe) -> int:
 
 
 def cpu_lanes(specs: Sequence[RunSpec]) -> int:
-    small = all(is_small(spec.recipe) for spec in specs)
+    small = all(is_small(spec.recipe) for spec in specs if spec.trains)
     return min(cpu_count(), MOST_CPU_WORKERS) if small else 1
 
 

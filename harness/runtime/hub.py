@@ -15,5 +15,5 @@ def hub_file(model: str, revision: str, name: str, otherwise: str) -> Path:
     except Exception as error:  # the hub client has no common base for its errors
         raise InputError(
             f"Cannot download {model} ({type(error).__name__}). Download it first where there is a network and the "
-            f"same home folder or HF_HOME, such as a login node: `python -m harness doctor` does. {otherwise}"
+            f"same home folder or HF_HOME, such as a login node: `python -m harness doctor` or `plan` does. {otherwise}"
         ) from error

@@ -4,7 +4,9 @@ import pickle
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -21,15 +23,23 @@ def read_tensors(file: Path) -> dict:
             "use torchvision's resnet50-0676ba61.pth, which has the same weights, or leave out --weights."
         )
     try:
-        stored = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+        with torch.serialization.safe_globals(_numpy_numbers()):
+            stored = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, LookupError, SafetensorError, pickle.UnpicklingError) as error:
         raise InputError(
-            f"Cannot read weights from {file}: it is missing, cut off, or holds more than tensors "
+            f"Cannot read tensors from {file}: it is missing, cut off, or holds more than tensors "
             f"({type(error).__name__}). Check the path, or get the file again."
         ) from error
     if not isinstance(stored, dict):
-        raise InputError(f"{file} holds no named weights.")
+        raise InputError(f"{file} holds no named tensors.")
     return stored
+
+
+def _numpy_numbers() -> list[Any]:
+    """The field's files keep scores and labels as NumPy values, saved under the names of NumPy 1 or 2."""
+    builders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
+    named = [(b, f"numpy.{core}.multiarray.{b.__name__}") for b in builders for core in ("core", "_core")]
+    return [*named, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "efdilqU")]
 
 
 def check_layers(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], problem: str) -> None:

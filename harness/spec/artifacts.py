@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from harness.base.errors import require, unknown
 from harness.base.serialisation import NOT_STORED, check_fields
-from harness.spec.dataset import dataset_named
+from harness.spec.dataset import dataset_named, dataset_title
+from harness.spec.imported import Imported
 from harness.spec.method import Method
 
 METRIC_TITLES = {
@@ -24,7 +25,8 @@ COST_TITLES = {
     "params_one_classifier_m": "Parameters with one set of classifiers, M",
     "images_per_second": "Images a second",
 }
-BUILT_IN_DRAWERS = ("activations", "distributions", "examples", "sketches")
+BUILT_IN_DRAWERS = ("activations", "distributions", "examples", "schematics", "sketches")
+WITHOUT_ROWS = ("examples.grayscale", "examples.masks")
 Changes = tuple[tuple[str, Any], ...]
 
 
@@ -73,10 +75,34 @@ class Row:
     dataset: str = ""  # in a cost table: the dataset whose model is counted
     changes: Changes = ()  # fields of the spec that this row sets
     rerun: bool = False  # follows from `method`, and outlives it in a stored table
+    trained_on: str = ""  # a dataset whose model is scored in the other datasets' columns too
+    is_imported: bool = False  # follows from `method` likewise
+    is_added: bool = False  # by a plugin, to another's table
+    printed_in: tuple[tuple[str, str], ...] = ()  # the tables that have its method's published numbers, and its labels
 
     def __post_init__(self) -> None:
         check_fields(self)
         object.__setattr__(self, "rerun", self.rerun or self.method is not None)
+        object.__setattr__(self, "is_imported", self.is_imported or isinstance(self.method, Imported))
+        if self.trained_on and self.method:
+            require(not self.is_imported, f"The row {self.label!r} has imported features, so it is not trained here.")
+            dataset_named(self.trained_on)
+
+    def origin(self, dataset: str) -> str:
+        """Where its model in that dataset's columns comes from, if it was not trained here and on that dataset."""
+        is_moved = self.trained_on not in ("", dataset)
+        return "trained elsewhere" if self.is_imported else f"trained on {dataset_title(self.trained_on)}" * is_moved
+
+
+@dataclass(frozen=True)
+class AddedRow:
+    """A plugin's row, at the end of a table that it does not own."""
+
+    table: str
+    row: Row
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
 
 @dataclass(frozen=True)
@@ -173,6 +199,11 @@ class Table(Artifact):
         return tuple(dict.fromkeys(column.dataset for column in self.columns if column.dataset))
 
     @property
+    def own_row(self) -> Row:
+        """In a comparison, the paper's own method comes last."""
+        return [row for row in self.rows if not row.is_added][-1]
+
+    @property
     def counts_cost(self) -> bool:
         return not self.datasets
 
@@ -185,6 +216,19 @@ class Picture(Artifact):
     shows_people: bool = False  # the datasets' agreements restrict sharing such a picture
     figure_claims: tuple[FigureClaim, ...] = ()
     first_trial_only: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        module = self.draw.partition(".")[0]
+        if module in BUILT_IN_DRAWERS:
+            require(
+                bool(self.dataset) != (module == "schematics"), f"{self.id} needs a dataset, unless it is a schematic."
+            )
+            has_rows = bool(self.rows) and all(row.rerun for row in self.rows)
+            require(has_rows or self.draw in WITHOUT_ROWS, f"{self.id} needs rows, each with a method.")
+            uses_masks = module == "activations" or self.draw == "examples.masks"
+            object.__setattr__(self, "needs_masks", self.needs_masks or uses_masks)
+            object.__setattr__(self, "shows_people", self.shows_people or module in ("activations", "examples"))
 
     @property
     def datasets(self) -> tuple[str, ...]:

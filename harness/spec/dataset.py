@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from harness.base.errors import require, require_name, unknown
 from harness.base.folders import Folder
 from harness.base.serialisation import check_fields
-from harness.spec.protocol import Protocol
+from harness.spec.protocol import RERANKED, Protocol
 
 MODALITIES = ("visible", "infrared")
 MANIFEST = "manifest"  # the name of whichever dataset a user's CSV file lists
@@ -30,6 +30,14 @@ class Counts(NamedTuple):
     test_identities: int
     test_visible: int
     test_infrared: int
+
+
+class Sizes(NamedTuple):
+    """Of a training set: what a network can be built for."""
+
+    classes: int
+    images: int = 0
+    cameras: int = 2
 
 
 Listed = tuple[Sequence[Shot], Sequence[Shot]]  # training and test images
@@ -70,6 +78,8 @@ class Dataset:
         for protocol in self.protocols:
             if protocol.name == name:
                 return protocol
+            if protocol.name + RERANKED == name:
+                return protocol.with_reranking()
         raise unknown(f"{self.title} protocol", name, (protocol.name for protocol in self.protocols))
 
     @property
@@ -95,4 +105,4 @@ def dataset_title(name: str) -> str:
 
 def protocol_title(dataset: str, name: str) -> str:
     protocols = Dataset.known[dataset].protocols if dataset in Dataset.known else ()
-    return next((protocol.title for protocol in protocols if protocol.name == name), name)
+    return next((p.title for own in protocols for p in (own, own.with_reranking()) if p.name == name), name)

@@ -18,7 +18,9 @@ class Setup:
     recipe: Recipe
     dataset: str
     classes: int
-    pretrained: "dict[str, Tensor] | None" = None  # ResNet-50, under torchvision's names
+    pretrained: "dict[str, Tensor] | None" = None  # ResNet-50 under torchvision's names, or the recipe's `backbone`
+    images: int = 0  # in the training set
+    cameras: int = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Method:
     name: ClassVar[str]
     revision: ClassVar[int | str] = 1  # raise it when the same fields would now train a different model
     assumptions: ClassVar[tuple[str, ...]] = ()
+    demo_changes: ClassVar[tuple[tuple[str, object], ...]] = ()  # to the demo profile's recipe
     readings: ClassVar[tuple[Reading, ...]] = ()
     known: ClassVar[dict[str, type["Method"]]] = {}
 

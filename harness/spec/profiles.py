@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 
+from harness.spec.artifacts import Changes
 from harness.spec.dataset import Dataset
 from harness.spec.recipe import Recipe
 
 DEMO_TRIALS = 2
+ADAMW_FROM_SCRATCH: Changes = (("learning_rate", 0.01), ("backbone_rate_factor", 0.5), ("warmup_epochs", 1))
 
 
 def under_profile(recipe: Recipe, profile: str) -> Recipe:
     if profile == "quick":
         # A warm-up squeezed into these steps would start five times too high, which kills a pretrained SSRL.
         first_steps = replace(recipe, learning_rate=round(recipe.rate(0), 12), warmup_epochs=0, decay_epochs=())
-        return replace(first_steps, epochs=5, steps_per_epoch=40)
+        return replace(first_steps, schedule="step", epochs=5, steps_per_epoch=40)
     if profile == "demo":
-        return replace(
+        small = replace(
             recipe,
             image_height=96,
             image_width=32,
@@ -34,6 +36,7 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
             backbone_width=8,
             backbone_blocks=(1, 1, 1, 1),
         )
+        return replace(small, **dict(ADAMW_FROM_SCRATCH)) if recipe.optimizer == "adamw" else small
     return recipe
 
 

@@ -1,7 +1,7 @@
 """How a dataset's test images are split into queries and galleries. docs/protocols.md describes the built-in ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +9,7 @@ from harness.base.errors import require, require_name
 from harness.base.serialisation import check_fields
 
 DRAWS = 10
+RERANKED = "-reranked"  # after any protocol's name
 # From the query's camera, the gallery image's camera, and whether both show one person.
 CameraRule = Callable[[str, str, bool], bool]
 # From the dataset's folder and the number of images of each person in each camera: for each draw, those to take.
@@ -26,6 +27,7 @@ class Protocol:
     ignores: CameraRule | None = None  # the gallery images that do not count for a query
     ranks_people: bool = False  # Rank-k counts distinct people, not images
     transposed: bool = False  # the drawn side queries the full side
+    reranked: bool = field(default=False, init=False)  # set with its label, by `Dataset.protocol`
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -34,6 +36,11 @@ class Protocol:
             (self.draws == "official") == (self.official_draws is not None),
             f"The protocol {self.name!r} needs both draws='official' and official_draws, or neither.",
         )
+
+    def with_reranking(self) -> "Protocol":
+        labelled = replace(self, name=self.name + RERANKED, title=f"{self.title}, re-ranked")
+        object.__setattr__(labelled, "reranked", True)
+        return labelled
 
 
 BOTH_WAYS = (Protocol("v2i", "visible to infrared", False), Protocol("i2v", "infrared to visible", True))

@@ -1,16 +1,23 @@
 """How a method is trained."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, NamedTuple
 
 from harness.base.errors import InputError, require
 from harness.base.serialisation import check_fields
 
-if TYPE_CHECKING:
-    pass
-
 LONGEST_SIDE = 1024
 EVALUATE_EVERY = 5  # epochs
+FACTORS = ("decay_factor", "initial_rate_factor", "final_rate_factor")
+
+
+class ParameterGroup(NamedTuple):
+    """Parameters that train otherwise than the rest. None leaves a value as the recipe has it."""
+
+    names: str  # patterns such as "*.bias backbone.stems.*", separated by spaces
+    rate_factor: float | None = None  # of `learning_rate`
+    weight_decay: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +29,7 @@ class Recipe:
     resize_filter: Literal["lanczos", "bicubic", "bilinear"] = "lanczos"
     padding: int = 10
     gray_probability: float = 0.0
+    channel_exchange_probability: float = 0.0  # of a visible image
     erase_probability: float = 0.5
     erase_area: tuple[float, float] = (0.02, 0.4)
 
@@ -32,13 +40,22 @@ class Recipe:
 
     learning_rate: float = 0.1  # of necks and classifiers
     backbone_rate_factor: float = 0.1  # for everything before them
+    parameter_groups: tuple[ParameterGroup, ...] = ()  # a parameter is in the first that names it
+    schedule: Literal["step", "cosine", "one-cycle"] = "step"
+    schedule_by: Literal["epoch", "step"] = "epoch"
     warmup_epochs: int = 10
     decay_epochs: tuple[int, ...] = (20, 50)
+    decay_factor: float = 0.1
+    initial_rate_factor: float = 0.04  # of one-cycle
+    final_rate_factor: float = 0.0  # of cosine and one-cycle
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    betas: tuple[float, float] = (0.9, 0.999)
     momentum: float = 0.9
     nesterov: bool = True
     weight_decay: float = 5e-4
 
     pretrained: bool = True
+    backbone: str = ""  # other pretrained weights than our ResNet-50: a hub model, or a file
     backbone_width: int = 64
     backbone_blocks: tuple[int, int, int, int] = (3, 4, 6, 3)
 
@@ -50,6 +67,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_fields(self)
+        object.__setattr__(self, "parameter_groups", tuple(ParameterGroup(*group) for group in self.parameter_groups))
         for name in ("image_height", "image_width"):
             side = getattr(self, name)
             require(0 < side <= LONGEST_SIDE and side % 16 == 0, f"{name} must be a multiple of 16 up to 1024.")
@@ -57,16 +75,23 @@ class Recipe:
             require(getattr(self, name) > 0, f"{name} must be above 0.")
         for name in ("padding", "steps_per_epoch", "warmup_epochs", "weight_decay"):
             require(getattr(self, name) >= 0, f"{name} cannot be negative.")
-        for name in ("gray_probability", "erase_probability"):
+        for name in ("gray_probability", "channel_exchange_probability", "erase_probability", *FACTORS):
             require(0 <= getattr(self, name) <= 1, f"{name} must be between 0 and 1.")
+        require(all(0 < beta < 1 for beta in self.betas), "betas must be above 0 and below 1.")
+        require(
+            all((value or 0) >= 0 for group in self.parameter_groups for value in group[1:]),
+            "A parameter group's values cannot be negative.",
+        )
         require(0 < self.momentum < 1, "momentum must be above 0 and below 1.")
         require(0 < self.erase_area[0] <= self.erase_area[1] < 1, "erase_area must be two rising shares of 1.")
         require(self.people_per_batch >= 2, "people_per_batch must be at least 2: a triplet needs another person.")
         require(self.backbone_width >= 2 and self.backbone_width % 2 == 0, "backbone_width must be even.")
         require(min(self.backbone_blocks) > 0, "backbone_blocks must be above 0 for each stage.")
         require(
-            not self.pretrained or (self.backbone_width, self.backbone_blocks) == (64, (3, 4, 6, 3)),
-            "Pretrained weights fit only ResNet-50. For another backbone, add --set pretrained=false.",
+            not self.pretrained
+            or bool(self.backbone)
+            or (self.backbone_width, self.backbone_blocks) == (64, (3, 4, 6, 3)),
+            "Pretrained weights fit only ResNet-50. For another, set backbone, or add --set pretrained=false.",
         )
 
     @property
@@ -76,7 +101,21 @@ class Recipe:
     def steps(self, visible: int, infrared: int) -> int:
         return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
 
-    def rate(self, epoch: int) -> float:
-        """The learning rate of necks and classifiers. Epochs count from 0."""
-        warmup = min(1.0, (epoch + 1) / self.warmup_epochs) if self.warmup_epochs else 1.0
-        return self.learning_rate * warmup * 0.1 ** sum(epoch >= decay for decay in self.decay_epochs)
+    def rate(self, epoch: int, step: int = 0, steps: int = 1) -> float:
+        """The learning rate of necks and classifiers, at one of an epoch's `steps`. Both count from 0."""
+        step, steps = (step, steps) if self.schedule_by == "step" else (0, 1)
+        now, warmup, end = epoch * steps + step, self.warmup_epochs * steps, self.epochs * steps
+        if self.schedule == "one-cycle":  # torch's OneCycleLR, which peaks on the warm-up's last step
+            if now < warmup - 1:
+                return self.learning_rate * _half_cosine(self.initial_rate_factor, 1, now / (warmup - 1))
+            return self.learning_rate * _half_cosine(
+                1, self.final_rate_factor, (now - warmup + 1) / max(1, end - warmup)
+            )
+        rate = self.learning_rate * (min(1.0, (now + 1) / warmup) if warmup else 1.0)
+        if self.schedule == "cosine":
+            return rate * _half_cosine(1, self.final_rate_factor, max(0, now - warmup) / max(1, end - warmup))
+        return rate * self.decay_factor ** sum(epoch >= decay for decay in self.decay_epochs)
+
+
+def _half_cosine(start: float, end: float, share: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2

@@ -6,6 +6,7 @@ stored format: to change one, raise the method's revision.
 
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from msgspec.structs import asdict
 
 from harness.base.files import digest
 from harness.base.serialisation import encode
+from harness.spec.imported import Imported
 from harness.spec.method import Method, method_class
 from harness.spec.recipe import Recipe
 
@@ -52,6 +54,7 @@ class StoredSpec(Struct, frozen=True, kw_only=True):
     data: str
     masks: str
     weights: str
+    trained_on: str = ""
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -70,8 +73,18 @@ class RunSpec:
     precision: Precision = "mixed"  # as requested; the run's environment records what the device gave
     data: str  # fingerprint of the images and splits
     masks: str = ""  # source of the shape masks, if the method uses them
-    weights: str = ""  # pretrained weights, if the recipe uses them
+    weights: str = ""  # the pretrained ones; or the imported features; or the group of runs that `trained_on` names
+    trained_on: str = ""  # another dataset, whose model this run only scores
     stored_revision: int | str | None = None  # where its runs know the method's code by another revision
+
+    @property
+    def trains(self) -> bool:
+        return not (self.trained_on or isinstance(self.method, Imported))
+
+    @property
+    def source(self) -> str:
+        """The id of the run whose model it scores, if any."""
+        return run_id(self.weights, self.seed) if self.trained_on else ""
 
     @property
     def revision(self) -> int | str:
@@ -82,8 +95,11 @@ class RunSpec:
         """Equal for runs that were asked for in the same way, whatever data and code then made them."""
         idle = self.method.idle_fields()
         switches = {name: value for name, value in changed_fields(self.method).items() if name not in idle}
-        asked = [self.dataset, self.trial, self.profile, self.precision]
-        return digest([self.method.name, switches, changed_fields(self.recipe), *asked])
+        asked = [self.dataset, self.trial, self.profile, self.precision, *filter(None, [self.trained_on])]
+        backbone = (
+            {"backbone": Path(self.recipe.backbone).name} if self.recipe.backbone else {}
+        )  # `weights` has its content
+        return digest([self.method.name, switches, changed_fields(self.recipe) | backbone, *asked])
 
     @cached_property
     def group(self) -> str:

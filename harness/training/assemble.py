@@ -31,11 +31,12 @@ def assemble(
     *,
     pretrained: Mapping[str, Tensor] | None = None,
     dtype: torch.dtype | None = None,
+    is_brief: bool = False,
 ) -> Assembly:
-    resident = fits(device, images, masks)
+    resident = not is_brief and fits(device, images, masks)
     sampler = Sampler(dataset, spec.trial, spec.recipe)
     placed = None if masks is None else Pixels(masks, device, resident=resident)
     feed = Feed(sampler, Pixels(images, device, resident=resident), placed)
-    network = build_network(spec, len(sampler.people), device, pretrained)
+    network = build_network(spec, sampler.sizes, device, pretrained)
     dtype = dtype or compute_dtype(spec.precision, device)
     return Assembly(feed, Step(network, spec.recipe, spec.method.loss_weights(), feed.batch, dtype))

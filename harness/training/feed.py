@@ -23,13 +23,14 @@ class Feed:
         shots, labels = self.sampler.epoch(random)
         augmentations = draw_augmentations(self.sampler.recipe, shots.size, random).reshape(*shots.shape, -1)
         rows = self.images.rows(shots)
-        all_labels, all_augmentations = (
-            torch.from_numpy(drawn).to(self.images.device) for drawn in (labels, augmentations)
-        )
+        batch, indices = self.batch, np.searchsorted(self.sampler.train, shots)
+        drawn = labels, augmentations, indices, self.sampler.cameras[indices]
+        placed = [torch.from_numpy(values).to(self.images.device) for values in drawn]
+        batch.epoch.fill_(epoch)
         for step in range(len(rows)):
-            self.images.take(rows[step], into=self.batch.pixels)
+            self.images.take(rows[step], into=batch.pixels)
             if self.masks:
-                self.masks.take(rows[step], into=self.batch.masks)
-            self.batch.labels.copy_(all_labels[step])
-            self.batch.augmentations.copy_(all_augmentations[step])
+                self.masks.take(rows[step], into=batch.masks)
+            targets = [batch.labels, batch.augmentations, batch.indices, batch.cameras]
+            torch._foreach_copy_(targets, [values[step] for values in placed])
             yield step

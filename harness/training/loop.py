@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from statistics import median
 
 import torch
@@ -15,7 +16,7 @@ from harness.evaluation.embedding import embed_shots
 from harness.evaluation.run_scores import write_result
 from harness.evaluation.scoring import Features, all_scorers
 from harness.evaluation.trained import load_weights, save_weights
-from harness.methods.pretrained import load_resnet50
+from harness.methods.pretrained import load_pretrained
 from harness.runtime.devices import is_long
 from harness.runtime.environment import describe_environment, device_name
 from harness.spec.recipe import EVALUATE_EVERY
@@ -34,13 +35,16 @@ FAULTS_LAST = 12 * 3600  # seconds; by the next night, what broke a capture may 
 
 
 class Training:
-    def __init__(self, run: Run, spec: RunSpec, sources: Sources, device: torch.device) -> None:
+    def __init__(
+        self, run: Run, spec: RunSpec, sources: Sources, device: torch.device, *, is_plain: bool = False
+    ) -> None:
+        self.is_plain = is_plain  # never tuned, so that a debugger can follow it
         self.started = self.noted = time.monotonic()
         self.run, self.spec, self.device = run, spec, device
         self.dataset = sources.dataset(spec.dataset)
         self.masks = training_masks(sources, spec.dataset, spec.recipe) if spec.masks else None
         self.mask_content = mask_content(sources, spec.dataset) if spec.masks else ""
-        pretrained = load_resnet50(sources.weights) if spec.weights else None
+        pretrained = load_pretrained(spec, sources)
         _check_inputs(spec, sources)  # after loading them, so that no edit falls between the two
         images = sources.images(spec.dataset, spec.recipe)
         self.feed, self.step = assemble(spec, self.dataset, images, self.masks, device, pretrained=pretrained)
@@ -53,7 +57,7 @@ class Training:
         try:
             if not self._has_final_weights():
                 self._train()
-                save_weights(self.run, self.step.network, self.dataset.trained_on(self.spec.trial))
+                save_weights(self.run, self.step.network, self.dataset)
             features = self._features(torch.float32)
             health.check_varied(features, self.dataset, self.spec.recipe.epochs)
             self.checkpoints.wait()
@@ -106,7 +110,8 @@ class Training:
         faults = [f for f in self.run.noted().capture_faults if f.machine == machine and now - f.when < FAULTS_LAST]
         known = {fault.rung: fault.reason for fault in faults}
         try:
-            tuned = step_for(self.spec, self.feed, self.step, compiler=inductor if long else None, known_faults=known)
+            tune = partial(step_for, self.spec, self.feed, compiler=inductor if long else None, known_faults=known)
+            tuned = Tuned(self.step) if self.is_plain else tune(self.step)
         except CaptureBroke as error:
             self.run.note(capture_faults=(*faults, CaptureFault(error.rung, str(error), machine, time.time())))
             raise
@@ -134,6 +139,8 @@ class Training:
         self.step.set_epoch(epoch)
         started, losses = time.monotonic(), []
         for index in self.feed.epoch(self.spec.seed, epoch):
+            if recipe.schedule_by == "step":
+                self.step.set_rate(recipe.rate(epoch, index, steps))
             losses.append(tuned.advance().clone())  # a graph returns the same tensor every time
             done = index + 1
             if done == steps or done % CHECK_EVERY == 0 or self.device.type == "cpu":
@@ -151,7 +158,7 @@ class Training:
             steps=steps,
             seconds=seconds,
             images_per_second=steps * recipe.batch_size / seconds,
-            learning_rate=recipe.rate(epoch),
+            learning_rate=recipe.rate(epoch, steps - 1, steps),
             losses=dict(zip(self.step.names, so_far.mean(axis=0, dtype=float).tolist(), strict=True)),
             active=dict(zip(self.step.names[1:], (so_far[:, 1:] != 0).mean(axis=0).tolist(), strict=True)),
         )
@@ -169,7 +176,7 @@ def _check_inputs(spec: RunSpec, sources: Sources) -> None:
     changed = {
         "images or splits": sources.fingerprint(spec.dataset) != spec.data,
         "masks": spec.masks and mask_source(sources, spec.dataset) != spec.masks,
-        "pretrained weights": spec.weights and sources.weights_name() != spec.weights,
+        "pretrained weights": spec.weights and sources.weights_name(spec.recipe.backbone) != spec.weights,
     }
     if what := " and the ".join(filter(changed.get, changed)):
         raise RunFailed(f"The {what} changed after this run was planned. Repeat the command.")

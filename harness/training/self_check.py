@@ -13,7 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from harness.training.step import MOMENTUM, Snapshot, Step
+from harness.training.optimizers import MOMENTUM
+from harness.training.step import Snapshot, Step
 
 Advance = Callable[[], Tensor]  # takes one step on the batch that is in place, and returns its losses
 Part = tuple[str, str]  # what changed, and the module that it changed in
@@ -64,10 +65,12 @@ class SelfCheck:
         torch.manual_seed(seed)
         losses = advance().to("cpu", copy=True)
         before, after, changes = start.tensors, self.step.snapshot().tensors, {}
-        for name in dict(self.step.network.named_parameters()):
-            if MOMENTUM + name in after:  # momentum starts at zero, so it now holds the gradient and the weight decay
-                changes["gradient", name] = after[MOMENTUM + name] - self.step.recipe.weight_decay * before[name]
-                changes["update", name] = after[name] - before[name]
+        is_coupled, groups = self.step.recipe.optimizer == "sgd", self.step.optimizer.param_groups
+        decays = {parameter: group["weight_decay"] * is_coupled for group in groups for parameter in group["params"]}
+        for name, parameter in self.step.network.named_parameters():
+            if parameter in decays:  # momentum starts at zero, so it now holds the gradient, and SGD's weight decay
+                changes["gradient", name] = after[MOMENTUM + name] - decays[parameter] * before[name]
+            changes["update", name] = after[name] - before[name]
         for name, buffer in self.step.network.named_buffers():
             if name in after and buffer.is_floating_point():
                 changes["running statistics", name] = after[name] - before[name]

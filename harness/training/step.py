@@ -5,19 +5,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.methods.network import Batch, Compiler, Head, Network, Terms, as_written
+from harness.methods.network import Batch, Compiler, Network, Terms, as_written
 from harness.runtime.precision import computing_in, without_tf32
 from harness.runtime.timing import synchronize
 from harness.spec.recipe import Recipe
 from harness.training.bookkeeping import HalfWeights, add_gradients, standing_in, take_gradients, without_batch_counters
-
-MOMENTUM = "momentum."  # before a parameter's name, among a step's tensors
+from harness.training.optimizers import MOMENTUM, PREFIXES, make_optimizer
 
 
 class Snapshot(NamedTuple):
     """All that a step changes."""
 
-    tensors: dict[str, Tensor]  # weights, running statistics and momentum
+    tensors: dict[str, Tensor]  # weights, buffers and the optimizer's state
     scaler: dict[str, float]  # the state of fp16's loss scale; empty in other precisions
 
 
@@ -31,19 +30,8 @@ class Step:
         self.names: list[str] = []
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
 
-        in_heads = {id(p) for module in network.modules() if isinstance(module, Head) for p in module.parameters()}
         self.trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        # A learning rate is a tensor because a float would be frozen into a captured graph.
-        groups = [
-            {"params": members, "factor": factor, "lr": torch.zeros((), device=self.device)}
-            for is_head, factor in ((True, 1.0), (False, recipe.backbone_rate_factor))
-            if (members := [parameter for parameter in self.trained if (id(parameter) in in_heads) == is_head])
-        ]
-        self.optimizer = torch.optim.SGD(
-            groups, momentum=recipe.momentum, nesterov=recipe.nesterov, weight_decay=recipe.weight_decay, fused=True
-        )
-        for parameter in self.trained:  # made now, so that the first step is like every other
-            self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        self.optimizer = make_optimizer(network, recipe, self.device)
         self.compile_with(None)
         self.set_epoch(0)
 
@@ -55,8 +43,11 @@ class Step:
 
     def set_epoch(self, epoch: int) -> None:
         self.network.train()
+        self.set_rate(self.recipe.rate(epoch))
+
+    def set_rate(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"].fill_(self.recipe.rate(epoch) * group["factor"])
+            group["lr"].fill_(rate * group["factor"])
 
     def losses(self) -> Tensor:
         """The weighted total, then each term, in the order of `names`. It sets the gradients if they are enabled."""
@@ -86,14 +77,17 @@ class Step:
         losses = self.losses()
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        with torch.no_grad():
+            self.network.after_update(self.batch)
         return losses
 
-    def momentum(self) -> dict[str, Tensor]:
-        state = self.optimizer.state
-        return {MOMENTUM + n: state[p]["momentum_buffer"] for n, p in self.network.named_parameters() if p in state}
+    def optimizer_state(self) -> dict[str, Tensor]:
+        states = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self.network.named_parameters()}
+        return {PREFIXES[kind] + name: tensor for name, state in states.items() for kind, tensor in state.items()}
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.network.state_dict() | self.momentum()
+        """With the buffers that are not persistent, as a memory bank may be."""
+        return dict(self.network.named_buffers()) | self.network.state_dict() | self.optimizer_state()
 
     def snapshot(self) -> Snapshot:
         copies = {name: tensor.to("cpu", copy=True, non_blocking=True) for name, tensor in self.tensors().items()}
@@ -102,8 +96,12 @@ class Step:
 
     def restore(self, snapshot: Snapshot) -> None:
         """In place, so that a captured graph goes on reading the right memory."""
-        self.network.load_state_dict({n: t for n, t in snapshot.tensors.items() if not n.startswith(MOMENTUM)})
-        for name, tensor in self.momentum().items():
-            tensor.copy_(snapshot.tensors[name])
+        stored, state = self.network.state_dict(), self.optimizer_state()
+        others = {name: tensor for name, tensor in self.tensors().items() if name not in stored}
+        own = {n: t for n, t in snapshot.tensors.items() if n not in others and not n.startswith(MOMENTUM)}
+        self.network.load_state_dict(own)
+        for name, tensor in others.items():
+            if name in state or name in snapshot.tensors:  # format 1 kept only the persistent buffers
+                tensor.copy_(snapshot.tensors[name])
         if snapshot.scaler:
             self.scaler.load_state_dict(snapshot.scaler)

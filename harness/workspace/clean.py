@@ -14,7 +14,7 @@ from harness.workspace.store import Workspace
 from harness.workspace.versions import shown_requests
 
 # SAM's masks are not among them: they take long to make, and would not come out exactly the same elsewhere.
-REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints")
+REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints", "features")
 
 
 def outdated_runs(workspace: Workspace) -> dict[Run, Run]:

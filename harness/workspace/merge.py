@@ -82,10 +82,12 @@ def _merge_run(ours: Run, theirs: Run, warnings: list[str]) -> str:
         mended = []
         if not ours.is_in_place:
             _copy(theirs.folder / "spec.json", ours.folder / "spec.json")
-        if (result := ours.result()) and result == theirs.result():  # one training, so their files are ours
+        result, other = ours.result(), theirs.result()
+        if result and other and all(other.scores.get(name, own) == own for name, own in result.scores.items()):
+            # One training, so their files are ours.
             whole_here = {path.name for path in ours.folder.iterdir()} - set(broken_here)
             mended = _copy_files(theirs.folder, ours.folder, but=whole_here | set(broken_there))
-        elif result and theirs.result():
+        elif result and other:
             warnings.append(f"{ours.id} was trained in both places, with different scores. The one here is kept.")
         warnings += [f"runs/{ours.id}/{name} is damaged here." for name in broken_here if name not in mended]
         return "mended" if mended else "already here"

@@ -209,6 +209,7 @@ class WeightsRecord(Record, frozen=True, kw_only=True):
     code: str = ""
     trained_people: list[str]
     trained_images: list[str] = []
+    sizes: tuple[int, ...] = ()  # of the training set, as `Sizes` has them
     sha256: str = ""  # of the tensors' bytes
 
     @property

@@ -121,6 +121,8 @@ class Request:
 
     def first_look(self, dataset: str, label: str) -> int:
         """The fewest runs of a row that can give a verdict: two, if two other rows help to measure the noise."""
+        if any(row.origin(dataset) for row in self.artifact.rows if row.label == label):
+            return 3
         rows = self.groups[dataset]
         method = rows[label][0].rpartition("-")[0]
         return 2 if len({first for first, *_ in rows.values() if first.rpartition("-")[0] == method}) >= 3 else 3

@@ -1,15 +1,13 @@
 """SSRL's own figures: its architecture, and what IAL and ISL do."""
 
-from itertools import combinations, product
+from itertools import product
 
-import numpy as np
 import torch
-from matplotlib.axes import Axes
 from torch.nn.functional import normalize
 
 from harness.figures.scene import Drawing, Scene
 from harness.figures.schematics import Box, diagram
-from harness.figures.sketches import PROJECTED, embeddings, join_own_centres, scatter
+from harness.figures.sketches import PROJECTED, embeddings, join_own_centres, join_people, scatter
 from harness.methods.ssrl.losses import inter_class_separation, intra_class_aggregation
 from harness.spec.dataset import MODALITIES
 
@@ -33,15 +31,6 @@ def aggregation(scene: Scene) -> Drawing:
 
 
 def separation(scene: Scene) -> Drawing:
-    def join_people(cell: Axes, points: np.ndarray) -> None:
-        centres = points.mean(axis=(0, 2))
-        for pair in combinations(centres, 2):
-            cell.plot(*np.transpose(pair), color="0.5", linewidth=0.8, linestyle=":")
-        x, y = centres.T
-        cell.scatter(
-            x, y, color=[f"C{n}" for n in range(len(centres))], marker="*", s=220, edgecolors="black", zorder=3
-        )
-
     features = _by_branch(scene)
     margin = getattr(scene.specs[scene.picture.rows[0].label].method, "isl_margin", 0.0)
     losses = {

@@ -19,22 +19,10 @@ from harness.workspace.records import FORMAT
 from reports.pages import Page, Report
 from reports.render import plots
 from reports.render.explain import Grid
+from reports.render.latex import as_latex, for_a_paper, latex_document
 from reports.render.site import OneFile
 
 LISTING = "export.json"
-LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "\n": " ",
-    "±": r"$\pm$",
-    "λ": r"$\lambda$",
-    "†": r"\dag{}",
-    "✓": r"$\surd$",
-}
 
 
 class Listing(Struct, forbid_unknown_fields=True):
@@ -70,7 +58,8 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
         "results.csv": as_csv(DataFrame(map(asdict, results.cells), dtype=object)),
         "scores.csv": as_csv(report.frame),
         "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),
-        "tables.tex": latex_document(list(tables)),
+        "tables.tex": latex_document([f"{name}{kind}" for name in tables for kind in ("-paper", "")]),
+        **{f"{name}-paper.tex": for_a_paper(page) for name, page in tables.items()},
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
     }
     drawn = {page.name: [*plots.comparisons(page), *plots.curves(page)] for page in pages}
@@ -104,7 +93,7 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
                 continue
             evidence = f" ({cells[0].evidence})" if cells[0].evidence else ""
             lines.append([line.row.label, f"ours{evidence}", *(cell.text for cell in cells)])
-            if any(cell.published for cell in page.cells):
+            if any(cell.published for cell in cells):
                 derived = any(cell.published and cell.published.provenance == "derived" for cell in cells)
                 lines.append(["", printed + " (derived)" * derived, *(cell.published_text for cell in cells)])
             if any(cell.gap_text for cell in cells):
@@ -118,29 +107,6 @@ def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
         ]
         found.append(Grid(f"{page.title}. {heading.strip()}", header, lines, " ".join(filter(None, notes))))
     return found
-
-
-def latex_text(text: str) -> str:
-    return "".join(LATEX.get(character, character) for character in text)
-
-
-def as_latex(grid: Grid) -> str:
-    def line(cells: list[str]) -> str:  # the braces keep a leading [ or * from the line break before it
-        return " & ".join(f"{{{latex_text(cell)}}}" for cell in cells) + r" \\"
-
-    return "\n".join([
-        r"\begin{table}[htbp]\centering\small",
-        rf"\caption{{{latex_text(f'{grid.title}. {grid.note}'.strip())}}}\smallskip",
-        rf"\begin{{tabular}}{{ll{'r' * (len(grid.header) - 2)}}}",
-        r"\toprule", line(grid.header), r"\midrule", *map(line, grid.lines), r"\bottomrule",
-        r"\end{tabular}", r"\end{table}", "",
-    ])  # fmt: skip
-
-
-def latex_document(names: list[str]) -> str:
-    body = "".join(f"\\input{{{name}}}\\clearpage\n" for name in names) or "Nothing has been run.\n"
-    packages = "\\usepackage[margin=15mm]{geometry}\n\\usepackage{booktabs}\n"
-    return f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n{body}\\end{{document}}\n"
 
 
 def as_markdown(grid: Grid) -> str:

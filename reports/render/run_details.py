@@ -5,6 +5,7 @@ from typing import NamedTuple
 from harness.base.serialisation import encode
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import protocol_title
+from harness.spec.imported import Imported
 from harness.spec.overrides import as_typed
 from reports.render.explain import Grid
 from reports.stored import StoredRun
@@ -62,7 +63,7 @@ def facts(run: StoredRun) -> list[tuple[str, dict[str, str]]]:
     groups = [
         ("Run", {name: value for name, value in encode(spec).items() if name not in ("method", "recipe")}),
         ("Method", {"name": method.name, "revision": method.revision, **method.fields}),
-        ("Recipe", encode(spec.recipe)),
+        *([("Recipe", encode(spec.recipe))] if method.name != Imported.name else []),
         *(("Environment", encode(environment)) for environment in run.environments),
     ]
     return [(title, {k: as_typed(v) for k, v in values.items() if v not in (None, "")}) for title, values in groups]

@@ -69,9 +69,10 @@ class Cell:
 
     @property
     def is_control(self) -> bool:
-        """Another paper's method, rerun in a comparison. The paper's own comes last."""
+        """Another paper's method, rerun."""
         table = self.request.artifact
-        return getattr(table, "compares_methods", False) and self.row.label != table.rows[-1].label
+        is_a_rival = isinstance(table, Table) and table.compares_methods and self.row.label != table.own_row.label
+        return bool(self.row.printed_in) or (is_a_rival and not self.row.is_added)
 
     @property
     def published_column(self) -> Column:
@@ -89,6 +90,11 @@ class Cell:
     def interval_text(self) -> str:
         _, low, high = self.interval or (None, None, None)
         return "" if low is None or high is None else f"{max(low, 0):.2f} to {min(high, 100):.2f}"
+
+    @property
+    def shares_one_model(self) -> bool:
+        """Whether a seed's trials all test the same model, and so say nothing about the noise of training."""
+        return self.trials > 1 and self.row.trained_on not in ("", self.column.dataset)
 
     @property
     def first_look(self) -> int:
@@ -187,6 +193,7 @@ class Cell:
             f"{len(self.seeds[0])} of {self.trials} trials" if self.trials > 1 else "",
             f"{plural(len(self.lost), 'run')} failed, collapsed or lost" if self.lost else "",
             "near chance" if self.near_chance else "",
+            self.row.origin(self.column.dataset),
         ]
         return ", ".join(filter(None, parts))
 
@@ -256,14 +263,15 @@ def published_for(
     protocol, metric = column.protocol, column.metric
     if column.published_as and table.counts_cost:
         metric = column.published_as
-    elif column.published_as and row == table.rows[-1]:  # the paper's own
+    elif column.published_as and row == table.own_row:
         protocol = column.published_as
     # Another source stands in only where the paper's own table could not be read, never for a printed dash.
     is_whole = paper is not None and paper.published_in_full
     sources = [table.published_in or table.id] + [LITERATURE] * (table.compares_methods and not is_whole)
-    keys = (
-        key_of(s, label, column.dataset, protocol, metric) for s in sources for label in (row.label, row.published_as)
-    )
+    is_as_published = not (row.origin(column.dataset) or row.is_added)
+    places = [(s, label) for s in sources[: None if is_as_published else 1] for label in (row.label, row.published_as)]
+    places[2:2] = [] if row.origin(column.dataset) else row.printed_in
+    keys = (key_of(source, label, column.dataset, protocol, metric) for source, label in places)
     return next(filter(None, map(numbers.get, keys)), None)
 
 

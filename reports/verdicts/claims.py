@@ -113,7 +113,11 @@ class Judge:
 
     def _in_one_column(self, claim: Claim, cells: Mapping[str, Cell], comparisons: int) -> Judgement:
         winner = cells[claim.winner]
-        others = [cell for label, cell in cells.items() if label in claim.over or self.compares_methods]
+        others = [
+            cell
+            for label, cell in cells.items()
+            if label in claim.over or (self.compares_methods and not cell.row.is_added)
+        ]
         others = [cell for cell in others if cell is not winner]
         measure = f"{winner.column.title}, {winner.column.protocol_title}"
         judged = Judgement(self.request, claim.text, winner.column.metric, measure)

@@ -24,6 +24,8 @@ class Evidence:
     def sample(self, cell: Cell) -> Sample:
         """For its mean. Rows are tested on the same trials, so the spread over those is each row's own to show."""
         values, first = list(map(cell.score, cell.counted)), cell.first_look
+        if cell.shares_one_model:
+            return Sample(cell.values, shared_noise([cell.values])[0], first, shared_noise([cell.values[:first]])[0])
         if cell.trials > 1:
             first = cell.trials * -(-first // cell.trials)
             return Sample(values, shared_noise([values])[0], first, shared_noise([values[:first]])[0])
@@ -37,7 +39,7 @@ class Evidence:
 
     def contest(self, winner: Cell, rival: Cell) -> Contest | None:
         """On a dataset with several trials, only those that both rows have count, and each one's difficulty cancels."""
-        if winner.trials == 1:
+        if winner.trials == 1 or winner.shares_one_model or rival.shares_one_model:
             return Contest(self.sample(winner), self.sample(rival))
         pair = winner, rival
         common = set.intersection(*({run.repeat for run in cell.counted} for cell in pair))
@@ -65,4 +67,4 @@ class Evidence:
 
 def _pool(cell: Cell) -> Pool:
     spec = cell.counted[0].spec
-    return cell.request.setting, spec.method.name, spec.method.revision, spec.dataset, spec.data
+    return cell.request.setting, spec.method.name, spec.method.revision, spec.dataset, spec.data, spec.weights

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import re
 import signal
 import time
 from datetime import datetime, timedelta
@@ -67,7 +68,8 @@ def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cl
     done = cli(*sweep)
     assert (done.code, states(workspace)) == (1, ["finished", "failed", "failed", "finished"])
     reasons = [run["reason"] for run in json.loads(cli("status", "--json").out)["runs"]]
-    assert (reasons[1], "killed by SIGKILL" in reasons[2]) == ("ValueError: on purpose", True)
+    assert re.fullmatch(r".*fragile_plugin.py, line \d+: ValueError: on purpose", reasons[1])
+    assert "killed by SIGKILL" in reasons[2]
     assert (workspace.reports / "index.html").exists()
 
     monkeypatch.delenv("FRAGILE")

@@ -11,7 +11,7 @@ from harness.data.sources import Sources
 from harness.execution import tasks
 from harness.figures.activations import enlarged, grad_cam, outputs_of
 from harness.figures.examples import threshold_mask
-from harness.figures.scene import SHOWN_SIZE
+from harness.figures.grids import SHOWN_SIZE
 from harness.figures.schematics import Box, trace
 from harness.methods.hiw import HIW
 from harness.planning.plan import make_plan

@@ -17,7 +17,7 @@ from torchvision.models import resnet50
 from harness import InputError, load_model
 from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features
-from harness.evaluation.run_scores import best_on_test, score_new_protocols
+from harness.evaluation.run_scores import add_scores, best_on_test
 from harness.evaluation.scoring import all_scorers
 from harness.evaluation.trained import load_weights
 from harness.methods.deen import DEEN
@@ -161,7 +161,7 @@ def test_masks_or_weights_that_change_after_planning_are_refused(workspace, tmp_
     with_masks, with_weights = short_spec(sources, HIW()), replace(short_spec(sources), weights=sources.weights_name())
     shutil.copy(tmp_path / "own/masks/visible/006/0.png", tmp_path / "own/masks/visible/005/0.png")
     file.write_text("second")
-    monkeypatch.setattr(loop, "load_resnet50", lambda file: {})
+    monkeypatch.setattr(loop, "load_pretrained", lambda *_: {})
     assert "The masks changed" in train_here(workspace, sources, with_masks)[1].reason
     assert "The pretrained weights changed" in train_here(workspace, sources, with_weights)[1].reason
 
@@ -171,7 +171,7 @@ def test_only_long_runs_compile_and_tuning_comes_before_the_checkpoint(sources, 
     seen = []
 
     def step_for(spec, feed, step, *, compiler, known_faults):
-        seen.append((compiler, any(buffer.any() for buffer in step.momentum().values())))
+        seen.append((compiler, any(buffer.any() for buffer in step.optimizer_state().values())))
         raise RuntimeError("enough")
 
     monkeypatch.setattr(loop, "step_for", step_for)
@@ -290,7 +290,7 @@ def test_a_new_protocol_scores_the_stored_features(finished, sources, workspace)
     result, dataset = run.result(), sources.dataset("manifest")
     del result.scores["v2i"]
     run.write("result", result)
-    score_new_protocols(run, result, dataset, all_scorers(dataset, 1))
+    add_scores(run, result, dataset, all_scorers(dataset, 1))
     assert run.result() == finished.result()
 
 

@@ -106,7 +106,7 @@ def test_an_honest_step_that_rounds_differently_passes(generated, method, seeds)
 
 def test_in_fp16_the_check_lowers_the_loss_scale_until_the_step_is_taken(generated):
     step = check_of(generated, AGW(), dtype=torch.float16).step
-    for buffer in step.momentum().values():
+    for buffer in step.optimizer_state().values():
         buffer.zero_()
     step.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**30)
     assert SelfCheck(step).eager.changes["update", "neck.classifier.weight"].any()

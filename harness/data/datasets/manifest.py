@@ -67,7 +67,8 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     present = [found for found in files if found]
     contents = contents_of(present, cache_folder)
     _check_copies(shots, tested, lines, contents.of_each)
-    dataset = DatasetIndex(OWN_DATA, file.parent, shots, present, {1: split}, masks, only, contents)
+    cameras = [line.cells.get("camera", "") for line in lines]
+    dataset = DatasetIndex(OWN_DATA, file.parent, shots, present, {1: split}, masks, only, contents, cameras)
     require(len(dataset.people(split.test)) >= 2, f"{file} needs at least two people in its test split.")
     sides = ({shots[i].person for i in own} for own in dataset.by_modality(split.test).values())
     require(

@@ -2,10 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from harness.runtime.tensor_files import read_tensors
@@ -31,8 +28,7 @@ RENAMES = (
 
 def read_released(file: Path) -> dict[str, Tensor]:
     """Its weights under our names. It also holds whole unused ResNets, which keep theirs."""
-    with torch.serialization.safe_globals(_numpy_numbers()):
-        stored = read_tensors(file)
+    stored = read_tensors(file)
     return {our_name(name): value for name, value in stored.get("net", stored).items()}
 
 
@@ -40,10 +36,3 @@ def our_name(name: str) -> str:
     for pattern, replacement in RENAMES:
         name = re.sub(pattern, replacement, name)
     return name
-
-
-def _numpy_numbers() -> list[Any]:
-    """The checkpoint keeps its scores as NumPy values, saved under the names of NumPy 1 or 2."""
-    builders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
-    named = [(b, f"numpy.{core}.multiarray.{b.__name__}") for b in builders for core in ("core", "_core")]
-    return [*named, np.ndarray, np.dtype, np.dtypes.Float32DType, np.dtypes.Float64DType]

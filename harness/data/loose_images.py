@@ -1,0 +1,62 @@
+"""Images that are no dataset: those under a folder, or in a list."""
+
+import os
+import posixpath
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.base.errors import InputError, require
+from harness.base.folders import Folder, is_image
+from harness.base.sheets import read_sheet
+from harness.data.datasets.manifest import COLUMN_ALIASES, IS_INFRARED, LARGEST_IMAGE_COUNT
+
+
+class LooseImage(NamedTuple):
+    path: str  # as it is shown
+    file: str
+    infrared: bool | None
+    person: str = ""
+
+    def modality(self, typed: str | None) -> bool:
+        """Whether it is infrared. What the user typed wins."""
+        if typed is None and self.infrared is None:
+            raise InputError(
+                f"The folders above {self.file} do not say whether it is visible or infrared. Give --modality."
+            )
+        return IS_INFRARED[typed] if typed else bool(self.infrared)
+
+
+def named_modality(folders: tuple[str, ...]) -> bool | None:
+    named = {IS_INFRARED[name.lower()] for name in folders if name.lower() in IS_INFRARED}
+    return named.pop() if len(named) == 1 else None
+
+
+def images_under(folder: Path) -> list[LooseImage]:
+    images = []
+    for above, _, names in sorted(os.walk(folder)):
+        parts = Path(above).relative_to(folder).parts
+        infrared = named_modality((folder.absolute().name, *parts))
+        images += [
+            LooseImage("/".join([*parts, name]), f"{above}/{name}", infrared)
+            for name in sorted(filter(is_image, names))
+        ]
+    require(bool(images), f"There are no images under {folder}.")
+    require(
+        len(images) <= LARGEST_IMAGE_COUNT, f"{folder} holds more images than the limit of {LARGEST_IMAGE_COUNT:,}."
+    )
+    return images
+
+
+def images_listed(manifest: Path) -> list[LooseImage]:
+    """Every row of a manifest, which needs only the column `path`."""
+    lines, images = read_sheet(manifest, ("path",), COLUMN_ALIASES), []
+    require(
+        len(lines) <= LARGEST_IMAGE_COUNT, f"{manifest} lists more images than the limit of {LARGEST_IMAGE_COUNT:,}."
+    )
+    tree = Folder(manifest.parent)
+    for where, cells in lines:
+        path, word = posixpath.normpath(cells["path"].replace("\\", "/")), cells.get("modality", "").lower()
+        require(word in (*IS_INFRARED, ""), f"{where}: the modality {word!r} must be one of: {', '.join(IS_INFRARED)}.")
+        file = tree.find(path) or str(manifest.parent / path)
+        images.append(LooseImage(path, file, IS_INFRARED.get(word), cells.get("identity", "")))
+    return images

@@ -1,0 +1,74 @@
+"""Named arrays from an .npz, .mat or .pt file. No code in the file is run."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.base.errors import InputError, require
+
+LARGEST_BYTES = 8 * 10**9
+
+
+def read_arrays(file: Path) -> dict[str, np.ndarray]:
+    """By their names in lower case."""
+    readers = {".npz": _from_numpy, ".mat": _from_matlab, ".pt": _from_torch, ".pth": _from_torch}
+    require(file.suffix.lower() in readers, f"{file} must be an .npz, .mat or .pt file.")
+    require(file.is_file(), f"{file} does not exist.")
+    size = file.stat().st_size
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    require(
+        size <= LARGEST_BYTES, f"{file} unpacks to more than the limit of {LARGEST_BYTES // 10**9} GB. Use float16."
+    )
+    return {name.lower(): array for name, array in readers[file.suffix.lower()](file).items()}
+
+
+def _from_numpy(file: Path) -> dict[str, np.ndarray]:
+    require(zipfile.is_zipfile(file), f"Cannot read {file} as an .npz file. Write it with numpy.savez.")
+    found = {}
+    with np.load(file) as stored:
+        for name in stored.files:
+            try:
+                found[name] = stored[name]
+            except ValueError:  # pickled, which matters only if it is needed
+                found[name] = np.array(None)
+            except zipfile.BadZipFile as error:
+                raise InputError(f"Cannot read an array of {file} ({error}). Copy the file again.") from error
+    return found
+
+
+def _from_matlab(file: Path) -> dict[str, np.ndarray]:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        stored = loadmat(file, squeeze_me=True)
+    except NotImplementedError as error:
+        raise InputError(f"{file} is in MATLAB's format 7.3. Save it with -v7, or with scipy.io.savemat.") from error
+    except (MatReadError, OSError, ValueError, TypeError, IndexError) as error:
+        raise InputError(f"Cannot read {file} as a .mat file ({error}).") from error
+    arrays = {name: np.asarray(value) for name, value in stored.items() if not name.startswith("__")}
+    return {
+        name: array.astype(str)
+        if array.dtype == object and all(isinstance(item, str) for item in array.flat)
+        else array
+        for name, array in arrays.items()
+    }
+
+
+def _from_torch(file: Path) -> dict[str, np.ndarray]:
+    import torch
+
+    from harness.runtime.tensor_files import read_tensors
+
+    def as_array(value: Any) -> np.ndarray:
+        if isinstance(value, torch.Tensor):
+            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        return np.array(value if isinstance(value, np.ndarray | list | tuple) else None)
+
+    try:
+        return {str(name): as_array(value) for name, value in read_tensors(file).items()}
+    except ValueError as error:
+        raise InputError(f"{file} must hold a dict of tensors, arrays or flat lists. {error}") from error
