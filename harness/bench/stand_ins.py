@@ -40,15 +40,15 @@ def index_like(name: str, scale: int = 1) -> DatasetIndex:
     return DatasetIndex(declared, Path(), shots, [], {1: Split(list(range(trained)), list(range(trained, len(shots))))})
 
 
-def features_like(dataset: DatasetIndex, width: int) -> np.ndarray:
+def features_like(dataset: DatasetIndex, width: int, seed: int = 0) -> np.ndarray:
     """Noisy enough that about half the queries find their person first."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
     own = random.standard_normal((people.max() + 1, width), np.float32)[people]
     return own + 0.6 * width**0.25 * random.standard_normal(own.shape, np.float32)
 
 
-def write_images(folder: Path, count: int) -> Path:
+def write_images(folder: Path, count: int, *, tested_one_in: int = 4) -> Path:
     """JPEG crops of SYSU-MM01's usual size. Returns their manifest."""
     random = np.random.default_rng(0)
     variants = []
@@ -61,7 +61,9 @@ def write_images(folder: Path, count: int) -> Path:
         person = index // 20
         (folder / str(person)).mkdir(parents=True, exist_ok=True)
         (folder / f"{person}/{index}.jpg").write_bytes(variants[index % len(variants)] + b"%d" % index)  # no two alike
-        lines.append(f"{person}/{index}.jpg,{person},{MODALITIES[index % 2]},1,{'train' if person % 4 else 'test'}")
+        lines.append(
+            f"{person}/{index}.jpg,{person},{MODALITIES[index % 2]},1,{'train' if person % tested_one_in else 'test'}"
+        )
     (folder / "manifest.csv").write_text("\n".join(lines), encoding="utf-8")
     return folder / "manifest.csv"
 

@@ -14,23 +14,31 @@ from PIL import Image
 
 from harness.bench import Measure
 from harness.bench.baseline import score_by_loop
-from harness.bench.stand_ins import features_like, fill, index_like, write_images
+from harness.bench.stand_ins import features_like, fill, finish_with, index_like, write_images
 from harness.data.masks.sam import CELLS, CROP, segment
 from harness.data.sources import Sources
 from harness.evaluation.cost import full_size
+from harness.evaluation.feature_files import write_features
 from harness.evaluation.scoring import Features, Scorer
+from harness.evaluation.trained import save_weights
 from harness.figures.activations import grad_cam, outputs_of
 from harness.figures.distributions import flatten
+from harness.methods.agw import AGW
+from harness.methods.build import build_network
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
 from harness.planning.resolve import Resolver, RunOptions
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
+from harness.spec.dataset import MANIFEST
+from harness.spec.profiles import under_profile
 from harness.spec.recipe import Recipe
+from harness.spec.run import RunSpec
 from harness.workspace.store import Workspace
 
 IMAGES = 4_000
 RUNS = 1_000
+SYSU_TEST_IMAGES = 10_578
 
 
 def timed(call: Callable[[], object], repeats: int = 1) -> float:
@@ -44,13 +52,16 @@ def timed(call: Callable[[], object], repeats: int = 1) -> float:
 
 
 def measure_scoring(scale: int) -> Iterator[Measure]:
-    for name, protocol, width in (("sysu", "all", 32), ("llcm", "i2v", 32), ("sysu", "all", 6144 // scale)):
+    cases = [("sysu", "all", 32), ("llcm", "i2v", 32), ("sysu", "all", 6144 // scale)]
+    for name, protocol, width in cases + [("sysu", "all-reranked", 2048)] * (scale == 1):
         dataset = index_like(name, scale)
         features = Features(np.arange(len(dataset.shots)), features_like(dataset, width))
         scorer = Scorer(dataset, 1, dataset.declared.protocol(protocol))
         queries = scorer.searches[0].queries
         what = f"{name} {protocol}, {len(queries):,} queries, width {width}"
-        baseline = timed(partial(_score_by_loop, scorer, features)) if scale == 1 else None
+        baseline = (
+            timed(partial(_score_by_loop, scorer, features)) if scale == 1 and not scorer.protocol.reranked else None
+        )
         yield Measure("scoring", what, "s", timed(partial(scorer, features), 3 if scale == 1 else 1), baseline)
         tracemalloc.start()
         scorer(features)
@@ -126,6 +137,32 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
     )
     for when in ("first", "again"):
         yield Measure("commands", f"report, {runs}, {when}", "s", _command(["report", *full], 1))
+
+
+def measure_tools(folder: Path, scale: int) -> Iterator[Measure]:
+    """On as many images as SYSU-MM01 tests, all in one gallery, with the demo's AGW and 512-wide features."""
+    manifest = write_images(folder / "tools", SYSU_TEST_IMAGES * scale, tested_one_in=1)
+    workspace, method = Workspace(folder / "tools-workspace"), AGW()
+    sources = Sources(workspace.cache, manifest=manifest)
+    dataset, recipe = sources.dataset(MANIFEST), under_profile(method.recipe(MANIFEST), "demo")
+    workspace.create()
+    for seed in range(2):
+        spec = RunSpec(method=method, recipe=recipe, dataset=MANIFEST, seed=seed, data=sources.fingerprint(MANIFEST))
+        (run := workspace.run(spec.id)).create(spec, "", "")
+        finish_with(run, spec, 50)
+        vectors = features_like(dataset, 512, seed).astype(np.float16)
+        write_features(run.features_file, [shot.path for shot in dataset.shots], vectors, dataset.trained_on(1))
+    save_weights(run, build_network(spec, dataset.sizes(1), torch.device("cpu"), None), dataset)
+    search = ["search", str(run.weights_file), dataset.files[0], "--gallery", str(manifest)]
+    commands = {
+        "score": ["score", str(run.features_file), "--protocol", "i2v", "--dataset", str(manifest)],
+        "compare": ["compare", *(own.id for own in workspace.runs()), "--dataset", str(manifest)],
+        "search, first": search,
+        "search, again": search,
+    }
+    for name, words in commands.items():
+        seconds = _command([*words, "--workspace", str(workspace.root)], 1)
+        yield Measure("tools", f"{name}, {len(dataset.files):,} images", "s", seconds)
 
 
 def _command(words: list[str], repeats: int = 3) -> float:

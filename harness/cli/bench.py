@@ -17,7 +17,7 @@ from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
 from harness.runtime.gpus import usable_devices
 
-PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands"
+PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands tools"
 ON_REQUEST = "candidates"
 
 
@@ -27,9 +27,7 @@ def bench(
     parts: Annotated[
         list[str] | None, Argument(help=f"Default: all of {PARTS}. Or {ON_REQUEST}, which takes long.")
     ] = None,
-    scale: Annotated[
-        int, Option(min=1, max=10, help="Multiplies the inputs of scoring, data, pictures, commands.")
-    ] = 1,
+    scale: Annotated[int, Option(min=1, max=10, help="Multiplies the inputs of the parts from scoring on.")] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Time the harness beside the field's plain loop. Models are full-size on a GPU, and the demo's on a CPU."""
@@ -62,6 +60,7 @@ def bench(
             "masks": partial(waits.measure_masks, device),
             "pictures": partial(waits.measure_pictures, device, scale),
             "commands": partial(waits.measure_commands, folder, scale),
+            "tools": partial(waits.measure_tools, folder, scale),
         }
         for part in parts or PARTS.split():
             say(f"{part}: not measured, as {skipped[part]}." if part in skipped else f"Measuring {part}.")

@@ -22,7 +22,7 @@ from harness.runtime.devices import cpu_count
 from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import MANIFEST, Dataset, dataset_named
-from harness.spec.profiles import under_profile
+from harness.spec.profiles import recipe_for
 
 CHECKED_AT_ONCE = 256
 
@@ -98,7 +98,7 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
     options.store.create()
     for dataset in datasets:
         name, method = dataset.name, methods.get(dataset.name) or next(iter(methods.values()))
-        recipe = under_profile(method.recipe(name), options.chosen_profile)
+        recipe = recipe_for(method, name, options.chosen_profile)
         supplied, images = is_supplied(sources, dataset), sources.images(name, recipe)
         masks = training_masks(sources, name, recipe, "cpu" if supplied else usable_devices(options.device)[0])
         shares, sheet = review(dataset, masks), options.store.root / "shapes" / f"{name}.png"

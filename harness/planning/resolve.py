@@ -19,7 +19,7 @@ from harness.spec.dataset import MANIFEST, dataset_named
 from harness.spec.imported import Imported
 from harness.spec.method import Method
 from harness.spec.overrides import OF_THE_RUN, Override, as_typed, changed, parse_overrides, settable
-from harness.spec.profiles import trials, under_profile
+from harness.spec.profiles import recipe_for, trials
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET, Precision, RunSpec
 from harness.workspace.requests import Request, Setting
@@ -213,8 +213,7 @@ class Resolver:
         trained_on = row.trained_on if row.trained_on != dataset else ""
         try:
             method = changed(row.method, row.changes)
-            recipe = under_profile(method.recipe(trained_on or dataset), profile)
-            recipe = changed(recipe, (method.demo_changes if profile == "demo" else ()) + row.changes)
+            recipe = changed(recipe_for(method, trained_on or dataset, profile), row.changes)
         except InputError as error:
             raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
         except (Exception, SystemExit) as error:  # in a user's own code

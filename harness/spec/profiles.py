@@ -4,10 +4,16 @@ from dataclasses import replace
 
 from harness.spec.artifacts import Changes
 from harness.spec.dataset import Dataset
+from harness.spec.method import Method
+from harness.spec.overrides import changed
 from harness.spec.recipe import Recipe
 
 DEMO_TRIALS = 2
 ADAMW_FROM_SCRATCH: Changes = (("learning_rate", 0.01), ("backbone_rate_factor", 0.5), ("warmup_epochs", 1))
+
+
+def recipe_for(method: Method, dataset: str, profile: str) -> Recipe:
+    return changed(under_profile(method.recipe(dataset), profile), method.demo_changes if profile == "demo" else ())
 
 
 def under_profile(recipe: Recipe, profile: str) -> Recipe:
@@ -36,7 +42,7 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
             backbone_width=8,
             backbone_blocks=(1, 1, 1, 1),
         )
-        return replace(small, **dict(ADAMW_FROM_SCRATCH)) if recipe.optimizer == "adamw" else small
+        return changed(small, ADAMW_FROM_SCRATCH) if recipe.optimizer == "adamw" else small
     return recipe
 
 

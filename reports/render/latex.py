@@ -140,6 +140,11 @@ def _caption(page: Page, table: Table, entries: list[Entry]) -> str:
     sentences = [
         f"{table.title}.",
         f"Scores are the last epoch's, in %, {seeds}{f' ({exceptions})' * bool(others)}." * bool(usual),
+        *dict.fromkeys(
+            f"A seed on {c.column.dataset_title} is a mean of {c.trials} trials."
+            for c in page.cells
+            if c.seeds and c.trials > 1
+        ),
         "The best is bold, and the second underlined." * (not table.counts_cost),
         "* Some trials or seeds are missing." * any(n and "$^*$" in n[1] for entry in entries for n in entry.numbers),
         page.request.notice,

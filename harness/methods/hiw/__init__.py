@@ -37,6 +37,13 @@ class HIW(DEEN):
         Reading("shapes-update-norms", "Shapes update batch norm", (("shape_updates_norms", True),)),
     )
 
+    # From scratch, wtDFM's generated views need about three times the baseline's steps. Smaller images pay for them.
+    demo_changes = (
+        ("image_height", 64), ("gray_probability", 1.0), ("epochs", 20), ("steps_per_epoch", 40),
+        ("optimizer", "adamw"), ("learning_rate", 0.01), ("backbone_rate_factor", 0.6), ("weight_decay", 0.05),
+        ("schedule", "cosine"), ("schedule_by", "step"), ("warmup_epochs", 2),
+    )  # fmt: skip
+
     interaction: Literal["tpfi", "input", "none"] = "tpfi"  # "input": without the primitive feature, as in Figure 6b
     wtdfm: bool = True
     kernels: tuple[int, int] = (3, 5)  # Eq. 6

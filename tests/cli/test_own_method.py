@@ -1,0 +1,241 @@
+"""A researcher's own method, from its first mistakes to its paper."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import harness
+from harness.bench.stand_ins import features_like
+from harness.evaluation.feature_files import read_features
+from harness.workspace.store import Workspace
+from tests.helpers import PROJECT, SHORT, finish, start, states, wait_until
+
+EXAMPLE = (PROJECT / "examples/mean_teacher.py").read_text()
+SIMPLE = (PROJECT / "examples/centre_loss.py").read_text()
+
+
+def called(workspace, *words):
+    """In a process of its own, since a plugin's names stay taken."""
+    return finish(start(workspace, *words))
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory, generated):
+    """The example, run whole with two files of outside features."""
+    folder, dataset = tmp_path_factory.mktemp("paper"), generated.dataset("sysu")
+    (folder / "outside").mkdir()
+    (folder / "mine.py").write_text(EXAMPLE)
+    for seed in range(2):
+        np.savez(
+            folder / f"outside/{seed}.npz",
+            paths=[s.path for s in dataset.shots],
+            features=features_like(dataset, 8, seed),
+        )
+    workspace = Workspace(folder / "workspace")
+    workspace.create()
+    shutil.copytree(generated.cache / "demo", workspace.cache / "demo")
+    called(workspace, "run", "teacher", "--plugin", folder / "mine.py", *SHORT)
+    return workspace, {run.label.partition(" ")[2]: run for run in workspace.runs()}
+
+
+def test_the_example_is_short_and_uses_only_public_names():
+    assert len(EXAMPLE.splitlines()) < 150
+    assert set(re.findall(r"\bharness\.(\w+)", EXAMPLE)) <= set(harness.__all__)
+
+
+def test_it_stands_beside_rivals_outside_features_and_a_reranked_column(paper, cli):
+    workspace, runs = paper
+    cells = json.loads((workspace.reports / "results.json").read_text())["cells"]
+    table = {(c["row"], c["protocol"]): c for c in cells if (c["artifact"], c["metric"]) == ("teacher/table1", "rank1")}
+    assert [table[row, "all"]["published"] for row in ("PMT", "DEEN", "SSRL", "Mean teacher")] == [
+        67.53,
+        74.7,
+        72.68,
+        None,
+    ]
+    assert {c["published"] for (_, protocol), c in table.items() if protocol == "all-reranked"} == {None}
+    for protocol in ("all", "all-reranked"):
+        words = (
+            "--dataset",
+            "sysu",
+            "--profile",
+            "demo",
+            "--protocol",
+            protocol,
+            "--json",
+            "--workspace",
+            workspace.root,
+        )
+        alone = [
+            json.loads(cli("score", file, *words).out)["rank1"]
+            for file in sorted(workspace.root.parent.glob("outside/*"))
+        ]
+        assert table["Our old code", protocol]["values"] == pytest.approx(alone)
+    assert table["Our old code", "all"]["evidence"] == "2 seeds, trained elsewhere"
+    assert (
+        table["Mean teacher", "all-reranked"]["reproduced"]
+        == runs["Mean teacher"].result().scores["all-reranked"].rank1
+    )
+    assert len(list(workspace.root.glob("pictures/teacher-fig[12]-*/picture.png"))) == 2
+
+
+def test_it_survives_a_kill_bit_for_bit(paper, workspace, manifest, tmp_path):
+    words = ("run", "teacher/table2", "--row", "Base+Exchange+Teacher", "--plugin", paper[0].root.parent / "mine.py")
+    words += ("--dataset", manifest, *SHORT[:4], "--set", "epochs=12", "--set", "steps_per_epoch=3")
+    unbroken, process = start(other := Workspace(tmp_path / "unbroken"), *words), start(workspace, *words)
+    wait_until(lambda: any(run.status().epoch > 1 for run in workspace.runs()))
+    os.killpg(process.pid, signal.SIGKILL)
+    finish(process, -signal.SIGKILL)
+    called(workspace, *words), finish(unbroken)
+    (run,) = workspace.runs()
+    assert "Resuming after epoch" in run.log_file.read_text()
+    weights = load_file(run.weights_file)
+    torch.testing.assert_close(weights, load_file(other.run(run.id).weights_file), rtol=0, atol=0)
+    assert weights["updates"] == 36
+    assert not torch.equal(*(weights[f"{net}.stems.visible.conv1.weight"] for net in ("teacher", "backbone")))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_its_latex_compiles_and_its_export_has_no_people(paper, cli, tmp_path):
+    assert cli("report", "--workspace", paper[0].root, "--export", "out").code == 0
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=batchmode", "tables.tex"], cwd=tmp_path / "out", check=True
+    )
+    (comparison,), (ablation,) = ([f.read_text() for f in tmp_path.glob(f"out/*table{n}-paper.tex")] for n in (1, 2))
+    assert all(
+        text in comparison for text in ("{DEEN} & {rerun}", "{Our old code} & {trained elsewhere}", "{re-ranked}")
+    )
+    assert (ablation.count("checkmark"), r"\label{tab:teacher-table2}" in ablation) == (4, True)
+    assert [file.name[-8:] for file in tmp_path.glob("out/*fig?.pdf")] == ["fig1.pdf"]
+
+
+def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
+    workspace, runs = paper
+    pair = runs["Mean teacher"], runs["Base"]
+    found = json.loads(cli("compare", *(run.id for run in pair), "--workspace", workspace.root, "--json").out)
+    assert found["spec"] == {
+        "exchange": [True, False],
+        "teacher": [True, False],
+        "channel_exchange_probability": [0.5, 0],
+    }
+    scores = [run.result().scores["all"].map for run in pair]
+    for part, count in (("by_protocol", 1), ("by_camera", 2), ("by_person", 30)):  # each has as many queries
+        assert (len(found[part]), *np.mean([own["map"] for own in found[part].values()], axis=0)) == pytest.approx(
+            (count, *scores)
+        )
+    assert not set(found["only_right"][0]) & set(found["only_right"][1])
+    assert [np.asarray(Image.open(file)).std() > 5 for file in found["pictures"].values()] == [True, True]
+    assert (
+        "Query's camera" in cli("compare", runs["DEEN"].id, runs["Our old code"].id, "--workspace", workspace.root).out
+    )
+
+
+def test_search_ranks_as_the_runs_own_features_do(paper, cli, generated, manifest):
+    run, dataset = paper[1]["SSRL"], generated.dataset("sysu")
+    features, query = read_features(run.features_file, dataset, 1), dataset.queries(1, dataset.declared.headline)[0]
+    gallery = np.array([i for i in features.shots if dataset.shots[i].path.startswith("cam1/")])
+    cosines = (features.unit(gallery) @ features.unit(np.array([query])).T)[:, 0]
+    words = (
+        "search",
+        run.weights_file,
+        dataset.files[query],
+        "--gallery",
+        dataset.folder / "cam1",
+        "--top",
+        999,
+        "--json",
+    )
+    assert "Give --modality" in cli(*words).err
+    found = json.loads(cli(*words, "--modality", "infrared").out)
+    by_path = {f"cam1/{match['path']}": match["similarity"] for match in found["matches"]}
+    assert [by_path[dataset.shots[i].path] for i in gallery] == pytest.approx(cosines, abs=2e-3)
+    assert list(by_path.values()) == sorted(by_path.values(), reverse=True)
+    assert json.loads(cli(*words, "--modality", "infrared").out) == found
+
+    listed = json.loads(
+        cli("search", run.weights_file, manifest.parent / "visible/003/0.png", "--gallery", manifest, "--json").out
+    )
+    assert (listed["modality"], listed["searched"], Image.open(listed["picture"]).width > 500) == ("infrared", 42, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("(visible - infrared)", "(visible - infrard)", r"mine.py, line \d+: NameError: name 'infrard'"),
+        (
+            "infrared).mean(dim=(2, 3)))",
+            "infrared).mean(dim=(2, 3)))[:, :, None]",
+            r"embed must return .* \(3, D\), not the shape \(3, 256, 1\)",
+        ),
+        (".square().mean()", ".square().mean(1)", r"loss 'pull' must be a scalar tensor, not the shape \(8,\)"),
+    ],
+)
+def test_a_mistake_is_told_once_before_anything_trains(workspace, manifest, tmp_path, old, new, message):
+    (file := tmp_path / "mine.py").write_text(SIMPLE.replace(old, new))
+    output = finish(start(workspace, "run", "mine", "--plugin", file, "--dataset", manifest, *SHORT), 2)
+    assert (len(re.findall(message, output)), "Traceback" in output, workspace.runs()) == (1, False, []), output
+
+
+def test_under_debug_a_breakpoint_has_the_terminal(workspace, manifest, tmp_path):
+    stop = "        if batch.epoch == 2 and not hasattr(self, 'stopped'):\n"
+    stop += "            self.stopped = True\n            breakpoint()\n"
+    (file := tmp_path / "mine.py").write_text(
+        SIMPLE.replace("        visible, infrared =", f"{stop}        visible, infrared =")
+    )
+    words = ("run", "mine", "--row", "With the pull", "--plugin", file, "--dataset", manifest, *SHORT, "--debug")
+    process = start(workspace, *words, stdin=subprocess.PIPE)
+    output, _ = process.communicate("p 'seen', tuple(pooled.shape)\nc\n", timeout=200)
+    assert (process.returncode, "('seen', (32, 256))" in output, states(workspace)) == (0, True, ["finished"]), output
+
+
+FIGURES = """
+from harness import Picture
+ROWS = (Row("Mine", CentrePull()),)
+DRAWERS = ["activations.stripe_attention", "activations.feature_maps", "sketches.modality_gap", "sketches.separation"]
+DRAWN = [Picture(id=f"own/fig{n}", title="", draw=d, dataset="regdb", rows=ROWS) for n, d in enumerate(DRAWERS)]
+PAPER = harness.Paper(id="own", title="Own", artifacts=(
+    *DRAWN,
+    Picture(id="own/fig9", title="", draw="schematics.architecture", rows=ROWS),
+    Table(id="own/table1", title="", columns=columns("llcm", "i2v"), rows=(Row("A", CentrePull(), trained_on="regdb"),)),
+))
+"""
+
+
+def test_every_kind_of_figure_is_drawn_over_its_rows_and_a_row_is_scored_on_another_dataset(
+    workspace, tmp_path, generated
+):
+    (file := tmp_path / "mine.py").write_text(SIMPLE + FIGURES)
+    called(workspace, "run", "own", "--plugin", file, *SHORT)
+    assert len(list(workspace.root.glob("pictures/own-*/picture.png"))) == 5
+    trained, moved = workspace.runs()
+    assert [(run.record.spec.dataset, bool(run.history())) for run in (trained, moved)] == [
+        ("regdb", True),
+        ("llcm", False),
+    ]
+    called(
+        workspace,
+        "embed",
+        trained.weights_file,
+        tmp_path / "f.npz",
+        "--dataset",
+        "llcm",
+        "--profile",
+        "demo",
+        "--plugin",
+        file,
+    )
+    alone, stored = (
+        read_features(f, generated.dataset("llcm"), 1).vectors for f in (tmp_path / "f.npz", moved.features_file)
+    )
+    np.testing.assert_allclose(stored, alone, atol=2e-3)
+    cell = json.loads((workspace.reports / "results.json").read_text())["cells"][0]
+    assert (cell["evidence"].endswith("trained on RegDB"), cell["runs"]) == (True, [moved.id])

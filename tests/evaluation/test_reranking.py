@@ -1,0 +1,83 @@
+"""k-reciprocal re-ranking, against its authors' code and against the paper's equations."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import InputError
+from harness.bench.baseline import score_by_loop
+from harness.bench.stand_ins import features_like
+from harness.evaluation.reranking import Reranker
+from harness.evaluation.scoring import Features, Scorer
+
+# From python-version/re_ranking_ranklist.py of github.com/zhunzhong07/person-re-ranking at 278f2c7, given the Euclidean
+# distances of unit(0, 100), cut after 60: queries 0, 7, 33 and 59 against gallery images 0, 5, 21 and 39, and the sum.
+RELEASED = [
+    [0.21244, 0.69011, 0.66523, 0.76047],
+    [0.80834, 0.81175, 0.71994, 0.73498],
+    [0.75603, 0.85249, 0.24252, 0.64770],
+    [0.74616, 0.81633, 0.62841, 0.69801],
+]
+RELEASED_SUM = 1763.6686
+
+
+def unit(seed, count):
+    random = np.random.default_rng(seed)
+    centres = random.standard_normal((12, 16))
+    vectors = (centres[np.arange(count) % 12] + random.standard_normal((count, 16))).astype(np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def by_the_equations(queries, gallery):
+    vectors = np.r_[queries, gallery].astype(float)
+    distance = ((vectors[:, None] - vectors) ** 2).sum(axis=2)
+    distance /= distance.max(axis=1, keepdims=True)
+    order = distance.argsort(axis=1).tolist()
+    full, half = ([{j for j in own[:k] if i in order[j][:k]} for i, own in enumerate(order)] for k in (21, 11))
+    encoded = np.zeros_like(distance)
+    for i, own in enumerate(full):
+        members = list(own.union(*(half[j] for j in own if len(half[j] & own) > 2 / 3 * len(half[j]))))
+        encoded[i, members] = np.exp(-distance[i, members]) / np.exp(-distance[i, members]).sum()
+    encoded = np.array([encoded[own[:6]].mean(axis=0) for own in order])
+    ours, theirs = encoded[: len(queries), None], encoded[len(queries) :]
+    jaccard = 1 - np.minimum(ours, theirs).sum(axis=2) / np.maximum(ours, theirs).sum(axis=2)
+    return 0.7 * jaccard + 0.3 * distance[: len(queries), len(queries) :]
+
+
+def test_it_gives_the_released_codes_distances():
+    queries, gallery = np.split(unit(0, 100), [60])
+    found = Reranker(queries, 40)(gallery).T
+    np.testing.assert_allclose(found[np.ix_([0, 7, 33, 59], [0, 5, 21, 39])], RELEASED, atol=1e-5)
+    assert found.sum() == pytest.approx(RELEASED_SUM, abs=1e-3)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.integers(1, 50), st.integers(1, 40), st.integers(1, 40))
+def test_each_gallery_is_reranked_as_if_it_were_the_only_one(seed, count, first, second):
+    queries, *galleries = np.split(unit(seed, count + first + second), [count, count + first])
+    reranker = Reranker(queries, max(first, second))
+    for gallery in galleries:
+        np.testing.assert_allclose(reranker(gallery).T, by_the_equations(queries, gallery), atol=1e-5)
+
+
+def test_a_reranked_protocol_is_labelled_and_keeps_its_draws_and_camera_rule(generated):
+    dataset = generated.dataset("sysu")
+    features = Features(np.arange(len(dataset.shots)), features_like(dataset, 8))
+    scorer, expected = Scorer(dataset, 1, dataset.declared.protocol("indoor-reranked")), []
+    queries, galleries = scorer.searches[0]
+    for gallery in galleries:
+        cameras = [np.array([dataset.shots[i].camera for i in own]) for own in (queries, gallery)]
+        ignored = (cameras[0] == "3")[:, None] & (cameras[1] == "2")
+        similarity = -by_the_equations(features.unit(queries), features.unit(gallery))
+        expected.append(
+            score_by_loop(similarity, ignored, scorer.people[queries], scorer.people[gallery], by_person=True)
+        )
+    found = scorer(features)
+    assert [found.rank1, found.rank10, found.map, found.minp] == pytest.approx(np.mean(expected, axis=0), abs=0.1)
+    assert scorer.protocol.title == "indoor search, re-ranked"
+
+
+def test_too_many_images_are_refused():
+    with pytest.raises(InputError, match="limit of 30,000"):
+        Reranker(unit(0, 10), 30_000)
