@@ -200,12 +200,13 @@ def test_under_debug_a_breakpoint_has_the_terminal(workspace, manifest, tmp_path
 FIGURES = """
 from harness import Picture
 ROWS = (Row("Mine", CentrePull()),)
+MOVED = Row("A", CentrePull(), trained_on="regdb")
 DRAWERS = ["activations.stripe_attention", "activations.feature_maps", "sketches.modality_gap", "sketches.separation"]
 DRAWN = [Picture(id=f"own/fig{n}", title="", draw=d, dataset="regdb", rows=ROWS) for n, d in enumerate(DRAWERS)]
 PAPER = harness.Paper(id="own", title="Own", artifacts=(
     *DRAWN,
     Picture(id="own/fig9", title="", draw="schematics.architecture", rows=ROWS),
-    Table(id="own/table1", title="", columns=columns("llcm", "i2v"), rows=(Row("A", CentrePull(), trained_on="regdb"),)),
+    Table(id="own/table1", title="", columns=columns("llcm", "i2v"), rows=(MOVED,)),
 ))
 """
 
