@@ -7,35 +7,43 @@ from harness.base.errors import InputError
 from harness.base.folders import Folder
 from harness.data import datasets  # noqa: F401  (registers them)
 from harness.methods.agw import AGW
+from harness.methods.caj import CAJ
 from harness.methods.deen import DEEN
+from harness.methods.dns import DNS
+from harness.methods.hct import HCT
 from harness.methods.hiw import HIW
+from harness.methods.pmt import PMT
 from harness.methods.ssrl import SSRL
 from harness.spec.artifacts import AddedRow, Claim, Column, Picture, Row, Table, columns
 from harness.spec.dataset import Dataset, Shot
 from harness.spec.imported import Imported
-from harness.spec.method import Method, Reading, Setup
+from harness.spec.method import Method, Reading, Released, Setup
 from harness.spec.paper import Paper
 from harness.spec.protocol import Protocol
 from harness.spec.recipe import ParameterGroup, Recipe
 
 if TYPE_CHECKING:
-    from harness.methods.blocks import Neck, TwoStreamResNet
-    from harness.methods.losses import batch_hard_triplet, centres
-    from harness.methods.network import Batch, Network
+    from harness.data.augment import draw_augmentations, exchange_channels, retouch
+    from harness.methods.blocks import Neck, TwoStreamResNet, by_inner_product, generalised_mean
+    from harness.methods.losses import batch_hard_triplet, centres, distances, weighted_triplet_gaps
+    from harness.methods.network import Batch, Network, in_fp32
     from harness.planning.models import load_model
     from reports.gather import results
 
 __all__ = [
-    "AGW", "DEEN", "HIW", "SSRL", "AddedRow", "Batch", "Claim", "Column", "Dataset", "Folder", "Imported", "InputError",
-    "Method", "Neck", "Network", "Paper", "ParameterGroup", "Picture", "Protocol", "Reading", "Recipe", "Row", "Setup",
-    "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet", "centres", "columns", "load_model", "results",
+    "AGW", "CAJ", "DEEN", "DNS", "HCT", "HIW", "PMT", "SSRL", "AddedRow", "Batch", "Claim", "Column", "Dataset",
+    "Folder", "Imported", "InputError", "Method", "Neck", "Network", "Paper", "ParameterGroup", "Picture", "Protocol",
+    "Reading", "Recipe", "Released", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet",
+    "by_inner_product", "centres", "columns", "distances", "draw_augmentations", "exchange_channels",
+    "generalised_mean", "in_fp32", "load_model", "results", "retouch", "weighted_triplet_gaps",
 ]  # fmt: skip
 
 # These import torch or pandas, which `list`, `plan` and `status` must not wait for.
 _ON_FIRST_USE = {
-    "harness.methods.network": ("Batch", "Network"),
-    "harness.methods.blocks": ("Neck", "TwoStreamResNet"),
-    "harness.methods.losses": ("batch_hard_triplet", "centres"),
+    "harness.data.augment": ("draw_augmentations", "exchange_channels", "retouch"),
+    "harness.methods.network": ("Batch", "Network", "in_fp32"),
+    "harness.methods.blocks": ("Neck", "TwoStreamResNet", "by_inner_product", "generalised_mean"),
+    "harness.methods.losses": ("batch_hard_triplet", "centres", "distances", "weighted_triplet_gaps"),
     "harness.planning.models": ("load_model",),
     "reports.gather": ("results",),
 }

@@ -60,7 +60,7 @@ def fill_cells(pages: Sequence[Page], frame: pd.DataFrame) -> None:
         seeds = page.frame.groupby([*CELL, "seed"], dropna=False)
         ids, positions, found = page.frame["run"].to_numpy(), seeds.indices, dict[tuple, list]()
         for key, mean in seeds["value"].mean().items():
-            found.setdefault(key[:-1], []).append((mean, positions[key] if runs else []))
+            found.setdefault(key[:-1], []).append((mean, positions[key] if key[1] else []))
         for cell in page.claimed_cells:
             for mean, lines in found.get(
                 (cell.row.label, cell.column.dataset, cell.column.protocol, cell.column.metric), []

@@ -136,6 +136,7 @@ class Gatherer:
             ]
 
     def _page(self, request: Request) -> Page:
+        request = self._without_idle_rivals(request)
         page = Page(request, self.papers.get(request.artifact.paper), record=request.picture_record(self.workspace))
         page.groups = {
             (dataset, row): [self.groups.get(name) or Group(name, 0) for name in trials]
@@ -154,6 +155,18 @@ class Gatherer:
             elsewhere = (number for number in self.numbers.values() if number.artifact == LITERATURE)
             page.literature = [number for number in elsewhere if number.dataset in table.datasets]
         return page
+
+    def _without_idle_rivals(self, request: Request) -> Request:
+        """A row that is trained only on request is quoted until it has been."""
+        if not (optional := {row.label for row in request.artifact.rows if row.on_request}):
+            return request
+        groups = {
+            dataset: {row: own for row, own in rows.items() if row not in optional or self.groups.keys() & set(own)}
+            for dataset, rows in request.groups.items()
+        }
+        idle = optional.difference(*groups.values())
+        rows = tuple(replace(r, method=None, rerun=False) if r.label in idle else r for r in request.artifact.rows)
+        return replace(request, artifact=replace(request.artifact, rows=rows), groups=groups)
 
     def _cell(self, page: Page, row: Row, column: Column) -> Cell:
         request, paper = page.request, page.paper

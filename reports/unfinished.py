@@ -31,7 +31,7 @@ def unfinished(report: Report, pages: Sequence[Page], *, narrowed: bool = False)
     by_command: dict[str, dict[tuple, Request]] = defaultdict(dict)
     for request in report.requests:
         page = latest.get(place := (request.setting, request.artifact.id))
-        if page and not request.is_spare and request.all_groups() <= page.request.all_groups():
+        if page and not request.is_spare and request.own_groups() <= page.request.all_groups():
             by_command[request.command(*() if narrowed else request.targets)][place] = request
     settled, found = {run.id for run in report.runs if run.state in SETTLED}, []
     for command, requests in by_command.items():

@@ -95,7 +95,7 @@ def fake_network_and_batch(spec, device):
                     if old is not None:
                         new = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device=device)
                         table[name] = torch.nn.Parameter(new, old.requires_grad) if table is module._parameters else new
-        return network, blank_batch(spec.recipe, device, masks=True)
+        return network, blank_batch(spec.recipe, device, masks=True, draw=network.draw)
 
     return fakes
 
@@ -176,7 +176,7 @@ def assemble(codes, capability, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["ssrl", "hiw-regdb", "hiw-sysu", "deen", "agw"])
+    parser.add_argument("part", choices=["ssrl", "hiw-regdb", "hiw-sysu", "deen", "agw", "hct", "caj", "dns", "pmt"])
     parser.add_argument("--profile", choices=["paper", "demo"], default="paper")
     parser.add_argument("--card", choices=CARDS, default="sm_90")
     parser.add_argument("--option", action="append", default=[], help="A switch of Inductor's to turn on.")

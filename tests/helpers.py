@@ -16,7 +16,7 @@ from harness.data.demo.pedestrians import invent, photograph
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.execution import tasks
-from harness.methods.network import blank_batch
+from harness.methods.network import blank_batch, no_draws
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
 from harness.planning.resolve import Resolver, RunOptions
@@ -60,7 +60,7 @@ def small_network(method, dataset="sysu", classes=10):
     return method.build(Setup(small_recipe(method, dataset), dataset, classes))
 
 
-def random_batch(recipe, device="cpu"):
+def random_batch(recipe, device="cpu", draw=no_draws):
     random, people = np.random.default_rng(0), recipe.people_per_batch
     pixels = random.integers(256, size=(recipe.batch_size, recipe.image_height, recipe.image_width, 3), dtype=np.uint8)
     labels = np.tile(np.repeat(np.arange(people), recipe.images_per_person), 2)
@@ -69,8 +69,9 @@ def random_batch(recipe, device="cpu"):
         (pixels[..., :1] > 127) * np.uint8(255),
         draw_augmentations(recipe, recipe.batch_size, random),
         labels,
+        draw(recipe.batch_size, random).astype(np.float32),
     )
-    names, blank = ("pixels", "masks", "augmentations", "labels"), blank_batch(recipe, device, masks=True)
+    names, blank = ("pixels", "masks", "augmentations", "labels", "draws"), blank_batch(recipe, device, masks=True)
     return blank._replace(
         **{name: torch.from_numpy(array).to(device) for name, array in zip(names, arrays, strict=True)}
     )

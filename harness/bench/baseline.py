@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, count
 from typing import Any, NamedTuple
 
@@ -59,17 +60,28 @@ class PerImage(torch.utils.data.Dataset):
 
 
 class LoadedBatch(NamedTuple):
-    """Stands in for a Batch, with its images already transformed."""
+    """Stands in for a Batch, with its images already transformed.
+
+    A method's own augmentations run on the device, and its second draws are skipped, which flatters the baseline.
+    """
 
     people: int
     labels: Tensor
     transformed: list[Tensor]
+    draws: Tensor
+    epoch: Tensor
 
-    def images(self) -> Tensor:
+    def images(self, *, erasing: bool = True) -> Tensor:
         return self.transformed[0]
 
-    def gray_images(self) -> Tensor:
+    def gray_images(self, *, erasing: bool = True) -> Tensor:
         return to_gray(self.transformed[0])
+
+    def erase(self, images: Tensor, fill: object = None) -> Tensor:
+        return images
+
+    def redrawn(self, augmentations: Tensor) -> "LoadedBatch":
+        return self
 
     def shapes(self) -> Tensor:
         return self.transformed[1]
@@ -81,7 +93,9 @@ def plain_step(
     recipe, weights, device = spec.recipe, spec.method.loss_weights(), next(network.parameters()).device
     network.to(memory_format=torch.contiguous_format).train()
     rate = recipe.rate(0) * recipe.backbone_rate_factor
-    optimizer = torch.optim.SGD(network.parameters(), rate, recipe.momentum, 0, recipe.weight_decay, recipe.nesterov)
+    sgd = partial(torch.optim.SGD, momentum=recipe.momentum, nesterov=recipe.nesterov)
+    kind: Any = sgd if recipe.optimizer == "sgd" else torch.optim.AdamW
+    optimizer, chance = kind(network.parameters(), rate, weight_decay=recipe.weight_decay), np.random.default_rng(0)
 
     def batches() -> Iterator[list]:
         for epoch in count():
@@ -92,7 +106,8 @@ def plain_step(
 
     def step() -> float:
         labels, *transformed = (tensor.to(device) for tensor in next(loaded))
-        batch: Any = LoadedBatch(recipe.people_per_batch, labels, transformed)
+        draws = torch.from_numpy(network.draw(len(labels), chance)).to(transformed[0])
+        batch: Any = LoadedBatch(recipe.people_per_batch, labels, transformed, draws, labels.new_zeros(()))
         optimizer.zero_grad()
         total = 0.0
         for one_pass in network.passes():
@@ -100,6 +115,8 @@ def plain_step(
             loss.backward()
             total += loss.item()
         optimizer.step()
+        with torch.no_grad():
+            network.after_update(batch)
         return total
 
     return step

@@ -26,14 +26,18 @@ from harness.evaluation.embedding import embed_shots
 from harness.evaluation.scoring import Scorer
 from harness.methods.agw import AGW
 from harness.methods.build import build_network
+from harness.methods.caj import CAJ
 from harness.methods.deen import DEEN
+from harness.methods.dns import DNS
+from harness.methods.hct import HCT
 from harness.methods.hiw import HIW
 from harness.methods.network import Compiler
+from harness.methods.pmt import PMT
 from harness.methods.ssrl import SSRL
 from harness.runtime.devices import is_small
 from harness.runtime.timing import seconds_per_call
 from harness.spec.method import Method
-from harness.spec.profiles import under_profile
+from harness.spec.profiles import recipe_for
 from harness.spec.run import Precision, RunSpec
 from harness.training.assemble import assemble
 from harness.training.tuning import EAGER, inductor, step_for
@@ -43,7 +47,7 @@ MODELS: dict[str, tuple[Method, str]] = {
     "hiw-regdb": (HIW(), "regdb"),
     "hiw-sysu": (HIW(), "sysu"),
     "deen": (DEEN(), "sysu"),
-    "agw": (AGW(), "sysu"),
+    **{kind.name: (kind(), "sysu") for kind in (AGW, HCT, CAJ, DNS, PMT)},
 }
 SECONDS = 5.0
 FIELD_TEST_BATCH = 64
@@ -52,7 +56,7 @@ CANDIDATES = ("combo_kernels", "coordinate_descent_tuning", "conv_1x1_as_mm")  #
 
 def spec_of(part: str, profile: str) -> RunSpec:
     method, dataset = MODELS[part]
-    return RunSpec(method=method, recipe=under_profile(method.recipe(dataset), profile), dataset=dataset, data="")
+    return RunSpec(method=method, recipe=recipe_for(method, dataset, profile), dataset=dataset, data="")
 
 
 class Times(NamedTuple):
@@ -150,7 +154,8 @@ def trained_map(spec: RunSpec, sources: Sources, device: torch.device) -> float:
     tuned = step_for(spec, feed, step)
     for epoch in range(spec.recipe.epochs):
         step.set_epoch(epoch)
-        for _ in feed.epoch(spec.seed, epoch):
+        for index in feed.epoch(spec.seed, epoch):
+            step.set_rates(epoch, index, feed.sampler.steps)
             tuned.advance()
     scorer = Scorer(dataset, 1, dataset.declared.headline)
     return scorer(embed_shots(step.network, dataset, feed.images, dataset.split(1).test)).map

@@ -17,7 +17,7 @@ from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
 from harness.runtime.gpus import usable_devices
 
-PARTS = "ssrl hiw-regdb hiw-sysu deen agw training scoring data masks pictures commands tools"
+PARTS = "ssrl hiw-regdb hiw-sysu deen agw hct caj dns pmt training scoring data masks pictures commands tools"
 ON_REQUEST = "candidates"
 
 

@@ -1,4 +1,4 @@
-"""Commands on trained models: `export-weights`, `embed` and `import-deen`."""
+"""Commands on trained models: `export-weights`, `embed` and `import-checkpoint`."""
 
 import shlex
 from pathlib import Path
@@ -7,13 +7,15 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from harness.base.errors import InputError, require
+from harness.base.errors import require, unknown
 from harness.cli.options import DATA, Options, command
 from harness.cli.report import print_pages, render
+from harness.data.datasets import SYSU
 from harness.data.loose_images import images_under
 from harness.execution.mirror import Mirror
 from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MANIFEST
+from harness.spec.method import Method
 from harness.workspace.checksums import read_weights, write_weights
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
@@ -80,22 +82,31 @@ def embed(
 
 
 @command("workspace data_root dataset device")
-def import_deen(
+def import_checkpoint(
     options: Options,
-    checkpoint: Annotated[Path, Argument(help="Saved by DEEN's released code.")],
+    checkpoint: Annotated[Path, Argument(help="Saved by a method's released code.")],
+    method: Annotated[str, Option(help="agw, caj, deen, dns, hct or pmt.")],
     trial: Annotated[int | None, Option(help="On RegDB: the trial that it was trained on.")] = None,
 ) -> None:
-    """Score DEEN's released checkpoint, as a test of our data path and evaluator."""
+    """Score a released checkpoint beside its authors' number, as a test of our data path and evaluator."""
+    known = {name: kind for name, kind in Method.known.items() if vars(kind).get("released")}
+    if (method := method.lower()) not in known:
+        raise unknown("method with released code called", method, known)
+    name = options.dataset_name or SYSU.name
+    require(name != MANIFEST, "Give --dataset sysu, regdb or llcm: the one that the checkpoint was trained on.")
+    require(options.data_root is not None, "Give --data-root: a checkpoint is scored on the real images.")
     import torch
 
     from harness.execution import released
 
-    if (name := options.dataset_name) in ("", MANIFEST):
-        raise InputError("Give --dataset sysu, regdb or llcm: the one that the checkpoint was trained on.")
-    words = [str(checkpoint.absolute()), "--dataset", name, "--data-root", str(options.sources.data_root)]
-    again = shlex.join(["python", "-m", "harness", "import-deen", *words, *(["--trial", str(trial)] if trial else [])])
+    words = [str(checkpoint.absolute()), "--method", method, "--dataset", name, *["--trial", str(trial)] * bool(trial)]
+    again = shlex.join(
+        ["python", "-m", "harness", "import-checkpoint", *words, "--data-root", str(options.sources.data_root)]
+    )
     device = torch.device(usable_devices(options.device)[0])
-    request = released.import_deen(checkpoint, name, trial, options.store, options.sources, device, again)
+    request = released.import_checkpoint(
+        checkpoint, known[method](), name, trial, options.store, options.sources, device, again
+    )
     Mirror(options.store).try_sync()
     report, index = render(options)
     print_pages([page for page in report.pages if page.artifact.id == request.artifact.id])

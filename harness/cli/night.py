@@ -47,7 +47,7 @@ def ask_for_more(jobs: Sequence[Job], pages: Sequence["Page"]) -> bool:
     """Adds one repeat to each row in which it could still decide a number or a claim. False if there is none."""
     added = False
     for job in jobs:
-        groups = job.request().all_groups()
+        groups = job.request().own_groups()
         own = [p for p in pages if (p.request.setting, p.artifact.id) == (job.setting, job.artifact.id)]
         for page in (page for page in own if groups <= page.request.all_groups()):
             cells = [cell for cell in page.cells if cell.is_open]

@@ -25,7 +25,7 @@ from harness.execution.cluster import Cluster, sbatch_options
 from harness.execution.mirror import Mirror
 from harness.execution.queue import Lane
 from harness.execution.tasks import WorkerContext
-from harness.planning.catalog import published_numbers
+from harness.planning.catalog import is_only_shown, published_numbers
 from harness.planning.estimates import steps_per_epoch
 from harness.planning.plan import Plan, PlannedRun, make_plan
 from harness.planning.resolve import missing_only
@@ -70,7 +70,7 @@ def run(
             options.store.root / "slurm", sbatch_options(defaults, sbatch or []), "cuda" if on_gpu else "cpu"
         )
     plan = plan_for(options, targets)
-    if plan.blockers and not (missing_only(plan.jobs) and any(job.specs or job.picture for job in plan.jobs)):
+    if plan.blockers and not (missing_only(plan.jobs) and (plan.runs or any(job.picture for job in plan.jobs))):
         raise InputError(" ".join([*plan.blockers, "Nothing was trained."]))
 
     papers = {paper: published_numbers(paper) for paper in options.catalog.papers.values()}
@@ -94,7 +94,7 @@ def run(
             failures += _carry_out(options, context, [], more, cluster, deadline)
             report, index = render(options)
 
-    asked = {(job.setting, job.artifact.id) for job in plan.jobs}
+    asked = {(job.setting, job.artifact.id) for job in plan.jobs if not is_only_shown(job.artifact)}
     own = {planned.spec.group for planned in plan.runs}
     pages = [page for page in report.pages if (page.request.setting, page.artifact.id) in asked]
     print_pages([page for page in pages if not page.inputs or own & page.request.all_groups()])

@@ -4,6 +4,8 @@ Augmentations are drawn beforehand on the host. A step is then a pure function o
 device, and resuming needs no random state.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,14 +20,20 @@ ERASE_ATTEMPTS = 100
 AUGMENTATIONS = ("down", "right", "flip", "gray", "erase_top", "erase_left", "erase_height", "erase_width")
 
 
-def draw_augmentations(recipe: Recipe, count: int, random: np.random.Generator) -> np.ndarray:
-    """(count, len(AUGMENTATIONS)) integers for whole batches. With channel exchange, the channel follows, or -1."""
+def draw_augmentations(
+    recipe: Recipe, count: int, random: np.random.Generator, *, as_torchvision: bool = False
+) -> np.ndarray:
+    """(count, len(AUGMENTATIONS)) integers for whole batches. With channel exchange, the channel follows, or -1.
+
+    torchvision draws the logarithm of an erased box's aspect ratio, and the field the ratio itself.
+    """
     size = np.array([recipe.image_height, recipe.image_width])
     box = np.zeros((count, 2), np.int64)
     pending = np.flatnonzero(random.random(count) < recipe.erase_probability)
     for _ in range(ERASE_ATTEMPTS):
         area = random.uniform(*recipe.erase_area, len(pending)) * size.prod()
-        aspect = random.uniform(*ERASE_ASPECT, len(pending))
+        ends = np.log([0.3, 3.3]) if as_torchvision else ERASE_ASPECT
+        aspect = (np.exp if as_torchvision else np.asarray)(random.uniform(ends[0], ends[1], len(pending)))
         drawn = np.rint(np.sqrt(np.stack([area * aspect, area / aspect], axis=1)))
         fits = (drawn < size).all(axis=1)
         box[pending[fits]] = drawn[fits]
@@ -40,28 +48,34 @@ def draw_augmentations(recipe: Recipe, count: int, random: np.random.Generator) 
     return np.column_stack(columns)
 
 
-def augment(pixels: Tensor, augmentations: Tensor) -> Tensor:
+def augment(pixels: Tensor, augmentations: Tensor, *, erasing: bool = True) -> Tensor:
     """uint8 (N, H, W, 3 or 1) to (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase, exchange."""
     count, height, width, _ = pixels.shape
-    down, right, flip, gray, top, left, box_height, box_width, *exchange = augmentations[:, None, None].unbind(-1)
+    down, right, flip, gray = augmentations[:, None, None, :4].unbind(-1)
     image = torch.arange(count, device=pixels.device)[:, None, None]
     y = torch.arange(height, device=pixels.device)[:, None]
     x = torch.arange(width, device=pixels.device)
     from_y, from_x = y + down, torch.where(flip > 0, width - 1 - x, x) + right
     inside = (from_y >= 0) & (from_y < height) & (from_x >= 0) & (from_x < width)
-    erased = (y >= top) & (y < top + box_height) & (x >= left) & (x < left + box_width)
 
     source = (image * height + from_y.clamp(0, height - 1)) * width + from_x.clamp(0, width - 1)
     cropped = pixels.flatten(0, 2).index_select(0, source.flatten()).view(pixels.shape)
     channels = [channel * inside / 255 for channel in cropped.expand(-1, -1, -1, 3).unbind(-1)]
     luma = _luma(channels)
-    normalised = _normalised([torch.where(gray > 0, luma, channel) for channel in channels])
+    planes = _normalised([torch.where(gray > 0, luma, channel) for channel in channels])
     # The field writes the ImageNet mean after normalising, so an erased box is not neutral gray.
-    planes = [c.masked_fill(erased, fill) for c, fill in zip(normalised, IMAGENET_MEAN, strict=True)]
-    for source in exchange:  # Ye et al. 2021: one channel stands for all three. Their code, too, does it last.
-        chosen = torch.where(source == 0, planes[0], torch.where(source == 1, planes[1], planes[2]))
-        planes = [torch.where(source < 0, plane, chosen) for plane in planes]
-    return _stacked(planes)
+    planes = _erased(planes, augmentations, IMAGENET_MEAN) if erasing else planes
+    has_exchange = augmentations.shape[1] > len(AUGMENTATIONS)
+    return _stacked(_exchanged(planes, augmentations[:, -1]) if has_exchange else planes)
+
+
+def erase(images: Tensor, augmentations: Tensor, fill: Sequence[float]) -> Tensor:
+    return _stacked(_erased(images.unbind(1), augmentations, fill))
+
+
+def exchange_channels(images: Tensor, choice: Tensor) -> Tensor:
+    """Ye et al. 2021: one channel stands for all three. For each image, 0 to 2 name it, 3 is luma, and -1 is none."""
+    return _stacked(_exchanged(images.unbind(1), choice))
 
 
 def grayed(augmentations: Tensor) -> Tensor:
@@ -75,18 +89,37 @@ def normalise(pixels: Tensor) -> Tensor:
     return _stacked(_normalised(list((pixels / 255).unbind(-1))))
 
 
-def to_gray(images: Tensor) -> Tensor:
-    """Normalised images, as they would be had they been grayed before normalising."""
+def retouch(images: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Normalised images, as they would be had `change` been made before normalising, to values from 0 to 1."""
     stats = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
-    return _stacked(_normalised([_luma([channel * deviation + mean for channel, mean, deviation in stats])] * 3))
+    changed = change(_stacked([channel * deviation + mean for channel, mean, deviation in stats]))
+    return _stacked(_normalised(changed.expand_as(images).unbind(1)))
+
+
+def to_gray(images: Tensor) -> Tensor:
+    return retouch(images, lambda plain: _luma(plain.unbind(1))[:, None])
 
 
 # Channels are handled one by one because a tensor of constants cannot be made inside a CUDA graph.
-def _luma(channels: list[Tensor]) -> Tensor:
+def _erased(planes: Sequence[Tensor], augmentations: Tensor, fill: Sequence[float]) -> list[Tensor]:
+    top, left, height, width = augmentations[:, None, None, 4:8].unbind(-1)
+    y, x = (torch.arange(side, device=top.device) for side in planes[0].shape[1:])
+    box = (y[:, None] >= top) & (y[:, None] < top + height) & (x >= left) & (x < left + width)
+    return [plane.masked_fill(box, value) for plane, value in zip(planes, fill, strict=True)]
+
+
+def _exchanged(planes: Sequence[Tensor], choice: Tensor) -> list[Tensor]:
+    choice, chosen = choice[:, None, None], _luma(planes)
+    for channel, plane in enumerate(planes):
+        chosen = torch.where(choice == channel, plane, chosen)
+    return [torch.where(choice < 0, plane, chosen) for plane in planes]
+
+
+def _luma(channels: Sequence[Tensor]) -> Tensor:
     return LUMA[0] * channels[0] + LUMA[1] * channels[1] + LUMA[2] * channels[2]
 
 
-def _normalised(channels: list[Tensor]) -> list[Tensor]:
+def _normalised(channels: Sequence[Tensor]) -> list[Tensor]:
     stats = zip(channels, IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
     return [(channel - mean) / deviation for channel, mean, deviation in stats]
 

@@ -30,5 +30,11 @@ class Sampler:
         chosen = np.stack([random.choice(len(self.people), people, replace=False) for _ in range(self.steps)])
         labels = np.broadcast_to(chosen[:, None, :, None], (self.steps, 2, people, images))
         modality = np.arange(2)[:, None, None]
-        shots = self.shots[self.starts[modality, labels] + random.integers(self.counts[modality, labels])]
+        counts = self.counts[modality, labels]
+        if self.recipe.with_replacement:
+            offsets = random.integers(counts)
+        else:  # a person with too few images has them all before any comes again
+            keys = random.random((*counts.shape[:-1], counts.max())) + (np.arange(counts.max()) >= counts[..., :1])
+            offsets = np.take_along_axis(keys.argsort(), np.arange(images) % counts, axis=-1)
+        shots = self.shots[self.starts[modality, labels] + offsets]
         return shots.reshape(self.steps, -1), labels.reshape(self.steps, -1).copy()

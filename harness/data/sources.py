@@ -94,6 +94,8 @@ class Sources:
         return hub_file(model, revision or "main", "model.safetensors", "Or name a local file as the backbone.")
 
     def weights_name(self, backbone: str = "") -> str:
+        if re.search(r"@[0-9a-f]{40}$", backbone):  # a commit names its content, so nothing need be downloaded yet
+            return f"hub-{digest(backbone)}"
         if backbone:
             return f"file-{contents_of([str(self.backbone_file(backbone))], self.cache).of_all}"
         if self.weights is None:

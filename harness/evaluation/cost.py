@@ -40,7 +40,7 @@ def count(method: Method, dataset: str) -> dict[str, float]:
         with FlopCounterMode(display=False) as counter:
             for infrared in (False, True):
                 network.eval().embed(torch.empty(1, 3, recipe.image_height, recipe.image_width), infrared)
-    further_classifiers = list(getattr(network, "classifiers", {}).values())[1:]
+    further_classifiers = list(getattr(network, "classifiers", nn.ModuleDict()).children())[1:]
     total = parameter_count(network)
     return {
         "gmacs": counter.get_total_flops() / 2e9,
@@ -60,11 +60,13 @@ def embedding_speed(network: Network, recipe: Recipe, device: torch.device) -> f
 
 def count_table(table: Table, device: torch.device) -> PictureRecord:
     numbers = {}
-    for row in table.rows:
+    is_timed = any(column.metric == "images_per_second" for column in table.columns)
+    for row in (row for row in table.rows if row.method and not row.is_imported):
         assert row.method is not None
         dataset = row.dataset or SYSU.name  # the field counts parameters with its classes
-        speed = embedding_speed(*full_size(row.method, dataset), device)
-        numbers[row.label] = count(row.method, dataset) | {"images_per_second": speed}
+        numbers[row.label] = count(row.method, dataset)
+        if is_timed:
+            numbers[row.label]["images_per_second"] = embedding_speed(*full_size(row.method, dataset), device)
     precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
     caption = f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}."
-    return PictureRecord(caption=caption, numbers=numbers)
+    return PictureRecord(caption=caption * is_timed, numbers=numbers)

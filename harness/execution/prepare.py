@@ -59,8 +59,8 @@ class Preparation:
         for dataset in map(sources.dataset, {spec.dataset for spec in self.specs}):
             all_scorers(dataset, 1)
             refuse_rainbow(dataset)
-        if any(spec.weights and not spec.recipe.backbone for spec in self.trained):
-            load_resnet50(sources.weights)
+        for backbone in {spec.recipe.backbone for spec in self.trained if spec.weights}:
+            sources.backbone_file(backbone) if backbone else load_resnet50(sources.weights)
         for spec in (spec for spec in self.specs if isinstance(spec.method, Imported)):
             imported_features(spec, sources)
         masked = {spec.dataset for spec in self.specs if spec.masks}
@@ -102,7 +102,7 @@ def _rehearse(context: WorkerContext, device: str, specs: Sequence[RunSpec], row
             raise InputError(f"{type(spec.method).__name__} failed on a trial step. {explain(error)}") from error
 
     by_class: dict[type[Method], dict[tuple, RunSpec]] = defaultdict(dict)
-    for spec in (spec for spec in specs if type(spec.method) in REVISED or spec.recipe.backbone):
+    for spec in (spec for spec in specs if type(spec.method) in REVISED or (spec.weights and spec.recipe.backbone)):
         by_class[type(spec.method)].setdefault((spec.method, spec.recipe, spec.dataset), spec)
     for kind, own in by_class.items():
         terms, first = set().union(*map(terms_of, own.values())), next(iter(own.values()))

@@ -1,11 +1,12 @@
-"""Scores DEEN's released checkpoint with our data path and evaluator, which tests both on the real images."""
+"""Scores a checkpoint of a method's released code with our data path and evaluator, which tests both."""
 
 import re
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
-from harness.base.errors import InputError, RunFailed, require
+from harness.base.errors import InputError, RunFailed, require, some
 from harness.base.files import file_digest
 from harness.data.pixels import Pixels
 from harness.data.sources import Sources
@@ -14,12 +15,11 @@ from harness.evaluation.run_scores import write_result
 from harness.evaluation.scoring import all_scorers
 from harness.evaluation.trained import save_weights
 from harness.methods.build import build_network
-from harness.methods.deen import DEEN
-from harness.methods.deen.released import read_released
 from harness.runtime.environment import describe_environment
-from harness.runtime.tensor_files import check_layers
+from harness.runtime.tensor_files import check_layers, read_tensors
 from harness.spec.artifacts import Row, Table, columns
 from harness.spec.dataset import dataset_named
+from harness.spec.method import Method, Released
 from harness.spec.paper import Paper
 from harness.spec.run import RunSpec
 from harness.training.health import check_varied
@@ -27,15 +27,21 @@ from harness.workspace.published import save_paper
 from harness.workspace.requests import Request, Setting, save_request
 from harness.workspace.store import Workspace
 
-LABEL = "DEEN, released checkpoint"
 
-
-def import_deen(
-    file: Path, name: str, trial: int | None, workspace: Workspace, sources: Sources, device: torch.device, command: str
+def import_checkpoint(
+    file: Path,
+    method: Method,
+    name: str,
+    trial: int | None,
+    workspace: Workspace,
+    sources: Sources,
+    device: torch.device,
+    command: str,
 ) -> Request:
-    has_trials = dataset_named(name).trials > 1
+    assert method.released is not None
+    has_trials, title = dataset_named(name).trials > 1, method.released.title
     trial = _trial_of(file, trial) if has_trials else 1
-    dataset, weights, method = sources.dataset(name), read_released(file), DEEN()
+    dataset, stored, label = sources.dataset(name), read_tensors(file), f"{title}, released checkpoint"
     split = dataset.split(trial)
     spec = RunSpec(
         method=method,
@@ -48,8 +54,9 @@ def import_deen(
         weights=f"imported-{file_digest(file)[:16]}",
     )
     network = build_network(spec, dataset.sizes(trial), device, None)
-    check_layers(weights, network.state_dict(), f"{file} is not DEEN trained on {dataset.title}")
-    network.load_state_dict({layer: weights[layer] for layer in network.state_dict() if layer in weights})
+    load_released(
+        network, stored.get("net", stored), method.released, f"{file} is not {title} trained on {dataset.title}"
+    )
 
     workspace.create()
     run = workspace.run(spec.id)
@@ -60,26 +67,35 @@ def import_deen(
             check_varied(features, dataset, 0)
         except RunFailed as error:
             raise InputError(f"{file} gives no usable features on {dataset.title}. {error}") from error
-        run.create(spec, f"{LABEL}, {name}", command)
+        run.create(spec, f"{label}, {name}", command)
         run.write("environment", [describe_environment(device, torch.float32)])
         save_weights(run, network, dataset)
         write_result(run, dataset, features, all_scorers(dataset, trial), history=[])
 
     table = Table(
-        id=f"deen/released-{name}-{spec.group[-6:]}",
+        id=f"{method.name}/released-{name}-{spec.group[-6:]}",
         title=f"{file.name} on {dataset.title}" + (f", trial {trial}" if has_trials else ""),
-        rows=(Row(LABEL, method, published_as="DEEN"),),
+        rows=(Row(label, method, published_as=title),),
         columns=columns(name, " ".join(dataset.declared.main_protocols), "rank1 rank10 rank20 map"),
         compares_methods=True,
     )
-    request = Request(Setting(profile="imported"), table, {name: {LABEL: [spec.group]}}, seeds={spec.group: 1})
-    save_paper(workspace, Paper(id=table.paper, title="DEEN", published_in_full=False), [])
+    request = Request(Setting(profile="imported"), table, {name: {label: [spec.group]}}, seeds={spec.group: 1})
+    save_paper(workspace, Paper(id=table.paper, title=title, published_in_full=False), [])
     save_request(workspace, request)
     return request
 
 
+def load_released(network: nn.Module, stored: dict[str, Tensor], released: Released, problem: str) -> None:
+    own, names = network.state_dict(), {str(name).removeprefix("module."): value for name, value in stored.items()}
+    weights = {released.our_name(name): value for name, value in names.items()}
+    check_layers(weights, own, problem)
+    unknown = [name for name in names if released.our_name(name) not in own and not re.match(released.unused, name)]
+    require(not unknown, f"{problem}. It has layers that its released code lacks: {some(unknown)}.")
+    network.load_state_dict({layer: weights[layer] for layer in own if layer in weights})
+
+
 def _trial_of(file: Path, given: int | None) -> int:
-    """The checkpoint does not record its trial, but DEEN's code puts it in the file's name."""
+    """The checkpoint does not record its trial, but the released scripts put it in the file's name."""
     if named := re.search(r"trial_(\d+)", file.name):
         leak = f"{file.name} was trained on trial {named[1]}, so it has seen many test people of trial {given}."
         require(given in (None, int(named[1])), f"{leak} Use --trial {named[1]}.")

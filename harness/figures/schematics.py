@@ -136,7 +136,7 @@ def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Mapping[
     assert row.method is not None
     with torch.device("meta"):
         network, recipe = full_size(row.method, row.dataset or SYSU.name)
-    trace(network, blank_batch(recipe, "meta", masks=True), boxes)
+    trace(network, blank_batch(recipe, "meta", masks=True, draw=network.draw), boxes)
     boxes = {name: box for name, box in boxes.items() if box.shape}
     counts = {
         title: parameter_count(network.get_submodule(name)) / 1e6

@@ -73,12 +73,15 @@ class ResNet(nn.Module):
 
 
 class TwoStreamResNet(nn.Module):
-    """A stem for each modality, then shared stages."""
+    """A stem for each modality, which takes in its own copy of the first `specific_stages`, then shared stages."""
 
-    def __init__(self, setup: Setup, stage_count: int = 4) -> None:
+    def __init__(self, setup: Setup, stage_count: int = 4, specific_stages: int = 0) -> None:
         super().__init__()
         self.stems = nn.ModuleDict({modality: stem(setup) for modality in MODALITIES})
-        self.stages = stages(setup, stage_count)
+        self.stages = stages(setup, stage_count)[specific_stages:]
+        for own in self.stems.values():
+            for number, stage in enumerate(stages(setup, specific_stages), start=1):
+                own.add_module(f"layer{number}", stage)
         self.width = widths(setup)[stage_count]
 
     def primitive(self, images: Tensor, infrared: bool | None = None) -> Tensor:
@@ -109,6 +112,21 @@ class Neck(Head):
     def identity_loss(self, pooled: Tensor, labels: Tensor) -> Tensor:
         with in_fp32(pooled):
             return nn.functional.cross_entropy(self.classifier(self(pooled)), labels)
+
+
+def generalised_mean(maps: Tensor, power: float) -> Tensor:
+    """Over the last two dimensions, in fp32."""
+    return (maps.float().pow(power).mean(dim=(-2, -1)) + 1e-12).pow(1 / power)
+
+
+def by_inner_product(features: Tensor, longest_square: float, infrared: bool) -> Tensor:
+    """For a method that ranks by inner products of features whose lengths vary.
+
+    A last coordinate, a different one for each modality, makes all lengths equal and changes no inner product across
+    modalities, so cosines rank exactly as those do.
+    """
+    slack = (longest_square - features.square().sum(dim=1, keepdim=True)).clamp(min=0).sqrt()
+    return torch.cat([features, nn.functional.pad(slack, (1, 0) if infrared else (0, 1))], dim=1)
 
 
 def silent_projection(before: int, after: int) -> nn.Sequential:

@@ -38,3 +38,16 @@ def batch_hard_triplet(features: Tensor, labels: Tensor, *, margin: float, posit
     farthest_positive = between.masked_fill(~(same if positives is None else same & positives), 0).amax(dim=-1)
     nearest_negative = between.masked_fill(same, torch.inf).amin(dim=-1)
     return (margin + farthest_positive - nearest_negative).relu().mean(dim=-1)
+
+
+def weighted_triplet_gaps(features: Tensor, labels: Tensor) -> Tensor:
+    """For each anchor, its positives' distance less its negatives'. Far positives and near negatives weigh most.
+
+    As in AGW's released code, an anchor is among its own positives.
+    """
+    between = distances(features)
+    same = labels[:, None] == labels[None, :]
+    positive = (between * between.masked_fill(~same, -torch.inf).softmax(dim=1)).sum(dim=1)
+    # That code adds 1e-6 to this softmax's sum unshifted, so negatives fade out beyond a distance of about 15.
+    nearness = (-between).exp() * ~same
+    return positive - (between * nearness).sum(dim=1) / (nearness.sum(dim=1) + 1e-6)

@@ -1,17 +1,19 @@
 """What the trainer and the evaluator need from a method's network."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.data.augment import AUGMENTATIONS, augment, grayed
+from harness.data.augment import AUGMENTATIONS, IMAGENET_MEAN, augment, erase, grayed
 from harness.spec.recipe import Recipe
 
 Terms = dict[str, Tensor]
+Draw = Callable[[int, np.random.Generator], np.ndarray]
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -26,13 +28,22 @@ class Batch(NamedTuple):
     indices: Tensor  # (N,) each image's place in the training set
     cameras: Tensor  # (N,)
     epoch: Tensor  # a scalar; a Python number would be frozen into a captured graph
+    draws: Tensor  # (N, D) what `Network.draw` drew for each image
 
-    def images(self) -> Tensor:
+    def images(self, *, erasing: bool = True) -> Tensor:
         """(N, 3, H, W), augmented and normalised."""
-        return augment(self.pixels, self.augmentations)
+        return augment(self.pixels, self.augmentations, erasing=erasing)
 
-    def gray_images(self) -> Tensor:
-        return augment(self.pixels, grayed(self.augmentations))
+    def gray_images(self, *, erasing: bool = True) -> Tensor:
+        return augment(self.pixels, grayed(self.augmentations), erasing=erasing)
+
+    def erase(self, images: Tensor, fill: Sequence[float] = IMAGENET_MEAN) -> Tensor:
+        """Fills each image's erased box."""
+        return erase(images, self.augmentations, fill)
+
+    def redrawn(self, augmentations: Tensor) -> "Batch":
+        """The same images, under other draws of `draw_augmentations`."""
+        return self._replace(augmentations=augmentations.long())
 
     def shapes(self) -> Tensor:
         """White-on-black silhouettes, with the crop, flip and erasure of their images."""
@@ -40,7 +51,11 @@ class Batch(NamedTuple):
         return augment(self.masks, self.augmentations[:, : len(AUGMENTATIONS)])
 
 
-def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool) -> Batch:
+def no_draws(count: int, random: np.random.Generator) -> np.ndarray:
+    return np.zeros((count, 0))
+
+
+def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool, draw: Draw = no_draws) -> Batch:
     def integers(*shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.int64, device=device)
 
@@ -54,6 +69,7 @@ def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool) -> B
         indices=integers(count),
         cameras=integers(count),
         epoch=integers(),
+        draws=torch.zeros(draw(count, np.random.default_rng(0)).shape, device=device),
     )
 
 
@@ -73,6 +89,10 @@ class Network(nn.Module):
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
         """(N, D) test features of normalised images of one modality, to be compared by cosine."""
         raise NotImplementedError
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """(count, D) numbers for its own augmentations, drawn on the host for the images of whole batches."""
+        return no_draws(count, random)
 
     def after_update(self, batch: Batch) -> None:
         """Called after each optimizer step, with no gradients: for an averaged teacher or a memory bank."""

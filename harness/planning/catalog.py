@@ -13,6 +13,7 @@ from harness.spec.artifacts import AddedRow, Declared, Picture, Row, Table, labe
 from harness.spec.dataset import dataset_named
 from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Published
+from harness.spec.run import changed_fields
 
 published_numbers = cache(Paper.numbers)
 
@@ -55,12 +56,17 @@ class Catalog:
             for name in {artifact.number, artifact.paper}:
                 found.setdefault(name, []).append(artifact)
         papers = self.papers.values()
+        quoting = [a for a in self.listed if isinstance(a, Table) and any(row.on_request for row in a.rows)]
         return found | {
             **{name: [artifact] for name, artifact in self.artifacts.items()},
             "all": self.listed,
             "ablations": [self.artifacts[a.id] for paper in papers for a in paper.listed if a in paper.ablations],
             "assumptions": [self.artifacts[table.id] for paper in papers for table in paper.assumptions],
             "headline": [self.artifacts[table.id] for paper in papers for table in paper.headline],
+            "rivals": [
+                *(self.artifacts[table.id] for paper in papers for table in paper.rivals),
+                *(replace(table, is_only_shown=True) for table in quoting),
+            ],
         }
 
     def select(self, names: Sequence[str]) -> list[Declared]:
@@ -70,8 +76,12 @@ class Catalog:
             name = typed if typed in targets else typed.lower().replace("figure", "fig")
             if name not in targets:
                 raise unknown("target", typed, sorted(targets, key=lambda target: ("/" in target, target)))
-            selected |= {artifact.id: artifact for artifact in targets[name]}
+            selected |= {a.id: a for a in targets[name] if not (a.id in selected and is_only_shown(a))}
         return list(selected.values())
+
+
+def is_only_shown(artifact: Declared) -> bool:
+    return isinstance(artifact, Table) and artifact.is_only_shown
 
 
 def _with_numbers(row: Row, ours: Sequence[Table], *, is_added: bool) -> Row:
@@ -85,10 +95,13 @@ def _with_numbers(row: Row, ours: Sequence[Table], *, is_added: bool) -> Row:
             if row.method
             else table.compares_methods and label_key(row.label) == label_key(own.label)
         )
-        and not (row.changes or table.counts_cost)
+        and table.datasets
+        and not row.changes
     ]
     comparisons = {table.id for table in ours if table.compares_methods}
     own_paper = [(LITERATURE, label) for table, label in found if table in comparisons][:1]
+    if row.method and (released := vars(type(row.method)).get("released")) and not changed_fields(row.method):
+        own_paper = [(LITERATURE, released.title)]
     own_paper = own_paper or ([] if row.method else [(LITERATURE, row.label)])
     return replace(row, is_added=is_added, printed_in=(*own_paper, *found))
 

@@ -13,6 +13,7 @@ from harness.base.serialisation import encode
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.methods import COMMON_ASSUMPTIONS
+from harness.planning.catalog import is_only_shown
 from harness.planning.revisions import code_digest, stored_revision
 from harness.spec.artifacts import Changes, Claim, Column, Declared, Picture, Row, Table, columns, label_key
 from harness.spec.dataset import MANIFEST, dataset_named
@@ -93,6 +94,8 @@ class Resolver:
         self._inputs: dict[tuple[str, bool], str | InputError] = {}
 
     def jobs(self, artifacts: Sequence[Declared]) -> list[Job]:
+        if self.options.overrides or self.options.reading or self.options.row:
+            artifacts = [artifact for artifact in artifacts if not is_only_shown(artifact)]
         if self.options.row:
             artifacts = self._with_the_row(artifacts)
         methods = [row.method for artifact in artifacts for row in artifact.rows if row.method]
@@ -100,10 +103,12 @@ class Resolver:
         if self.options.reading and self.options.reading not in readings:
             raise unknown("reading of these methods called", self.options.reading, readings or ["none"])
         overrides = parse_overrides(self.options.overrides, methods)
-        return [self._job(artifact, overrides) for artifact in artifacts]
+        jobs = [self._job(artifact, overrides) for artifact in artifacts]
+        return [job for job in jobs if not (is_only_shown(job.artifact) and job.setting.dataset)]
 
     def _is_wanted(self, row: Row) -> bool:
-        return row.method is not None and label_key(self.options.row) in ("", label_key(row.label))
+        is_named = label_key(self.options.row) == label_key(row.label)
+        return row.method is not None and (is_named if self.options.row else not row.on_request)
 
     def _with_the_row(self, artifacts: Sequence[Declared]) -> list[Declared]:
         tables = [artifact for artifact in artifacts if isinstance(artifact, Table)]
@@ -124,7 +129,7 @@ class Resolver:
         )
         artifact = declared
         if options.dataset == MANIFEST or (options.dataset and options.dataset not in declared.datasets):
-            artifact, setting = _moved(declared, options.dataset), self._on_other_data(setting)
+            artifact, setting = _moved(declared, options.dataset, options.row), self._on_other_data(setting)
         if any(row.method and row.method.under(options.reading) != row.method for row in artifact.rows):
             rows = tuple(replace(row, method=row.method and row.method.under(options.reading)) for row in artifact.rows)
             artifact, setting = replace(artifact, rows=rows), replace(setting, reading=options.reading)
@@ -132,7 +137,10 @@ class Resolver:
 
         # An altered table has been cut down to the wanted rows already, and may have relabelled them.
         wanted = [row.label for row in artifact.rows if row.method and (setting.changes or self._is_wanted(row))]
+        wanted = [] if is_only_shown(artifact) else wanted
         job = Job(artifact, setting, wanted_rows=wanted)
+        if isinstance(artifact, Table) and artifact.counts_cost and not setting.changes:
+            job.picture = self._picture_key(artifact, [row.method.revision for row in artifact.rows if row.method])
         for dataset in [options.dataset] if options.dataset else artifact.datasets:
             unbound = {row.label: self._specs(artifact, row, dataset) for row in artifact.rows if row.method}
             job.specs[dataset] = {}
@@ -285,15 +293,16 @@ def missing_only(jobs: Sequence[Job]) -> bool:
     return all(isinstance(error, MissingData) for job in jobs for error in job.blocked.values())
 
 
-def _moved(artifact: Declared, dataset: str) -> Declared:
+def _moved(artifact: Declared, dataset: str, named_row: str) -> Declared:
     if isinstance(artifact, Picture):
         return replace(artifact, dataset=dataset, claims=())
-    metrics = " ".join(dict.fromkeys(column.metric for column in artifact.columns))
+    metrics = " ".join(dict.fromkeys(column.metric for column in artifact.columns if column.dataset))
     moved = columns(dataset, " ".join(dataset_named(dataset).main_protocols), metrics)
     rows = tuple(
         row
         for row in artifact.rows
         if row.method and not (isinstance(row.method, Imported) and row.method.dataset != dataset)
+        if not row.on_request or label_key(row.label) == label_key(named_row)
     )
     labels = {row.label for row in rows}
     claims = {

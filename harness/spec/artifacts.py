@@ -78,6 +78,7 @@ class Row:
     trained_on: str = ""  # a dataset whose model is scored in the other datasets' columns too
     is_imported: bool = False  # follows from `method` likewise
     is_added: bool = False  # by a plugin, to another's table
+    on_request: bool = False  # quoted until `rivals` or --row has trained it
     printed_in: tuple[tuple[str, str], ...] = ()  # the tables that have its method's published numbers, and its labels
 
     def __post_init__(self) -> None:
@@ -185,6 +186,7 @@ class Table(Artifact):
     guess: str = ""  # what we had to guess about the setting; each verdict repeats it
     is_sweep: bool = False  # it is trained after the main tables
     fitted: tuple[str, ...] = ()  # metrics that our reading was chosen to match, so that agreeing proves nothing
+    is_only_shown: bool = field(default=False, compare=False, metadata=NOT_STORED)  # it trains no row itself
     published_in: str = ""  # the id of the table that its published numbers are printed in, if not this one
 
     def __post_init__(self) -> None:
@@ -205,7 +207,7 @@ class Table(Artifact):
 
     @property
     def counts_cost(self) -> bool:
-        return not self.datasets
+        return any(not column.dataset for column in self.columns)
 
 
 @dataclass(frozen=True, kw_only=True)

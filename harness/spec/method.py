@@ -1,5 +1,6 @@
 """A method's switches. Declaring one registers it."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -37,6 +38,20 @@ class Reading:
         require_name("reading", self.name)
 
 
+@dataclass(frozen=True)
+class Released:
+    """How a checkpoint that a method's released code saved becomes ours."""
+
+    title: str  # the method's label among the published numbers
+    renames: tuple[tuple[str, str], ...]  # regular expressions and their replacements, applied in turn
+    unused: str = "$"  # a regular expression for the start of layers that its code may build and never run
+
+    def our_name(self, name: str) -> str:
+        for pattern, replacement in self.renames:
+            name = re.sub(pattern, replacement, name)
+        return name
+
+
 @dataclass(frozen=True, kw_only=True)
 class Method:
     """A method's switches, recipe and network. Subclass it as a frozen dataclass with a `name`."""
@@ -46,6 +61,7 @@ class Method:
     assumptions: ClassVar[tuple[str, ...]] = ()
     demo_changes: ClassVar[tuple[tuple[str, object], ...]] = ()  # to the demo profile's recipe
     readings: ClassVar[tuple[Reading, ...]] = ()
+    released: ClassVar[Released | None] = None
     known: ClassVar[dict[str, type["Method"]]] = {}
 
     def __init_subclass__(cls) -> None:

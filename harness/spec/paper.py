@@ -19,6 +19,8 @@ class Paper:
     ablations: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # more, which that target also runs
     assumptions: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # the tables of that target
     headline: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # likewise
+    rivals: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # likewise
+    curves: Path | None = field(default=None, metadata=NOT_STORED)  # a CSV file of released logs' test mAP
     published: tuple[Path, ...] = field(default=(), metadata=NOT_STORED)  # CSV files
     published_from: str = ""  # a sentence on where those numbers were read
     published_in_full: bool = True  # else a missing number may be in the paper, and other sources stand in
@@ -44,7 +46,7 @@ class Paper:
     @property
     def unlisted(self) -> tuple[Artifact, ...]:
         """Tables of ours about it, which the paper does not print."""
-        return *self.assumptions, *self.headline
+        return *self.assumptions, *self.headline, *self.rivals
 
     def numbers(self) -> list[Published]:
         ids = [artifact.id for artifact in (*self.listed, *self.unlisted)]

@@ -35,19 +35,20 @@ class Recipe:
 
     people_per_batch: int = 8
     images_per_person: int = 4  # in each modality
+    with_replacement: bool = True
     epochs: int = 80
     steps_per_epoch: int = 0  # 0: enough to cover the larger modality once
 
     learning_rate: float = 0.1  # of necks and classifiers
     backbone_rate_factor: float = 0.1  # for everything before them
     parameter_groups: tuple[ParameterGroup, ...] = ()  # a parameter is in the first that names it
-    schedule: Literal["step", "cosine", "one-cycle"] = "step"
+    schedule: Literal["step", "cosine", "one-cycle", "triangular", "timm-cosine"] = "step"
     schedule_by: Literal["epoch", "step"] = "epoch"
     warmup_epochs: int = 10
     decay_epochs: tuple[int, ...] = (20, 50)
     decay_factor: float = 0.1
-    initial_rate_factor: float = 0.04  # of one-cycle
-    final_rate_factor: float = 0.0  # of cosine and one-cycle
+    initial_rate_factor: float = 0.04  # of one-cycle, triangular and timm-cosine
+    final_rate_factor: float = 0.0  # of all but step
     optimizer: Literal["sgd", "adamw"] = "sgd"
     betas: tuple[float, float] = (0.9, 0.999)
     momentum: float = 0.9
@@ -101,9 +102,24 @@ class Recipe:
     def steps(self, visible: int, infrared: int) -> int:
         return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
 
-    def rate(self, epoch: int, step: int = 0, steps: int = 1) -> float:
-        """The learning rate of necks and classifiers, at one of an epoch's `steps`. Both count from 0."""
+    def rate(self, epoch: int, step: int = 0, steps: int = 1, factor: float = 1.0) -> float:
+        """The learning rate of parameters with this factor, at one of an epoch's `steps`. Both count from 0."""
         step, steps = (step, steps) if self.schedule_by == "step" else (0, 1)
+        if self.schedule != "timm-cosine":
+            return self._head_rate(epoch, step, steps) * factor
+        now = epoch + 1 + step / steps  # it counts from 1, and all parameters share its first and last rates
+        if now < self.warmup_epochs:
+            return self.learning_rate * _line(self.initial_rate_factor, factor, now / self.warmup_epochs)
+        return self.learning_rate * _half_cosine(factor, self.final_rate_factor, min(1, now / self.epochs))
+
+    def _head_rate(self, epoch: int, step: int, steps: int) -> float:
+        if self.schedule == "triangular":  # as DNS steps it: one late, and an epoch's first step has its last rate
+            since_peak = epoch - self.warmup_epochs + ((step - 1) % (steps - 1) / (steps - 1) if steps > 1 else 0)
+            if since_peak < 0:
+                return self.learning_rate * _line(1, self.initial_rate_factor, -since_peak / self.warmup_epochs)
+            return self.learning_rate * _line(
+                1, self.final_rate_factor, since_peak / (self.epochs - self.warmup_epochs)
+            )
         now, warmup, end = epoch * steps + step, self.warmup_epochs * steps, self.epochs * steps
         if self.schedule == "one-cycle":  # torch's OneCycleLR, which peaks on the warm-up's last step
             if now < warmup - 1:
@@ -115,6 +131,10 @@ class Recipe:
         if self.schedule == "cosine":
             return rate * _half_cosine(1, self.final_rate_factor, max(0, now - warmup) / max(1, end - warmup))
         return rate * self.decay_factor ** sum(epoch >= decay for decay in self.decay_epochs)
+
+
+def _line(start: float, end: float, share: float) -> float:
+    return start + (end - start) * share
 
 
 def _half_cosine(start: float, end: float, share: float) -> float:

@@ -36,7 +36,7 @@ def assemble(
     resident = not is_brief and fits(device, images, masks)
     sampler = Sampler(dataset, spec.trial, spec.recipe)
     placed = None if masks is None else Pixels(masks, device, resident=resident)
-    feed = Feed(sampler, Pixels(images, device, resident=resident), placed)
     network = build_network(spec, sampler.sizes, device, pretrained)
+    feed = Feed(sampler, Pixels(images, device, resident=resident), placed, network.draw)
     dtype = dtype or compute_dtype(spec.precision, device)
     return Assembly(feed, Step(network, spec.recipe, spec.method.loss_weights(), feed.batch, dtype))

@@ -8,13 +8,13 @@ import torch
 from harness.data.augment import draw_augmentations
 from harness.data.pixels import Pixels
 from harness.data.sampler import Sampler
-from harness.methods.network import blank_batch
+from harness.methods.network import Draw, blank_batch, no_draws
 
 
 class Feed:
-    def __init__(self, sampler: Sampler, images: Pixels, masks: Pixels | None) -> None:
-        self.sampler, self.images, self.masks = sampler, images, masks
-        self.batch = blank_batch(sampler.recipe, images.device, masks=masks is not None)
+    def __init__(self, sampler: Sampler, images: Pixels, masks: Pixels | None, draw: Draw = no_draws) -> None:
+        self.sampler, self.images, self.masks, self.draw = sampler, images, masks, draw
+        self.batch = blank_batch(sampler.recipe, images.device, masks=masks is not None, draw=draw)
 
     def epoch(self, seed: int, epoch: int) -> Iterator[int]:
         """Yields each step's index once its batch is in place. All chance comes from the seed and the epoch."""
@@ -26,6 +26,7 @@ class Feed:
         batch, indices = self.batch, np.searchsorted(self.sampler.train, shots)
         drawn = labels, augmentations, indices, self.sampler.cameras[indices]
         placed = [torch.from_numpy(values).to(self.images.device) for values in drawn]
+        own = torch.from_numpy(self.draw(shots.size, random)).to(batch.draws).unflatten(0, shots.shape)
         batch.epoch.fill_(epoch)
         for step in range(len(rows)):
             self.images.take(rows[step], into=batch.pixels)
@@ -33,4 +34,5 @@ class Feed:
                 self.masks.take(rows[step], into=batch.masks)
             targets = [batch.labels, batch.augmentations, batch.indices, batch.cameras]
             torch._foreach_copy_(targets, [values[step] for values in placed])
+            batch.draws.copy_(own[step])
             yield step

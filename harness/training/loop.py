@@ -140,7 +140,7 @@ class Training:
         started, losses = time.monotonic(), []
         for index in self.feed.epoch(self.spec.seed, epoch):
             if recipe.schedule_by == "step":
-                self.step.set_rate(recipe.rate(epoch, index, steps))
+                self.step.set_rates(epoch, index, steps)
             losses.append(tuned.advance().clone())  # a graph returns the same tensor every time
             done = index + 1
             if done == steps or done % CHECK_EVERY == 0 or self.device.type == "cpu":

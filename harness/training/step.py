@@ -43,11 +43,11 @@ class Step:
 
     def set_epoch(self, epoch: int) -> None:
         self.network.train()
-        self.set_rate(self.recipe.rate(epoch))
+        self.set_rates(epoch)
 
-    def set_rate(self, rate: float) -> None:
+    def set_rates(self, epoch: int, step: int = 0, steps: int = 1) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"].fill_(rate * group["factor"])
+            group["lr"].fill_(self.recipe.rate(epoch, step, steps, group["factor"]))
 
     def losses(self) -> Tensor:
         """The weighted total, then each term, in the order of `names`. It sets the gradients if they are enabled."""

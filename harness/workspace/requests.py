@@ -116,6 +116,12 @@ class Request:
     def all_groups(self) -> set[str]:
         return {group for rows in self.groups.values() for trials in rows.values() for group in trials}
 
+    def own_groups(self) -> set[str]:
+        """Without those of rows that it shows only if another command trains them."""
+        optional = {row.label for row in self.artifact.rows if row.on_request}
+        others = {g for rows in self.groups.values() for row in optional & rows.keys() for g in rows[row]}
+        return self.all_groups() - (others - self.seeds.keys())
+
     def runs_asked(self, dataset: str, label: str) -> int:
         return sum(self.seeds.get(group, 0) for group in self.groups.get(dataset, {}).get(label, []))
 

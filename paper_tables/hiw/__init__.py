@@ -6,6 +6,8 @@ from pathlib import Path
 from ablations.hiw import ABLATIONS, ASSUMPTIONS, BASE, FULL
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
+from harness.methods.dns import DNS
+from harness.methods.pmt import PMT
 from harness.spec.artifacts import Column, FigureClaim, Picture, Row, Table, columns, is_best, quoted
 from harness.spec.paper import Paper
 from paper_tables.hiw.inconsistencies import INCONSISTENCIES
@@ -20,7 +22,10 @@ _ROWS = (
     Row("AGW", AGW()),
     *quoted("FMCNet SGIEL"),
     Row("DEEN", DEEN()),
-    *quoted("PMT AGMNet LCNL MCJA DCPLNet MPMN PMCM CSDN MIP AGCC RCC DNS MSCMNet LAReViT"),
+    Row("PMT", PMT(), on_request=True),
+    *quoted("AGMNet LCNL MCJA DCPLNet MPMN PMCM CSDN MIP AGCC RCC"),
+    Row("DNS", DNS(), on_request=True),
+    *quoted("MSCMNet LAReViT"),
     Row("HIW-Net", FULL),
 )
 TABLE_1 = Table(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ablations.ssrl import ABLATIONS, ASSUMPTIONS, BASE, DUAL_BRANCH, FULL
 from harness.methods.agw import AGW
+from harness.methods.caj import CAJ
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
 from harness.spec.artifacts import Column, FigureClaim, Picture, Row, Table, columns, is_best, quoted
@@ -16,7 +17,9 @@ METRICS = "rank1 rank10 map"
 _ROWS_1 = (
     *quoted("Zero-Pad cmGAN HSME Hi-CMD DDAG"),
     Row("AGW", AGW()),
-    *quoted("NFS MSO MCLNet SMCL ADP MPANet PIC MID SPOT FMCNet DART MMN DCLNet CIFT† MAUM"),
+    *quoted("NFS MSO MCLNet SMCL"),
+    Row("ADP", CAJ(), on_request=True),
+    *quoted("MPANet PIC MID SPOT FMCNet DART MMN DCLNet CIFT† MAUM"),
     Row("DEEN", DEEN()),
     Row("SSRL", FULL, published_as="SSRL(ours)"),
 )
@@ -56,7 +59,9 @@ HEADLINE = Table(
 _ROWS_2 = (
     *quoted("DDAG DDAG*"),
     Row("AGW", AGW()),
-    *quoted("LbA LbA* AGW* CAJ DART MMN"),
+    *quoted("LbA LbA* AGW*"),
+    Row("CAJ", CAJ(), on_request=True),
+    *quoted("DART MMN"),
     Row("DEEN", DEEN()),
     Row("SSRL", FULL, published_as="SRRL(ours)"),
 )

@@ -90,7 +90,7 @@ def for_a_paper(page: Page) -> str:
 
     def styled(number: tuple[float, str] | None, position: int) -> str:
         best = sorted({own[0] for entry in entries if (own := entry.numbers[position])}, reverse=True)
-        if number is None or table.counts_cost or len(best) < 2 or number[0] not in best[:2]:
+        if number is None or not table.columns[shown[position]].dataset or len(best) < 2 or number[0] not in best[:2]:
             return number[1] if number else "--"
         value, brace, rest = number[1].partition("{")
         return rf"\{'textbf' if number[0] == best[0] else 'underline'}{{{value}}}{brace}{rest}"
@@ -145,7 +145,7 @@ def _caption(page: Page, table: Table, entries: list[Entry]) -> str:
             for c in page.cells
             if c.seeds and c.trials > 1
         ),
-        "The best is bold, and the second underlined." * (not table.counts_cost),
+        "The best is bold, and the second underlined." * bool(table.datasets),
         "* Some trials or seeds are missing." * any(n and "$^*$" in n[1] for entry in entries for n in entry.numbers),
         page.request.notice,
     ]

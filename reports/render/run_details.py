@@ -1,14 +1,20 @@
 """What a run's own page shows. There may be a thousand, so its curves are inline SVG rather than drawn charts."""
 
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+
+import pandas as pd
 
 from harness.base.serialisation import encode
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import protocol_title
 from harness.spec.imported import Imported
 from harness.spec.overrides import as_typed
+from reports.pages import Report
 from reports.render.explain import Grid
-from reports.stored import StoredRun
+from reports.stored import TEST_MAP, StoredRun
 
 LOG_TAIL_CHARACTERS = 20_000
 WIDTH, HEIGHT = 200, 80
@@ -21,22 +27,45 @@ class Sparkline(NamedTuple):
     high: str
     first_epoch: int
     last_epoch: int
+    released: str  # the points of its authors' own run, if they published its log
 
 
-def sparklines(run: StoredRun) -> list[Sparkline]:
-    curves = {f"{kind}: {name}": list(curve.items()) for (kind, name), curve in run.curves.items()}
-    curves["Learning rate"] = [(e.epoch, e.learning_rate) for e in run.history if e.learning_rate is not None]
-    curves["Images a second"] = [(e.epoch, e.images_per_second) for e in run.history if e.images_per_second]
-    return [_sparkline(title, points) for title, points in curves.items() if points]
+def sparklines(run: StoredRun, report: Report) -> list[Sparkline]:
+    curves = dict(run.curves)
+    curves["Learning rate", ""] = {e.epoch: e.learning_rate for e in run.history if e.learning_rate is not None}
+    curves["Images a second", ""] = {e.epoch: e.images_per_second for e in run.history if e.images_per_second}
+    is_as_released = any(page.request.setting.is_reproduction for page, _ in report.rows_by_run.get(run.id, ()))
+    files = [paper.curves for paper in report.papers if paper.curves and is_as_released]
+    spec, theirs = run.spec, {key: curve for file in files for key, curve in _released_curves(file).items()}
+    return [
+        _sparkline(
+            f"{kind}: {name}".removesuffix(": "),
+            curve,
+            theirs.get((spec.method.name, spec.dataset, spec.trial, name), {}) if kind == TEST_MAP else {},
+        )
+        for (kind, name), curve in curves.items()
+        if curve
+    ]
 
 
-def _sparkline(title: str, points: list[tuple[int, float]]) -> Sparkline:
-    first, last = points[0][0], points[-1][0]
-    low, high = min(y for _, y in points), max(y for _, y in points)
-    placed = [(WIDTH * (x - first) / (last - first or 1), HEIGHT * (high - y) / (high - low or 1)) for x, y in points]
-    return Sparkline(
-        title, " ".join(f"{x:.1f},{y:.1f}" for x, y in (placed[0], *placed)), f"{low:.4g}", f"{high:.4g}", first, last
-    )
+@cache
+def _released_curves(file: Path) -> dict[tuple, dict[int, float]]:
+    runs = pd.read_csv(file).groupby(["method", "dataset", "trial", "protocol"])
+    return {key: dict(zip(own["epoch"], own["map"], strict=True)) for key, own in runs}
+
+
+def _sparkline(title: str, ours: Mapping[int, float], released: Mapping[int, float]) -> Sparkline:
+    epochs, values = [*ours, *released], [*ours.values(), *released.values()]
+    first, last, low, high = min(epochs), max(epochs), min(values), max(values)
+
+    def points(curve: Mapping[int, float]) -> str:
+        placed = [
+            (WIDTH * (x - first) / (last - first or 1), HEIGHT * (high - y) / (high - low or 1))
+            for x, y in curve.items()
+        ]
+        return " ".join(f"{x:.1f},{y:.1f}" for x, y in (*placed[:1], *placed))
+
+    return Sparkline(title, points(ours), f"{low:.4g}", f"{high:.4g}", first, last, points(released))
 
 
 def score_grid(run: StoredRun) -> Grid:

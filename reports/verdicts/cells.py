@@ -261,7 +261,7 @@ def published_for(
     if request.setting.dataset or not isinstance(table, Table):
         return None
     protocol, metric = column.protocol, column.metric
-    if column.published_as and table.counts_cost:
+    if column.published_as and not column.dataset:
         metric = column.published_as
     elif column.published_as and row == table.own_row:
         protocol = column.published_as

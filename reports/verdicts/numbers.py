@@ -17,7 +17,7 @@ def judge_number(cell: Cell, evidence: Evidence, tolerance: float, tried: Collec
         cell.interval = difference(evidence.sample(cell), exactly(0))
     if not (published and cell.values and cell.request.setting.is_reproduction and isinstance(table, Table)):
         return
-    if table.counts_cost:
+    if not cell.column.dataset:
         share = cell.values[0] / published.value - 1 if published.value else 1
         cell.verdict = "reproduced" if abs(share) <= COST_TOLERANCE else "higher" if share > 0 else "lower"
         cell.qualifier = "fitted" if cell.column.metric in table.fitted else ""

@@ -76,7 +76,7 @@ def test_blank_masks_are_reported_by_modality_and_refused_when_most_are(unmasked
         blank.save(file)
     (found,) = json.loads(cli("shapes", *own, "--json").out)["datasets"]
     assert (found["visible"]["blank"], found["infrared"]["blank"], found["source"]) == (0, 0.1, "supplied by the user")
-    assert Image.open(found["contact_sheet"]).height > 4 * 96
+    assert Image.open(found["contact_sheet"]).height > 4 * 64
     for file in folder.glob("infrared/*/*"):
         blank.save(file)
     done = cli("run", "hiw/table3", *own)

@@ -1,15 +1,12 @@
 """Each loss on values worked by hand."""
 
-import math
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.methods.agw.network import weighted_regularised_triplet
 from harness.methods.deen.losses import centre_guided_pair_mining, orthogonality
-from harness.methods.losses import batch_hard_triplet, centres, distances
+from harness.methods.losses import batch_hard_triplet, centres, distances, weighted_triplet_gaps
 from harness.methods.ssrl.losses import hetero_centre_triplet, inter_class_separation, intra_class_aggregation
 
 LINE = torch.tensor([[0.0], [2.0], [3.0], [7.0]])
@@ -68,7 +65,7 @@ def test_cpm_as_released_and_as_printed():
 
 def test_weighted_triplet_on_two_tight_people():
     points = torch.tensor([[0.0], [0.0], [2.0], [2.0]])
-    assert weighted_regularised_triplet(points, PAIRS) == pytest.approx(math.log(1 + math.exp(-2)), abs=1e-5)
+    assert weighted_triplet_gaps(points, PAIRS).tolist() == pytest.approx([-2] * 4, abs=1e-3)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 9))

@@ -34,7 +34,7 @@ def helper(setup):
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Loads plugin.py, with the files beside it, as a new process would."""
-    built_in = {name: Method.known[name] for name in ("ssrl", "hiw", "deen", "agw")}
+    built_in = {name: Method.known[name] for name in ("ssrl", "hiw", "deen", "agw", "hct", "caj", "dns", "pmt")}
 
     def forget():
         for name in ("sibling", "losses", "installed_method"):
@@ -108,7 +108,11 @@ def test_a_pinned_revision_is_its_authors_to_raise(load):
         ("centre-pull", "ssrl", "'ssrl' is taken"),
         ('"all indoor"', '"all indor"', r"line \d+: InputError: .* Did you mean 'indoor'"),
         ("import harness\n", "import harness\nraise SystemExit(0)\n", r"line \d+: SystemExit"),
-        ("TABLE = ", "F = harness.Picture(id='mine/fig1', title='', draw='distributions.sne')\nT = ", "is no function"),
+        (
+            "TABLE = ",
+            "F = harness.Picture(id='mine/fig1', title='', draw='harness.sne')\nT = ",
+            "is no function",
+        ),
     ],
 )
 def test_a_faulty_plugin_is_named(load, old, new, message):
@@ -146,7 +150,7 @@ def test_each_version_of_a_plugin_keeps_its_results_and_its_code(workspace, mani
     first, second = workspace.runs()
     assert [(run.code_folder / "mine.py").read_text() for run in (first, second)] == [EXAMPLE, EDITED]
     cells = [c for c in results_of(workspace)["cells"] if (c["protocol"], c["metric"]) == ("i2v", "map")]
-    assert [(c["runs"], c["inputs"][:12]) for c in cells] == [
+    assert [(c["runs"], c["inputs"][:12]) for c in cells if c["row"] == "With the pull"] == [
         ([first.id], "latest: code"),
         ([second.id], "earlier: cod"),
     ]

@@ -40,7 +40,7 @@ def first_step(feed, step, advance, epoch=0):
     return advance().clone(), flat(step) - before
 
 
-@pytest.mark.parametrize("part", ["ssrl", "hiw-regdb", "deen", "agw"])
+@pytest.mark.parametrize("part", ["ssrl", "hiw-regdb", "deen", "agw", "hct", "caj", "dns", "pmt"])
 @pytest.mark.parametrize(("compiler", "rung"), [(inductor, COMPILED), (None, CAPTURED)], ids=["compiled", "captured"])
 def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, compiler, rung):
     spec, feed, step = assembled(part)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+from harness import CAJ, DNS, HCT, PMT
 from harness.data.masks.sources import training_masks
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
@@ -26,6 +27,10 @@ PLANTED = {
     ],
     DEEN(): ["backbone.stages.1", "interactions.0.channels.project", "interactions.1.positions.project", "expansion"],
     AGW(): ["backbone", "backbone.stages.1.0.1.project", "neck.classifier"],
+    HCT(): ["backbone"],
+    CAJ(): ["neck.classifier"],
+    DNS(): ["channel_shift"],
+    PMT(): ["backbone.blocks.1"],
 }
 each_method = pytest.mark.parametrize("method", PLANTED, ids=lambda method: method.name)
 

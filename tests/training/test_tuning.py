@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from harness import CAJ, DNS, HCT, PMT
 from harness.evaluation.embedding import embed_pixels
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
@@ -19,14 +20,15 @@ from harness.training.step import Step
 from harness.training.tuning import CAPTURED, COMPILED, EAGER, CaptureBroke, inductor, tune
 from tests.helpers import BASE, awaken, random_batch, small_network, small_recipe, warmed_up
 
-METHODS = [SSRL(), HIW(), DEEN(), AGW(), replace(BASE, auxiliary="x"), HIW(triplet_positives="cross-modality")]
+METHODS = [SSRL(), HIW(), DEEN(), AGW(), HCT(), CAJ(), DNS(), PMT()]
+METHODS += [replace(BASE, auxiliary="x"), HIW(triplet_positives="cross-modality")]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 
 
 def step_of(method=BASE, dtype=torch.float32):
     recipe = small_recipe(method, people_per_batch=3)
     network = awaken(small_network(method, "regdb")).to(memory_format=torch.channels_last)
-    return Step(network, recipe, method.loss_weights(), random_batch(recipe), dtype)
+    return Step(network, recipe, method.loss_weights(), random_batch(recipe, draw=network.draw), dtype)
 
 
 def wrapping(function):
@@ -62,7 +64,7 @@ def test_no_step_waits_for_the_device(method):
     assert len(watch.seen) == 2
 
 
-@pytest.mark.parametrize("method", METHODS[:4], ids=lambda method: method.name)
+@pytest.mark.parametrize("method", METHODS[:8], ids=lambda method: method.name)
 def test_each_pass_traces_as_one_graph_that_the_next_run_reuses(method):
     graphs = []
 
@@ -183,7 +185,7 @@ def test_a_capture_that_broke_names_its_rung_and_only_that_one_is_skipped():
 def test_casting_all_weights_at_once_gives_autocasts_steps_bit_for_bit(method, dtype):
     plain, step = step_of(method, dtype), step_of(method, dtype)
     step.compile_with(wrapping)
-    assert len(step.half_weights.copies) > 15
+    assert len(step.half_weights.copies) > (1 if method.name == "pmt" else 15)
     for one in (plain, step):
         torch.manual_seed(0)
         one(), one()

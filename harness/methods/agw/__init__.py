@@ -4,11 +4,36 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from harness.base.errors import require
-from harness.spec.method import Method, Setup
+from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
     from harness.methods.network import Network
+
+
+# The names in the field's baseline, on which most released code is built.
+BASELINE_UNUSED = r"(visible_module\.visible|thermal_module\.thermal)\.layer|base_resnet\.base\.(conv1|bn1)"
+BASELINE_NAMES = (
+    (r"^visible_module\.visible\.", "backbone.stems.visible."),
+    (r"^thermal_module\.thermal\.", "backbone.stems.infrared."),
+    *((rf"^base_resnet\.base\.layer{n}\.", f"backbone.stages.{n - 1}.") for n in (1, 2, 3, 4)),
+    (r"\.theta\.", ".query."),
+    (r"\.phi\.", ".key."),
+    (r"\.g\.(0\.)?", ".value."),
+    (r"\.W\.", ".project."),
+    (r"^bottleneck\.", "neck.norm."),
+    (r"^classifier\.", "neck.classifier."),
+)
+RELEASED = Released(
+    "AGW",
+    (
+        *BASELINE_NAMES,
+        (r"(stages\.(1\.[23]|2\.[345]))\.", r"\1.0."),
+        *((rf"^NL_2\.{n}\.", f"backbone.stages.1.{n + 2}.1.") for n in range(2)),
+        *((rf"^NL_3\.{n}\.", f"backbone.stages.2.{n + 3}.1.") for n in range(3)),
+    ),
+    BASELINE_UNUSED,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +44,7 @@ class AGW(Method):
         "AGW follows its released code, whose non-local blocks have one inner channel, and whose triplet loss "
         "ignores distant negatives. Its test feature is the one after the neck.",
     )
+    released = RELEASED
 
     pooling_power: float = 3.0
 

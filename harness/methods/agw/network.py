@@ -1,27 +1,15 @@
 """AGW: non-local attention, generalised-mean pooling and the weighted regularised triplet loss."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from harness.methods.agw import AGW
-from harness.methods.blocks import Neck, TwoStreamResNet, linear_attention, silent_projection, widths
-from harness.methods.losses import distances
+from harness.methods.blocks import Neck, TwoStreamResNet, generalised_mean, linear_attention, silent_projection, widths
+from harness.methods.losses import weighted_triplet_gaps
 from harness.methods.network import Batch, Network, Terms
 from harness.spec.method import Setup
 
 NON_LOCAL_BLOCKS = (0, 2, 3, 0)  # after this many of each stage's last blocks
-
-
-def weighted_regularised_triplet(features: Tensor, labels: Tensor) -> Tensor:
-    """Far positives and near negatives weigh most, by softmax. As released, an anchor is among its own positives."""
-    between = distances(features)
-    same = labels[:, None] == labels[None, :]
-    positive = (between * between.masked_fill(~same, -torch.inf).softmax(dim=1)).sum(dim=1)
-    # The released code adds 1e-6 to this softmax's sum unshifted, so negatives fade out beyond a distance of about 15.
-    nearness = (-between).exp() * ~same
-    negative = (between * nearness).sum(dim=1) / (nearness.sum(dim=1) + 1e-6)
-    return softplus(positive - negative).mean()
 
 
 class NonLocal(nn.Module):
@@ -48,14 +36,13 @@ class AGWNetwork(Network):
         self.neck = Neck(self.backbone.width, setup.classes)
 
     def pooled(self, images: Tensor, infrared: bool | None = None) -> Tensor:
-        maps = self.backbone(images, infrared).float()
-        return (maps.pow(self.power).mean(dim=(2, 3)) + 1e-12).pow(1 / self.power)
+        return generalised_mean(self.backbone(images, infrared), self.power)
 
     def loss_terms(self, batch: Batch) -> Terms:
         pooled = self.pooled(batch.images())
         return {
             "identity": self.neck.identity_loss(pooled, batch.labels),
-            "triplet": weighted_regularised_triplet(pooled, batch.labels),
+            "triplet": softplus(weighted_triplet_gaps(pooled, batch.labels)).mean(),
         }
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:

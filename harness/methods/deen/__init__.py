@@ -4,11 +4,22 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from harness.base.errors import require
-from harness.spec.method import Method, Setup
+from harness.methods.agw import BASELINE_NAMES, BASELINE_UNUSED
+from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import Recipe
 
 if TYPE_CHECKING:
     from harness.methods.network import Network
+
+
+RENAMES = (
+    *BASELINE_NAMES,
+    *((rf"^MFA{n}\.", f"interactions.{n - 1}.") for n in (1, 2, 3)),
+    *((rf"^DEE\.FC{b}{d}\.", f"expansion.branches.{b - 1}.dilated.{d - 1}.") for b in (1, 2) for d in (1, 2, 3)),
+    *((rf"^DEE\.FC{b}\.", f"expansion.branches.{b - 1}.project.") for b in (1, 2)),
+    (r"\.CNL\.", ".channels."),
+    (r"\.PNL\.", ".positions."),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +27,7 @@ class DEEN(Method):
     name = "deen"
     revision = 1
     assumptions = ("DEEN follows its released code, in which the rate stays at 0.001 from epoch 80.",)
+    released = Released("DEEN", RENAMES, rf"{BASELINE_UNUSED}|base_resnet\.base\.layer4")
 
     triplet_margin: float = 0.3
     triplet_positives: Literal["any", "cross-modality"] = "any"

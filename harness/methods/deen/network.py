@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from harness.methods.blocks import STAGE_STRIDES, linear_attention, silent_projection, widths
+from harness.methods.blocks import STAGE_STRIDES, by_inner_product, linear_attention, silent_projection, widths
 from harness.methods.deen import DEEN
 from harness.methods.deen.skeleton import Skeleton
 from harness.methods.network import in_fp32
@@ -82,12 +81,5 @@ class DEENNetwork(Skeleton):
         super().__init__(method, setup, lambda stage: Aggregation(setup, stage), Expansion)
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
-        """The released code ranks by inner products of the averaged features, whose lengths vary.
-
-        A last coordinate, a different one for each modality, makes all lengths equal and changes no inner product
-        across modalities, so cosines rank exactly as that code does.
-        """
         parts = self.flip_averaged(images, infrared)
-        features = parts.flatten(1)
-        slack = (parts.shape[1] - features.square().sum(dim=1, keepdim=True)).clamp(min=0).sqrt()
-        return torch.cat([features, pad(slack, (1, 0) if infrared else (0, 1))], dim=1)
+        return by_inner_product(parts.flatten(1), parts.shape[1], infrared)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class HIW(DEEN):
     name = "hiw"
     revision = 1
+    released = None  # type: ignore[assignment]
     assumptions = (  # type: ignore[assignment]
         "What HIW-Net leaves out is taken from DEEN's released code: 384x144 images, 6 people with 4 images of each "
         "modality, random gray, and erased areas of 0.2 to 0.8 on SYSU-MM01.",

@@ -1,0 +1,27 @@
+"""CAJ (Ye et al., ICCV 2021) as its released code trains it. SSRL quotes it as ADP."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from harness.methods.agw import AGW
+from harness.spec.method import Method, Setup
+from harness.spec.recipe import Recipe
+
+if TYPE_CHECKING:
+    from harness.methods.network import Network
+
+
+@dataclass(frozen=True, kw_only=True)
+class CAJ(Method):
+    name = "caj"
+    revision = 1
+    assumptions = ("CAJ follows its released code under its README's command, and is tested with flipped images.",)
+    released = replace(AGW.released, title="CAJ")
+
+    def recipe(self, dataset: str) -> Recipe:
+        return Recipe(epochs=100)
+
+    def build(self, setup: Setup) -> "Network":
+        from harness.methods.caj.network import CAJNetwork
+
+        return CAJNetwork(self, setup)
