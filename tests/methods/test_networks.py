@@ -149,7 +149,8 @@ def test_every_parameter_gets_a_gradient_and_a_new_model_is_at_chance(method):
 
 def total_loss(method):
     recipe = small_recipe(method, people_per_batch=4)
-    network, batch = awaken(small_network(method)), random_batch(recipe)
+    network = awaken(small_network(method))
+    batch = random_batch(recipe, draw=network.draw)
     if isinstance(method, DEEN):  # with no modality gap, the hardest positive can be of either modality
         network.backbone.stems.infrared.load_state_dict(network.backbone.stems.visible.state_dict())
     for drawn in (batch.pixels, batch.augmentations):  # two people look alike, or ISL would be zero

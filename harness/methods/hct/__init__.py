@@ -26,10 +26,10 @@ class HCT(Method):
         "HCT follows its released code: its defaults on RegDB, and its README's settings for SYSU-MM01 elsewhere.",
     )
     released = Released("HCT", RENAMES)
-    # From scratch and under SGD, its seven triplet terms shrink every feature to nothing.
+    # From scratch, its seven triplet terms shrink every feature to nothing unless the classifiers learn first.
     demo_changes = (
-        ("optimizer", "adamw"), ("learning_rate", 0.002), ("backbone_rate_factor", 2), ("warmup_epochs", 1),
-        ("steps_per_epoch", 50),
+        ("optimizer", "adamw"), ("learning_rate", 0.002), ("backbone_rate_factor", 2), ("warmup_epochs", 3),
+        ("parameter_groups", (ParameterGroup("classifiers.*", 20),)), ("steps_per_epoch", 50),
     )  # fmt: skip
 
     margin: float = 0.3
