@@ -67,7 +67,7 @@ class Page:
         """The ids of runs whose folder is gone."""
         return list(dict.fromkeys(name for trials in self.groups.values() for g in trials for name in g.missing))
 
-    @property
+    @cached_property
     def name(self) -> str:
         version = "" if self.is_latest else f"-{digest(self.request.groups)[:8]}"
         return f"{self.request.setting.key}-{self.artifact.paper}-{self.artifact.number}{version}"

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -152,7 +153,8 @@ def measure_tools(folder: Path, scale: int) -> Iterator[Measure]:
         finish_with(run, spec, 50)
         vectors = features_like(dataset, 512, seed).astype(np.float16)
         write_features(run.features_file, [shot.path for shot in dataset.shots], vectors, dataset.trained_on(1))
-    save_weights(run, build_network(spec, dataset.sizes(1), torch.device("cpu"), None), dataset)
+    with warnings.catch_warnings(action="ignore"):  # with no one to train on, its classifier is empty
+        save_weights(run, build_network(spec, dataset.sizes(1), torch.device("cpu"), None), dataset)
     search = ["search", str(run.weights_file), dataset.files[0], "--gallery", str(manifest)]
     commands = {
         "score": ["score", str(run.features_file), "--protocol", "i2v", "--dataset", str(manifest)],

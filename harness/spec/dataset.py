@@ -105,4 +105,5 @@ def dataset_title(name: str) -> str:
 
 def protocol_title(dataset: str, name: str) -> str:
     protocols = Dataset.known[dataset].protocols if dataset in Dataset.known else ()
-    return next((p.title for own in protocols for p in (own, own.with_reranking()) if p.name == name), name)
+    own = next((protocol for protocol in protocols if name in (protocol.name, protocol.name + RERANKED)), None)
+    return name if own is None else own.title if own.name == name else own.with_reranking().title
