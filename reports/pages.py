@@ -131,6 +131,7 @@ class Page:
             *(f"{dataset_title(name)} blocked" for name in self.request.blocked),
             f"{plural(len(unasked), 'row')} not run" * bool(unasked and states),
             "some columns not scored" * self.lacks_scores,
+            "cost not counted" * bool(self.lines and self.groups and self.request.picture and not self.record),
             *(f"{dataset_title(name)} not run" for name in self.unasked_datasets if self.groups),
         ]
         if isinstance(self.artifact, Picture) or not self.artifact.datasets:

@@ -126,14 +126,16 @@ class Forest:
 
     def __init__(self, claims: Sequence[tuple[Page, Judgement]]) -> None:
         plotted = [judged for _, judged in claims if judged.metric != "figure"]
-        values = [v for j in plotted for v in (self.published(j), *(j.effect or ())) if v is not None]
-        low, high = min([-0.5, *values]), max([0.5, *values])
+        marks = [-0.5, 0.5, *filter(None, (v for j in plotted for v in (self.published(j), j.effect and j.effect[0])))]
+        ends = [*marks, *filter(None, (end for j in plotted for end in j.effect or ()))]
+        room = max(3, (max(marks) - min(marks)) / 4)  # an interval from two runs can be wide enough to hide all else
+        low, high = max(min(ends), min(marks) - room), min(max(ends), max(marks) + room)
         self.low, self.high = low - 0.06 * (high - low), high + 0.06 * (high - low)
         step = next(step for step in (0.5, 1, 2, 5, 10, 20, 50, math.inf) if self.high - self.low <= 5 * step)
         self.ticks = [n * step or 0 for n in range(math.ceil(low / step), math.floor(high / step) + 1) if step < 100]
 
     def x(self, value: float) -> str:
-        return f"{(value - self.low) / (self.high - self.low):.2%}"
+        return f"{min(1, max(0, (value - self.low) / (self.high - self.low))):.2%}"
 
     @staticmethod
     def published(judged: Judgement) -> float | None:

@@ -5,10 +5,13 @@ import json
 import re
 import shlex
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from reports.answers import answers
+from reports.render.layout import Forest
+from reports.verdicts.statistics import Effect
 from tests.filled import filled, report_of, text_of, trained_by_magic
 from tests.helpers import CATALOG, finish, start, states
 from tests.reports.test_verdicts import trained
@@ -127,3 +130,11 @@ def test_a_table_is_complete_only_when_all_of_it_is(workspace, cli, monkeypatch)
     assert progress() == "2 rows not run, RegDB not run"
     cli("run", "ssrl/table1", "--data-root", ".", "--seeds", 1)
     assert progress() == "complete"
+
+
+def test_one_wide_interval_does_not_flatten_the_forest_plot():
+    request = SimpleNamespace(setting=SimpleNamespace(is_on_published_data=True))
+    effects = [Effect(2, -900, 904), Effect(-4, -5, -3)]
+    claims = [(None, SimpleNamespace(metric="map", effect=e, published_effect=1, request=request)) for e in effects]
+    forest = Forest(claims)
+    assert (forest.ticks, forest.x(-900), forest.x(904)) == ([-5, 0, 5], "0.00%", "100.00%")
