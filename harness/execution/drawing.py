@@ -4,6 +4,7 @@ from importlib import import_module
 
 import torch
 from matplotlib import rc_context
+from matplotlib.figure import Figure
 
 from harness.base.errors import require
 from harness.base.files import replacing
@@ -46,6 +47,16 @@ def _provenance(job: Job, seed: int) -> str:
     return "\n".join([f"{shown}{trial}, {job.setting.profile} profile, picture seed {seed}", *runs])
 
 
+def _write_below(figure: Figure, text: str) -> None:
+    """A legend is pinned first, or it would follow the figure's lower edge down onto the text."""
+    if figure.legends:
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+    for legend in figure.legends:
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
+    figure.text(0, 0, text, va="top", fontsize=7, color="0.35", parse_math=False)
+
+
 def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.device, seed: int) -> None:
     folder = workspace.picture_folder(job.picture)
     if isinstance(job.artifact, Picture):
@@ -54,7 +65,7 @@ def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.dev
         with rc_context({"text.parse_math": False}):  # labels are users' text
             drawing = getattr(import_module(module), function)(scene)
         if job.artifact.dataset:  # on the picture itself, which travels without its page
-            drawing.figure.text(0, 0, _provenance(job, seed), va="top", fontsize=7, color="0.35", parse_math=False)
+            _write_below(drawing.figure, _provenance(job, seed))
         for name in PICTURE_FILES:
             with replacing(folder / name) as temporary:
                 drawing.figure.savefig(temporary, dpi=130, bbox_inches="tight")

@@ -79,7 +79,9 @@ def test_every_printed_command_plans_the_runs_that_its_page_promised(workspace, 
                 assert {name for run in plan["runs"] for name in run["artifacts"]} <= {page.artifact.id}
                 assert {run["dataset"] for run in plan["runs"]} == set(page.artifact.datasets if rows else ())
                 assert {run["method"]["name"] for run in plan["runs"]} == {
-                    r.method.name for r in CATALOG.artifacts[page.artifact.id].rows if r.method and rows
+                    r.method.name
+                    for r in CATALOG.artifacts[page.artifact.id].rows
+                    if r.method and rows and not r.on_request
                 }
             seen.add(kind)
     assert seen == {"reading", "assumptions", "goes on", "whole"}

@@ -60,7 +60,7 @@ def test_a_plugins_and_hiw_nets_runs_of_format_1_open_whole_and_the_workspace_mi
 def test_run_ids_and_the_defaults_behind_them_do_not_drift():
     """If this fails, finished runs would be orphaned, or reused for another recipe. Raise the method's revision."""
     stored = json.loads((PROJECT / "tests/workspaces/paper-specs.json").read_text())
-    specs = {spec.id: spec for job in jobs_for("ssrl/table2", "hiw/table2") for spec in job.first_specs().values()}
+    specs = {spec.id: spec for job in jobs_for("ssrl/table2", "rivals/table1") for spec in job.first_specs().values()}
     assert specs == {run_id: RunSpec.from_stored(decode(StoredSpec, spec)) for run_id, spec in stored.items()}
 
 
