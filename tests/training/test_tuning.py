@@ -221,7 +221,7 @@ def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("method", METHODS[:4], ids=lambda method: method.name)
+@pytest.mark.parametrize("method", METHODS[:8], ids=lambda method: method.name)
 def test_inductors_code_passes_the_self_check(method, dtype):
     torch._dynamo.reset()
     tuned = tune(step_of(method, dtype), inductor, warmed_up, {})
