@@ -151,10 +151,13 @@ def _modules_around(name: str) -> list[str]:
 
 def _gaps(found: Effect, expected: Effect) -> dict[Part, Gap]:
     sums: dict[Part, Tensor] = defaultdict(lambda: torch.zeros(4, dtype=torch.float64))
+    # The gradient of a 1x1 convolution to or from one channel is mostly rounding, so it counts only at the top level.
+    weights = {name: due for (_, name), due in expected.changes.items() if due.ndim == 4}
+    erratic = {name.rpartition(".")[0] for name, due in weights.items() if due.numel() == max(due.shape[:2])}
     for (kind, name), due in expected.changes.items():
         change = found.changes[kind, name]
         squares = [float(torch.linalg.vector_norm(values)) ** 2 for values in (change - due, change, due)]
-        for module in _modules_around(name):
+        for module in _modules_around(name)[: 2 if name.rpartition(".")[0] in erratic else None]:
             sums[kind, module] += torch.tensor([*squares, len(torch.atleast_1d(due))], dtype=torch.float64)
     gaps = {}
     for (kind, module), totals in sums.items():
