@@ -32,8 +32,10 @@ def draw_augmentations(
     pending = np.flatnonzero(random.random(count) < recipe.erase_probability)
     for _ in range(ERASE_ATTEMPTS):
         area = random.uniform(*recipe.erase_area, len(pending)) * size.prod()
-        ends = np.log([0.3, 3.3]) if as_torchvision else ERASE_ASPECT
-        aspect = (np.exp if as_torchvision else np.asarray)(random.uniform(ends[0], ends[1], len(pending)))
+        if as_torchvision:
+            aspect = np.exp(random.uniform(np.log(0.3), np.log(3.3), len(pending)))
+        else:
+            aspect = random.uniform(*ERASE_ASPECT, len(pending))
         drawn = np.rint(np.sqrt(np.stack([area * aspect, area / aspect], axis=1)))
         fits = (drawn < size).all(axis=1)
         box[pending[fits]] = drawn[fits]

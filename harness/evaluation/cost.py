@@ -61,8 +61,9 @@ def embedding_speed(network: Network, recipe: Recipe, device: torch.device) -> f
 def count_table(table: Table, device: torch.device) -> PictureRecord:
     numbers = {}
     is_timed = any(column.metric == "images_per_second" for column in table.columns)
-    for row in (row for row in table.rows if row.method and not row.is_imported):
-        assert row.method is not None
+    for row in table.rows:
+        if row.method is None or row.is_imported:
+            continue
         dataset = row.dataset or SYSU.name  # the field counts parameters with its classes
         numbers[row.label] = count(row.method, dataset)
         if is_timed:

@@ -1,6 +1,7 @@
 """Tables as LaTeX: the audit of ours beside the published numbers, and the form that a paper prints."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from harness.spec.artifacts import Table
@@ -28,15 +29,22 @@ def latex_text(text: str) -> str:
     return "".join(LATEX.get(character, character) for character in text)
 
 
-def as_latex(grid: Grid) -> str:
-    def line(cells: list[str]) -> str:  # the braces keep a leading [ or * from the line break before it
-        return " & ".join(f"{{{latex_text(cell)}}}" for cell in cells) + r" \\"
+def _braced(text: str) -> str:
+    """The braces keep a leading [ or * from the line break before it."""
+    return f"{{{latex_text(text)}}}"
 
+
+def _line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def as_latex(grid: Grid) -> str:
+    header, *lines = (_line(map(_braced, cells)) for cells in (grid.header, *grid.lines))
     return "\n".join([
         r"\begin{table}[htbp]\centering\small",
         rf"\caption{{{latex_text(f'{grid.title}. {grid.note}'.strip())}}}\smallskip",
         rf"\begin{{tabular}}{{ll{'r' * (len(grid.header) - 2)}}}",
-        r"\toprule", line(grid.header), r"\midrule", *map(line, grid.lines), r"\bottomrule",
+        r"\toprule", header, r"\midrule", *lines, r"\bottomrule",
         r"\end{tabular}", r"\end{table}", "",
     ])  # fmt: skip
 
@@ -95,16 +103,10 @@ def for_a_paper(page: Page) -> str:
         value, brace, rest = number[1].partition("{")
         return rf"\{'textbf' if number[0] == best[0] else 'underline'}{{{value}}}{brace}{rest}"
 
-    def line(cells: list[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    def text(raw: str) -> str:
-        return f"{{{latex_text(raw)}}}"
-
     lines = [
-        line(
-            [text(entry.label)] * has_labels
-            + [text(entry.source or "ours")] * has_sources
+        _line(
+            [_braced(entry.label)] * has_labels
+            + [_braced(entry.source or "ours")] * has_sources
             + [r"$\checkmark$" * tick for tick in entry.ticks]
             + [styled(number, n) for n, number in enumerate(entry.numbers)]
         )
@@ -112,7 +114,7 @@ def for_a_paper(page: Page) -> str:
     ]
     spans, rules, start = [], [], len(left) + 1
     for heading, own in headings.items():
-        stacked = r"\\".join(map(text, heading.strip().split(", ")))
+        stacked = r"\\".join(map(_braced, heading.strip().split(", ")))
         spans.append(rf"\multicolumn{{{len(own)}}}{{c}}{{\shortstack{{{stacked}}}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + len(own) - 1}}}")
         start += len(own)
@@ -124,8 +126,8 @@ def for_a_paper(page: Page) -> str:
         rf"\label{{tab:{table.paper}-{table.number}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * (has_labels + has_sources)}{'c' * (len(table.ticks) + len(shown))}}}",
-        r"\toprule", line([""] * len(left) + spans), "".join(rules),
-        line([*map(text, left), *(text(table.columns[n].title) for n in shown)]),
+        r"\toprule", _line([""] * len(left) + spans), "".join(rules),
+        _line([*map(_braced, left), *(_braced(table.columns[n].title) for n in shown)]),
         r"\midrule", *lines, r"\bottomrule", r"\end{tabular}}", rf"\end{{{float_name}}}", "",
     ])  # fmt: skip
 
