@@ -54,15 +54,15 @@ def _is_counted(scored: pd.DataFrame) -> pd.Series:
 
 def fill_cells(pages: Sequence[Page], frame: pd.DataFrame) -> None:
     """Gives each page its lines of the frame, and each cell its counted runs and each seed's mean over trials."""
-    by_page = dict(list(frame[frame["counted"]].groupby("page")))
-    for page in (page for page in pages if page.name in by_page):
-        page.frame, runs = by_page[page.name], {run.id: run for run in page.runs}
-        seeds = page.frame.groupby([*CELL, "seed"], dropna=False)
-        ids, positions, found = page.frame["run"].to_numpy(), seeds.indices, dict[tuple, list]()
-        for key, mean in seeds["value"].mean().items():
-            found.setdefault(key[:-1], []).append((mean, positions[key] if key[1] else []))
-        for cell in page.claimed_cells:
-            for mean, lines in found.get(
-                (cell.row.label, cell.column.dataset, cell.column.protocol, cell.column.metric), []
-            ):
-                cell.count(mean, [runs[name] for name in ids[lines]])
+    counted, runs = frame[frame["counted"]], {run.id: run for page in pages for run in page.runs}
+    by_page = dict(list(counted.groupby("page")))
+    for page in pages:
+        page.frame = by_page.get(page.name)
+    cells = [(page.name, cell) for page in pages for cell in page.claimed_cells]
+    places = [(name, c.row.label, c.column.dataset, c.column.protocol, c.column.metric) for name, c in cells]
+    shown = counted.merge(pd.DataFrame(places, columns=["page", *CELL], dtype=str).reset_index(names="cell"))
+    seeds, ids = shown.groupby([shown["cell"], shown["seed"].fillna(0).astype(int)]), shown["run"].to_numpy()
+    lines = seeds.indices
+    for (number, seed), mean in seeds["value"].mean().items():
+        _, cell = cells[number]
+        cell.count(mean, [runs[name] for name in ids[lines[number, seed]]] if cell.column.dataset else [])

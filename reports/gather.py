@@ -9,7 +9,6 @@ from pathlib import Path
 from pandas import DataFrame
 
 from harness.base.errors import require
-from harness.base.serialisation import decode, encode
 from harness.spec.artifacts import Column, Row, Table, label_key
 from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Published, by_key
@@ -86,9 +85,6 @@ class Gatherer:
         self.workspace, self.tolerance = workspace, tolerance
         self.papers = {paper.id: paper for paper in papers}
         remembered = [stored for stored in stored_papers(workspace) if stored.paper.id not in self.papers]
-        published = decode(
-            list[Published], workspace.problems.edited(encode(list(published)))
-        )  # as if they were stored
         self.papers |= {stored.paper.id: stored.paper for stored in remembered}
         self.supplied = supplied_published(workspace)
         self.numbers = by_key([*(n for stored in remembered for n in stored.numbers), *published, *self.supplied])

@@ -70,7 +70,7 @@ def trained_by_magic(monkeypatch, score=lambda spec: 70.0, most=math.inf):
     monkeypatch.setattr("harness.execution.execute.execute", execute)
     monkeypatch.setattr("harness.execution.execute.prepared_lanes", lambda *_, **__: nullcontext([]))
     monkeypatch.setattr("harness.execution.mirror.Mirror.try_sync", lambda self: True)
-    monkeypatch.setattr("reports.render.plots.save", lambda chart, file: None)
+    monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
 
 
 def text_of(file):

@@ -1,6 +1,8 @@
 """`report`, `ui` and `sync`: what is rebuilt from the run folders."""
 
+import atexit
 import errno
+import gc
 import tempfile
 import webbrowser
 from pathlib import Path
@@ -38,11 +40,15 @@ def read_supplied(options: Options) -> dict[Path, list[Published]]:
     return supplied
 
 
-def _gather(options: Options, workspace: Workspace) -> "Report":
+def _gather(options: Options, *, anonymous: bool = False) -> "Report":
     from reports.gather import gather
+    from reports.render.anonymous import scrubber_for
 
-    catalog = options.catalog
-    report = gather(workspace, catalog.papers.values(), catalog.published(), options.tolerance, options.plugins)
+    workspace, published = options.store, options.catalog.published()
+    if anonymous:
+        scrubber = scrubber_for(workspace)
+        workspace, published = Workspace(workspace.root, scrubber), scrubber.as_if_read(published)
+    report = gather(workspace, options.catalog.papers.values(), published, options.tolerance, options.plugins)
     report.time_left = lambda ids: time_left(workspace, [workspace.run(name) for name in ids])
     return report
 
@@ -55,11 +61,11 @@ def render(options: Options, *, warn: bool = True) -> tuple["Report", Path]:
     try:
         workspace.create()
         with workspace.lock("report"):
-            index = Site(report := _gather(options, workspace), workspace.reports).write()
+            index = Site(report := _gather(options), workspace.reports).write()
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS) or not workspace.exists:
             raise
-        index = Site(report := _gather(options, workspace), Path(tempfile.mkdtemp(prefix="harness-report-"))).write()
+        index = Site(report := _gather(options), Path(tempfile.mkdtemp(prefix="harness-report-"))).write()
     if warn:
         warn_of_problems(workspace)
     return report, index
@@ -108,12 +114,12 @@ def report(
         options.store.create()
         save_published(options.store, file, numbers)
     gathered, index = render(options)
+    atexit.register(gc.freeze)  # or Python spends a sixth of the time freeing it, object by object
     print(f"Report: {index}")
     if export:
-        from reports.render.anonymous import anonymous
         from reports.render.exports import export as write_export
 
-        shared = gathered if with_paths else _gather(options, anonymous(options.store))
+        shared = gathered if with_paths else _gather(options, anonymous=True)
         written = write_export(shared, export, with_people=with_people)
         print(f"Export: {written}")
     if open_it:

@@ -1,8 +1,11 @@
 """Reading and writing records. A file that cannot be read is named, and never taken for one that is absent."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+
+import msgspec
 
 from harness.base.files import write_json
 from harness.base.serialisation import decode, encode
@@ -23,6 +26,13 @@ class Problems(dict[Path, str]):
         except ValueError as error:
             self[path] = f"is damaged ({'it is cut off' if isinstance(error, json.JSONDecodeError) else error})"
             return None
+
+    def read_numbers(self, path: Path, kind: type[T]) -> T | None:
+        """Several times faster, for a record that holds no path to edit. `read` names what is wrong with one."""
+        self.pop(path, None)
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+        return self.read(path, kind)
 
     def edited(self, value: object) -> object:
         """A subclass can change what is read."""

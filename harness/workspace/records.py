@@ -18,8 +18,8 @@ SETTLED = ("finished", "collapsed")  # the states that are results, and are neve
 TROUBLED = ("failed", "collapsed", "lost")  # those that withhold a verdict
 
 
-class Record(Struct, frozen=True):
-    pass
+class Record(Struct, frozen=True, gc=False):
+    """None refers back to another, so the garbage collector is spared a report's many thousands."""
 
 
 class Marker(Record, frozen=True):

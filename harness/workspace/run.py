@@ -87,16 +87,16 @@ class Run:
         self.__dict__.pop("found_record", None)
 
     def result(self) -> Result | None:
-        return self.problems.read(self.folder / "result.json", Result)
+        return self.problems.read_numbers(self.folder / "result.json", Result)
 
     def history(self) -> list[Epoch]:
-        return self.problems.read(self.folder / "history.json", list[Epoch]) or []
+        return self.problems.read_numbers(self.folder / "history.json", list[Epoch]) or []
 
     def environments(self) -> list[Environment]:
         return self.problems.read(self.folder / "environment.json", list[Environment]) or []
 
     def scores_by_person(self) -> dict[str, PersonScores]:
-        return self.problems.read(self.folder / "people.json", dict[str, PersonScores]) or {}
+        return self.problems.read_numbers(self.folder / "people.json", dict[str, PersonScores]) or {}
 
     def mirror_link(self) -> MirrorLink | None:
         return self.problems.read(self.folder / "mlflow.json", MirrorLink)

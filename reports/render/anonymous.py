@@ -5,6 +5,8 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from harness.base.serialisation import decode, encode
+from harness.spec.published import Published
 from harness.workspace.problems import Problems
 from harness.workspace.store import Workspace
 
@@ -32,11 +34,15 @@ class Scrubber(Problems):
             value = value | {"dataset": f"own data {self._number(value['manifest'])}"}
         return {self.edited(key): self.edited(item) for key, item in value.items()}
 
+    def as_if_read(self, numbers: list[Published]) -> list[Published]:
+        """A paper's own numbers come from its plugin, not from the workspace, and may name a file as their source."""
+        return decode(list[Published], self.edited(encode(numbers)))
+
     def _number(self, path: str) -> int:
         return self.numbers.setdefault(path, len(self.numbers) + 1)
 
 
-def anonymous(workspace: Workspace) -> Workspace:
+def scrubber_for(workspace: Workspace) -> Scrubber:
     typed = [str(workspace.root), str(Path.home()).rstrip("/")]
     for command in {run.record.command for run in workspace.runs()}:
         with suppress(ValueError):
@@ -44,4 +50,4 @@ def anonymous(workspace: Workspace) -> Workspace:
             typed += [
                 path for value in values if Path(value).is_absolute() for path in (value, str(Path(value).parent))
             ]
-    return Workspace(workspace.root, Scrubber([path for path in set(typed) if len(path) > 1]))
+    return Scrubber([path for path in set(typed) if len(path) > 1])

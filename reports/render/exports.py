@@ -50,7 +50,7 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
 
     results = report.results()
     with tempfile.TemporaryDirectory() as images:
-        html = OneFile(report, Path(images), with_people=with_people).render("one_file", report.question)
+        html = (site := OneFile(report, Path(images), with_people=with_people)).html()
     tables = {page.name: page for page in pages if page.lines}
     texts = {
         "report.html": html,
@@ -62,7 +62,7 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
         **{f"{name}-paper.tex": for_a_paper(page) for name, page in tables.items()},
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
     }
-    drawn = {page.name: [*plots.comparisons(page), *plots.curves(page)] for page in pages}
+    drawn = {page.name: site.comparisons[page.name] + site.curves[page.name] for page in pages}
     charts = {f"{name}-{n}.pdf": chart for name, own in drawn.items() for n, chart in enumerate(own, 1)}
     pictures = {
         f"{page.name}.pdf": page.folder / "picture.pdf"
@@ -73,8 +73,7 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
     write_record(folder / LISTING, Listing(FORMAT, [*texts, *charts, *pictures]))
     for name, text in texts.items():
         write_text(folder / name, text)
-    for name, chart in charts.items():
-        plots.save(chart, folder / name)
+    plots.save_all({folder / name: chart for name, chart in charts.items()})
     for name, source in pictures.items():
         shutil.copyfile(source, folder / name)
     return folder / "report.html"

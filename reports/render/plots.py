@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
 MOST_CURVES = 16
+CHARTS_WORTH_A_PROCESS = 20  # it takes as long to start as to draw these
 STYLE = {
     "text.parse_math": False,  # labels are users' text
     "font.size": 9.5,
@@ -69,15 +70,12 @@ def _notice(page: Page) -> str:
 
 
 def _comparison(page: Page, cells: list[Cell]) -> Chart:
-    table, column, frame = page.artifact, cells[0].column, page.frame
-    assert isinstance(table, Table) and frame is not None
-    own = frame[
-        (frame.dataset == column.dataset) & (frame.protocol == column.protocol) & (frame.metric == column.metric)
-    ]
-    repeats = own.groupby(["row", "run" if table.repeats_are_trials else "seed"], as_index=False)["value"].mean()
+    table, column = page.artifact, cells[0].column
+    assert isinstance(table, Table)
     origin = cells[0].mean if table.against_first_row else None
-    places = {cell.row.label: n for n, cell in enumerate(cells)}
-    data = pd.DataFrame({"row": repeats["row"].map(places), "value": repeats["value"] - (origin or 0)})
+    repeats = [map(cell.score, cell.counted) if table.repeats_are_trials else cell.values for cell in cells]
+    points = [(row, value - (origin or 0)) for row, values in enumerate(repeats) for value in values]
+    data = pd.DataFrame(points, columns=["row", "value"])
     labels = tuple(c.row.label + ("" if c.is_whole else " (partly)" if c.values else f" ({c.state})") for c in cells)
     is_shown = page.request.setting.is_on_published_data and origin is None and any(cell.published for cell in cells)
     published = tuple(cell.published.value if cell.published else np.nan for cell in cells if is_shown)
@@ -122,7 +120,15 @@ def _spread(by_row: list[list[Mapping[int, float]]]) -> pd.DataFrame:
     return pd.DataFrame(np.concatenate(blocks), columns=["row", "x", "mean", "low", "high"])
 
 
-def save(chart: Chart, file: Path) -> None:
+def save_all(charts: Mapping[Path, Chart]) -> None:
+    if charts:
+        from joblib import Parallel, cpu_count, delayed
+
+        processes = max(1, min(cpu_count(), len(charts) // CHARTS_WORTH_A_PROCESS))
+        Parallel(processes)(delayed(_save)(chart, file) for file, chart in charts.items())
+
+
+def _save(chart: Chart, file: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

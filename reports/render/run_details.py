@@ -17,7 +17,7 @@ from reports.render.explain import Grid
 from reports.stored import TEST_MAP, StoredRun
 
 LOG_TAIL_CHARACTERS = 20_000
-WIDTH, HEIGHT = 200, 80
+WIDTH, HEIGHT = 2000, 800  # fine enough for whole numbers, which are quick to write
 
 
 class Sparkline(NamedTuple):
@@ -58,12 +58,11 @@ def _sparkline(title: str, ours: Mapping[int, float], released: Mapping[int, flo
     epochs, values = [*ours, *released], [*ours.values(), *released.values()]
     first, last, low, high = min(epochs), max(epochs), min(values), max(values)
 
+    across, down = WIDTH / (last - first or 1), HEIGHT / (high - low or 1)
+
     def points(curve: Mapping[int, float]) -> str:
-        placed = [
-            (WIDTH * (x - first) / (last - first or 1), HEIGHT * (high - y) / (high - low or 1))
-            for x, y in curve.items()
-        ]
-        return " ".join(f"{x:.1f},{y:.1f}" for x, y in (*placed[:1], *placed))
+        placed = [f"{int(across * (x - first))},{int(down * (high - y))}" for x, y in curve.items()]
+        return " ".join(placed[:1] + placed)  # a lone point is drawn only if it is there twice
 
     return Sparkline(title, points(ours), f"{low:.4g}", f"{high:.4g}", first, last, points(released))
 
@@ -88,11 +87,11 @@ def score_grid(run: StoredRun) -> Grid:
 
 
 def facts(run: StoredRun) -> list[tuple[str, dict[str, str]]]:
-    spec, method = run.spec, run.spec.method
+    spec, method = encode(run.spec), run.spec.method
     groups = [
-        ("Run", {name: value for name, value in encode(spec).items() if name not in ("method", "recipe")}),
+        ("Run", {name: value for name, value in spec.items() if name not in ("method", "recipe")}),
         ("Method", {"name": method.name, "revision": method.revision, **method.fields}),
-        *([("Recipe", encode(spec.recipe))] if method.name != Imported.name else []),
+        *([("Recipe", spec["recipe"])] if method.name != Imported.name else []),
         *(("Environment", encode(environment)) for environment in run.environments),
     ]
     return [(title, {k: as_typed(v) for k, v in values.items() if v not in (None, "")}) for title, values in groups]

@@ -4,7 +4,6 @@ import base64
 import re
 import shlex
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -73,6 +72,8 @@ class Site:
     def __init__(self, report: Report, folder: Path) -> None:
         self.report, self.folder = report, folder
         self.written: set[Path] = set()
+        self.comparisons = {page.name: plots.comparisons(page) for page in report.pages}
+        self.curves = {page.name: plots.curves(page) for page in report.pages}
         self.workspace = shlex.quote(str(report.workspace.problems.edited(str(report.workspace.root))))
 
     def link(self, name: str) -> str:
@@ -87,26 +88,29 @@ class Site:
         return Markup().join(self.command(part) if n % 2 else part for n, part in enumerate(parts))
 
     def chart(self, chart: plots.Chart) -> str:
-        return self._image(f"{chart.name}.svg", lambda file: plots.save(chart, file))
+        return self._address(self._chart_file(chart))
+
+    def _chart_file(self, chart: plots.Chart) -> Path:
+        return self.folder / "images" / f"{chart.name}.svg"
+
+    def draw_charts(self) -> None:
+        charts = {self._chart_file(c): c for own in (*self.comparisons.values(), *self.curves.values()) for c in own}
+        plots.save_all({file: chart for file, chart in charts.items() if not file.exists()})
 
     def shows(self, page: Page) -> bool:
         return bool(page.record) and (self.with_people or not getattr(page.artifact, "shows_people", False))
 
     def picture(self, page: Page, *, small: bool = False) -> str:
-        def copy(file: Path) -> None:
-            with replacing(file, durable=False) as temporary:
-                (_shrink if small else shutil.copyfile)(source, temporary)
-
         assert page.folder is not None
-        source = page.folder / "picture.png"
-        return self._image(f"{page.folder.name}.{'jpeg' if small else 'png'}", copy)
-
-    def _image(self, name: str, make: Callable[[Path], None]) -> str:
-        file = self.folder / "images" / name
+        file = self.folder / "images" / f"{page.folder.name}.{'jpeg' if small else 'png'}"
         if not file.exists():
-            make(file)
-        self.written.add(file)
-        return f"images/{name}"
+            with replacing(file, durable=False) as temporary:
+                (_shrink if small else shutil.copyfile)(page.folder / "picture.png", temporary)
+        return self._address(file)
+
+    def _address(self, image: Path) -> str:
+        self.written.add(image)
+        return f"images/{image.name}"
 
     def render(self, body: str, title: str, **values: Any) -> str:
         return (
@@ -116,18 +120,26 @@ class Site:
         )
 
     def write(self) -> Path:
-        pages = {name: self.render(name, title) for name, title in OTHER_PAGES.items()}
-        pages |= {page.name: self.render("artifact", page.title, page=page) for page in self.report.pages}
-        pages |= {f"run-{run.id}": self.render("run", run.label, run=run) for run in self.report.runs}
-        pages["index"] = self.render("index", self.report.question)  # last, so that it links to nothing unwritten
-        for name, html in pages.items():
-            self.written.add(self.folder / self.link(name))
-            write_text(self.folder / self.link(name), html, durable=False)
+        self.draw_charts()
+        self._put("style.css", _templates().get_template("style.css").render())
+        for name, title in OTHER_PAGES.items():
+            self._put(self.link(name), self.render(name, title))
+        for page in self.report.pages:
+            self._put(self.link(page.name), self.render("artifact", page.title, page=page))
+        for run in self.report.runs:
+            self._put(self.link(f"run-{run.id}"), self.render("run", run.label, run=run))
+        # Last, so that it links to nothing unwritten, and names the damage that the other pages found.
+        self._put("index.html", self.render("index", self.report.question))
         write_record(self.folder / "results.json", self.report.results(), durable=False)
         ours = ("run-*-s*.html", f"*-{'[0-9a-f]' * 8}-*.html", "images/*-????????????????.*")
         for stale in {file for pattern in ours for file in self.folder.glob(pattern)} - self.written:
             stale.unlink()
         return self.folder / "index.html"
+
+    def _put(self, name: str, text: str) -> None:
+        self.written.add(file := self.folder / name)
+        if not (file.exists() and file.read_bytes() == text.encode(errors="surrogateescape")):
+            write_text(file, text, durable=False)
 
 
 def _shrink(source: Path, target: Path) -> None:
@@ -149,7 +161,10 @@ class OneFile(Site):
     def link(self, name: str) -> str:
         return f"#{name}"
 
-    def _image(self, name: str, make: Callable[[Path], None]) -> str:
-        file = self.folder / super()._image(name, make)
-        kind = file.suffix[1:].replace("svg", "svg+xml")
-        return f"data:image/{kind};base64,{base64.b64encode(file.read_bytes()).decode()}"
+    def html(self) -> str:
+        self.draw_charts()
+        return self.render("one_file", self.report.question)
+
+    def _address(self, image: Path) -> str:
+        kind = image.suffix[1:].replace("svg", "svg+xml")
+        return f"data:image/{kind};base64,{base64.b64encode(image.read_bytes()).decode()}"

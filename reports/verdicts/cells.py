@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import fmean, stdev
 
 from harness.base.console import plural
@@ -76,15 +77,9 @@ class Cell:
 
     @property
     def published_column(self) -> Column:
-        return (
-            replace(
-                self.column,
-                protocol=self.column.published_as,
-                published_as="",
-            )
-            if self.column.published_as and self.column.dataset
-            else self.column
-        )
+        column = self.column
+        is_second_reading = column.published_as and column.dataset
+        return replace(column, protocol=column.published_as, published_as="") if is_second_reading else column
 
     @property
     def interval_text(self) -> str:
@@ -111,7 +106,7 @@ class Cell:
     def mean(self) -> float | None:
         return fmean(self.values) if self.values else None
 
-    @property
+    @cached_property
     def deviation(self) -> float | None:
         return stdev(self.values) if len(self.values) > 1 else None
 
@@ -130,7 +125,7 @@ class Cell:
         """Every trial is in, and no seed was lost: the mean of the survivors would flatter."""
         return self.state == "finished" and not self.lost
 
-    @property
+    @cached_property
     def trial_deviation(self) -> float | None:
         by_seed = [[self.score(run) for run in trials] for trials in self.seeds]
         return fmean(map(stdev, by_seed)) if by_seed and len(by_seed[0]) > 1 else None

@@ -29,7 +29,7 @@ class Evidence:
         if cell.trials > 1:
             first = cell.trials * -(-first // cell.trials)
             return Sample(values, shared_noise([values])[0], first, shared_noise([values[:first]])[0])
-        return self._sample(cell, cell.counted, first, frozenset([_pool(cell)]))
+        return self._sample(cell, cell.counted, first, (_pool(cell),))
 
     def at_best_epochs(self, cell: Cell) -> Sample:
         """The field publishes the epoch that is best on the test set."""
@@ -45,15 +45,15 @@ class Evidence:
         common = set.intersection(*({run.repeat for run in cell.counted} for cell in pair))
         first = max(cell.first_look for cell in pair)
         first = first if winner.request.artifact.repeats_are_trials else winner.trials * -(-first // winner.trials)
-        pools = frozenset(map(_pool, pair))
+        pools = tuple(dict.fromkeys(map(_pool, pair)))
         ours, theirs = (self._sample(c, [run for run in c.counted if run.repeat in common], first, pools) for c in pair)
         return Contest(ours, theirs) if common else None
 
-    def _sample(self, cell: Cell, runs: list[StoredRun], first: int, pools: frozenset[Pool]) -> Sample:
+    def _sample(self, cell: Cell, runs: list[StoredRun], first: int, pools: tuple[Pool, ...]) -> Sample:
         noise, first_noise = (self._noises(pools, cell.column, most).get(cell.name, Noise()) for most in (None, first))
         return Sample(list(map(cell.score, runs)), noise, first, first_noise)
 
-    def _find_noises(self, pools: frozenset[Pool], column: Column, most: int | None) -> dict[str, Noise]:
+    def _find_noises(self, pools: tuple[Pool, ...], column: Column, most: int | None) -> dict[str, Noise]:
         rows = {
             name: [(run.spec.trial, run.scores[column.protocol][column.metric]) for run in runs[:most]]
             for pool in pools

@@ -1,5 +1,6 @@
 """The tidy frame, and what tables and charts make of it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from reports.frame import _is_counted
 from reports.render import explain, plots
 from reports.render.layout import Layout
 from tests.filled import filled, report_of, results_of, spoil, text_of
+from tests.helpers import finish, start
 
 
 def page_of(workspace, artifact):
@@ -116,3 +118,30 @@ def test_pages_show_the_evidence_the_arithmetic_and_every_name_of_a_run(workspac
     shared = text_of(workspace.reports / f"run-{ablation.first_specs()['Base+DB+IAL+ISL'].id}.html")
     assert ("as Base+DB+IAL+ISL" in shared, "as p=6" in shared, "MLflow" in shared) == (True, True, False)
     assert "Base+DB+IAL+ISL seed 0 seed 1" in text_of(workspace.reports / "runs.html")
+
+
+def test_a_second_report_rewrites_only_what_changed(workspace):
+    def report(hash_seed):
+        finish(start(workspace, "report", environment={"PYTHONHASHSEED": hash_seed}))
+        return {file.name: file.stat().st_ino for file in workspace.reports.rglob("*.*")}
+
+    regdb, *_ = filled(workspace, "hiw/table1", seeds=1)
+    first, stored = report("1"), (workspace.reports / "results.json").read_bytes()
+    run = workspace.run(regdb.specs["regdb"]["AGW"][3].id)
+    run.log("A later line.")
+    assert {name for name, _ in report("2").items() - first.items()} == {f"run-{run.id}.html", "results.json"}
+    assert "A later line." in text_of(workspace.reports / f"run-{run.id}.html")
+    assert (workspace.reports / "results.json").read_bytes() == stored
+
+
+def test_charts_drawn_by_several_processes_are_those_that_one_draws(workspace, tmp_path, monkeypatch):
+    filled(workspace, "ssrl/table3")
+    charts = plots.comparisons(page_of(workspace, "ssrl/table3"))[:2]
+    plots.save_all({tmp_path / f"alone-{n}.svg": chart for n, chart in enumerate(charts)})
+    monkeypatch.setattr(plots, "CHARTS_WORTH_A_PROCESS", 1)
+    plots.save_all({tmp_path / f"shared-{n}.svg": chart for n, chart in enumerate(charts)})
+    alone, shared = (
+        [re.sub("<dc:date>.*", "", file.read_text()) for file in sorted(tmp_path.glob(f"{how}-*"))]
+        for how in ("alone", "shared")
+    )
+    assert (alone, len(set(shared))) == (shared, 2)

@@ -93,7 +93,7 @@ def test_every_printed_command_plans_the_runs_that_its_page_promised(workspace, 
 
 
 def test_the_index_answers_for_each_paper_and_counts_as_check_does(workspace, cli, monkeypatch):
-    monkeypatch.setattr("reports.render.plots.save", lambda chart, file: None)
+    monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
     trained(workspace, "ssrl/table3", lambda label, spec: -5 * (label == "Base+DB+IAL"), seeds=3)
     trained(workspace, "ssrl/table4", seeds=3)
     trained(workspace, "ssrl/headline", lambda label, spec: -9)
