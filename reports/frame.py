@@ -33,6 +33,7 @@ def tidy(pages: Sequence[Page]) -> pd.DataFrame:
         if page.record and isinstance(page.artifact, Table)
         for row, numbers in page.record.numbers.items()
         for metric, value in numbers.items()
+        if any(column.metric == metric for column in page.artifact.columns)
     ]
     if costs:
         named = [*PLACE, *CELL, "value", "counted"]

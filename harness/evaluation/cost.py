@@ -40,12 +40,11 @@ def count(method: Method, dataset: str) -> dict[str, float]:
         with FlopCounterMode(display=False) as counter:
             for infrared in (False, True):
                 network.eval().embed(torch.empty(1, 3, recipe.image_height, recipe.image_width), infrared)
-    further_classifiers = list(getattr(network, "classifiers", nn.ModuleDict()).children())[1:]
     total = parameter_count(network)
     return {
         "gmacs": counter.get_total_flops() / 2e9,
         "params_m": total / 1e6,
-        "params_one_classifier_m": (total - sum(map(parameter_count, further_classifiers))) / 1e6,
+        "params_one_classifier_m": (total - sum(map(parameter_count, network.further_classifiers()))) / 1e6,
     }
 
 

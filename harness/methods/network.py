@@ -108,6 +108,10 @@ class Network(nn.Module):
         """The identity term of a model that guesses."""
         return math.log(classes)
 
+    def further_classifiers(self) -> list[nn.Module]:
+        """Where it has several sets of classifiers for the same features, all but the first."""
+        return []
+
 
 class Head(nn.Module):
     """Marks necks and classifiers: they train at the full rate, and everything else at the backbone's."""

@@ -8,7 +8,7 @@ from torchvision.models import resnet50
 
 from harness.base.errors import require, some
 from harness.data.sources import Sources
-from harness.runtime.hub import hub_file
+from harness.runtime.hub import hub_weights
 from harness.runtime.tensor_files import check_layers, read_tensors
 from harness.spec.run import RunSpec
 
@@ -46,4 +46,4 @@ def _unwrapped(file: Path) -> dict[str, Tensor]:
 
 def hub_resnet50() -> Path:
     advice = f"Or get model.safetensors from huggingface.co/{HUB_MODEL}, and name it with --weights."
-    return hub_file(HUB_MODEL, HUB_REVISION, "model.safetensors", advice)
+    return hub_weights(HUB_MODEL, HUB_REVISION, advice)

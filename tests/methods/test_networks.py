@@ -15,6 +15,8 @@ from harness.evaluation.cost import count
 from harness.methods.agw import AGW
 from harness.methods.blocks import ResNet
 from harness.methods.deen import DEEN
+from harness.methods.dns import DNS
+from harness.methods.hct import HCT
 from harness.methods.hiw import HIW
 from harness.methods.hiw.interaction import ChannelTerm, PositionTerm
 from harness.methods.hiw.wavelet import WaveletConvolution, haar, inverse_haar
@@ -34,6 +36,12 @@ def test_ssrl_has_the_papers_parameters_and_multiply_adds():
     assert round(full["params_m"] * 1e6) == 87_973_056
     assert round(full["params_one_classifier_m"], 2) == 84.33
     assert (round(base["gmacs"], 2), round(full["gmacs"], 2)) == (10.27, 20.54)
+
+
+@pytest.mark.parametrize("method", [HCT(), DNS()])
+def test_classifiers_of_other_stripes_or_modalities_are_not_further_sets(method):
+    counted = count(method, "sysu")
+    assert counted["params_one_classifier_m"] == counted["params_m"]
 
 
 def test_the_counter_sees_attention():

@@ -126,3 +126,6 @@ class SSRLNetwork(Network):
 
     def chance_loss(self, classes: int) -> float:
         return super().chance_loss(classes) * self.method.stripes * len(self.classifiers)
+
+    def further_classifiers(self) -> list[nn.Module]:
+        return list(self.classifiers.values())[1:]
