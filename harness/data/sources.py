@@ -13,7 +13,7 @@ from harness.data.datasets.reading import read_folder, read_released
 from harness.data.demo.stand_in import generate
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
-from harness.runtime.hub import hub_file
+from harness.runtime.hub import hub_weights
 from harness.spec.dataset import MANIFEST, Counts, dataset_named
 from harness.spec.imported import Imported
 from harness.spec.recipe import Recipe
@@ -91,7 +91,7 @@ class Sources:
             bool(is_a_model),
             f"The backbone {backbone!r} is neither a file nor a hub model such as timm/resnet18.a1_in1k.",
         )
-        return hub_file(model, revision or "main", "model.safetensors", "Or name a local file as the backbone.")
+        return hub_weights(model, revision or "main", "Or name a local file as the backbone.")
 
     def weights_name(self, backbone: str = "") -> str:
         if re.search(r"@[0-9a-f]{40}$", backbone):  # a commit names its content, so nothing need be downloaded yet

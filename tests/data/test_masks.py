@@ -160,7 +160,8 @@ def test_a_node_without_a_network_is_told_how_to_get_sam(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(InputError, match=r"Download it first .* login node: `python -m harness doctor`"):
+    command = f"hf download {sam.MODEL} config.json model.safetensors --revision {sam.REVISION}"
+    with pytest.raises(InputError, match=f"Download it first .* login node: `{command}`"):
         sam.load_sam("cpu")
 
 

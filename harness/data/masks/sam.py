@@ -20,7 +20,7 @@ from harness.data.augment import normalise
 from harness.data.images import read_image
 from harness.data.index import DatasetIndex
 from harness.data.masks.sources import NEEDS_SAM
-from harness.runtime.hub import hub_file
+from harness.runtime.hub import hub_weights
 
 MODEL = "facebook/sam-vit-base"
 REVISION = "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f"
@@ -51,9 +51,7 @@ def ensure_masks(dataset: DatasetIndex, files: dict[int, Path], device: str) -> 
 def fetch_sam() -> str:
     """Its folder in the hub's cache. It is downloaded only if it is not there."""
     require(find_spec("transformers") is not None, NEEDS_SAM)
-    advice = "Or give your own masks with --masks."
-    files = [hub_file(MODEL, REVISION, name, advice) for name in ("config.json", "model.safetensors")]
-    return str(files[0].parent)
+    return str(hub_weights(MODEL, REVISION, "Or give your own masks with --masks.", ("config.json",)).parent)
 
 
 def load_sam(device: str) -> Any:
