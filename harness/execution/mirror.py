@@ -32,7 +32,7 @@ class Mirror:
         self.experiment = ""  # its id, once it has been opened
         self._home = digest([platform.node(), str(workspace.root.resolve())])  # tells workspaces apart on one server
         self._warned = False
-        self._settled: set[str] = set()  # so that a night does not go over its finished runs again and again
+        self._settled: dict[str, int] = {}  # by id, `_scored_at`: a night does not go over these again and again
 
     def try_sync(self) -> bool:
         """A tracking failure loses nothing, so it only warns."""
@@ -49,10 +49,12 @@ class Mirror:
         with self.workspace.lock("mlflow", timeout=120):
             is_first = not self.experiment
             client, experiment = self.store.open()
-            runs = [(run, run.status()) for run in self.workspace.runs() if run.id not in self._settled]
+            runs = [
+                (run, run.status()) for run in self.workspace.runs() if self._settled.get(run.id) != _scored_at(run)
+            ]
             runs = [(run, status) for run, status in runs if status.state != "pending"]
             mirrored = _find_runs(client, experiment, None if is_first else [run.id for run, _ in runs])
-            for name in mirrored.keys() - {run.id for run, _ in runs} - self._settled if is_first else []:
+            for name in mirrored.keys() - {run.id for run, _ in runs} - self._settled.keys() if is_first else []:
                 for found in mirrored[name]:  # its folder is gone, and so its numbers go
                     if not self.store.remote or found.data.tags.get("harness.workspace") == self._home:
                         client.delete_run(found.info.run_id)
@@ -62,6 +64,7 @@ class Mirror:
     def _sync_runs(self, client: Any, runs: list[tuple[Run, RunState]], mirrored: Mapping[str, list[Any]]) -> None:
         tags, failed, in_a_row = self._tags_by_group(), [], 0
         for run, status in counted(runs, "Mirroring to MLflow"):
+            scored_at = _scored_at(run)
             try:
                 self._sync_run(client, run, status, tags.get(run.record.group, {}), mirrored.get(run.id, []))
             except Exception as error:  # MLflow's stores have no common base for their errors
@@ -70,7 +73,7 @@ class Mirror:
                     raise
                 continue
             in_a_row = 0
-            self._settled |= {run.id} if status.state in SETTLED else set()
+            self._settled |= {run.id: scored_at} if status.state in SETTLED else {}
         if failed:
             raise InputError(f"{plural(len(failed), 'run')} of {len(runs)} could not be mirrored. {failed[0]}")
 
@@ -122,6 +125,12 @@ class Mirror:
                     shutil.copy(file, folder)
                 client.log_artifacts(mirror_id, folder)
         client.set_tag(mirror_id, "harness.mirrored", version)
+
+
+def _scored_at(run: Run) -> int:
+    """A finished run's result can still gain a protocol."""
+    file = run.folder / "result.json"
+    return file.stat().st_mtime_ns if file.exists() else 0
 
 
 def _still_true(

@@ -40,6 +40,16 @@ def test_a_run_is_mirrored_whole_once_and_follows_a_move(workspace, tmp_path):
     assert not workspace.root.exists()
 
 
+def test_a_protocol_that_is_scored_later_in_the_same_night_is_mirrored(workspace):
+    filled(workspace, "ssrl/table4", seeds=1)
+    (mirror := Mirror(workspace)).sync()
+    result = (run := workspace.runs()[0]).result()
+    run.write("result", replace(result, scores=result.scores | {"all-reranked": result.scores["all"]}))
+    mirror.sync()
+    found = [own.data.metrics.get("last_epoch/all-reranked/map") for own in mlflow_runs(mirror.store.uri)[1]]
+    assert list(filter(None, found)) == [result.scores["all"].map]
+
+
 def test_a_locked_store_warns_and_catches_up_later(workspace, capsys):
     workspace.create()
     Mirror(workspace).sync()
