@@ -3,10 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from harness.base.errors import require
-
 K1, K2, LAMBDA = 20, 6, 0.3
-MOST_IMAGES = 30_000  # queries and one gallery; their distances take 3.6 GB
 BLOCK = 1_000
 
 
@@ -16,7 +13,6 @@ class Reranker:
     def __init__(self, queries: np.ndarray, largest_gallery: int) -> None:
         self.queries, count = queries, len(queries)
         total = count + largest_gallery
-        require(total <= MOST_IMAGES, f"Re-ranking {total:,} images is past the limit of {MOST_IMAGES:,}.")
         self.squares = np.empty((total, total), np.float32)
         for start in range(0, count, BLOCK):
             self.squares[start : min(start + BLOCK, count), :count] = _squares(queries[start : start + BLOCK], queries)

@@ -21,6 +21,7 @@ RANKS = (1, 5, 10, 20)
 BLOCK_ELEMENTS = 4_000_000
 CONSTANT_BELOW = 1e-7  # mean squared distance of unit vectors from their mean
 NEAR_CHANCE = 1.5  # times the mAP of random features
+MOST_RERANKED = 30_000  # queries and one gallery; their distances take 3.6 GB
 
 
 class Search(NamedTuple):
@@ -75,6 +76,8 @@ class Scorer:
         ]
         is_findable = np.isin(self.people[queries], self.people[galleries[0]]).any()
         require(bool(is_findable), f"No query of {dataset.title} has its person in the gallery of {protocol.name!r}.")
+        size = len(queries) + max(map(len, galleries)) if protocol.reranked else 0
+        require(size <= MOST_RERANKED, f"Re-ranking {size:,} images is past the limit of {MOST_RERANKED:,}.")
         self.shots = np.unique(np.concatenate([part for s in self.searches for part in (s.queries, *s.galleries)]))
 
     def covers(self, features: Features) -> bool:

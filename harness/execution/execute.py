@@ -19,7 +19,6 @@ from harness.execution.worker import ThisProcess, Worker
 from harness.planning.plan import Plan
 from harness.runtime.devices import cpu_lanes
 from harness.spec.dataset import dataset_named
-from harness.spec.protocol import RERANKED
 
 
 @contextmanager
@@ -36,8 +35,7 @@ def prepared_lanes(
             lanes[0].worker = None if context.debug else Worker(context)
             first = lanes[0].worker or ThisProcess(context)
             devices = first.call(choose_devices, device, specs, cluster is None)
-            rows = [row.method for job in plan.jobs for row in job.artifact.rows if row.method]
-            preparation = Preparation(specs, plan.pictures, rows)
+            preparation = Preparation(specs, plan.pictures, plan.jobs)
             first.call(preparation.check, deadline=deadline)
             if cluster:
                 lanes[0].retire()
@@ -80,17 +78,14 @@ def score_new_protocols(plan: Plan, context: WorkerContext) -> None:
     """For finished runs: protocols whose file of draws has appeared, and the re-ranked ones that columns ask for."""
     wanted: dict[str, set[str]] = defaultdict(set)
     for job in plan.jobs:
-        for column in (
-            *getattr(job.artifact, "columns", ()),
-            *(c for claim in job.artifact.claims for c in claim.columns),
-        ):
-            for spec in (spec for trials in job.specs.get(column.dataset, {}).values() for spec in trials):
-                wanted[spec.group].add(column.protocol)
+        for dataset, rows in job.specs.items():
+            for spec in (spec for trials in rows.values() for spec in trials):
+                wanted[spec.group] |= job.reranked(dataset)
     scorers = cache(lambda name, trial, *more: all_scorers(context.sources.dataset(name), trial, more))
     for planned in counted(plan.runs, "Scoring"):
         spec, result = planned.spec, planned.run.result()
         if result and planned.run.is_in_place:
-            more = sorted(name for name in wanted[spec.group] if name.endswith(RERANKED))
+            more = sorted(wanted[spec.group])
             usual = [] if context.sources.is_generated(spec.dataset) else dataset_named(spec.dataset).protocols
             if {*more, *(p.name for p in usual)} - result.scores.keys() or (
                 usual and not planned.run.scores_by_person()

@@ -29,7 +29,7 @@ def choose_devices(context: WorkerContext, option: str, specs: list[RunSpec], tr
 class Preparation:
     specs: list[RunSpec]
     pictures: list[Job]
-    rows: list[Method]  # of all rows of the tables, whether they are to be trained or not
+    jobs: list[Job]  # all, whether anything of theirs is left to do or not
 
     @property
     def trained(self) -> list[RunSpec]:
@@ -56,8 +56,8 @@ class Preparation:
                     f"A batch holds {spec.recipe.people_per_batch} people, and the data has {people} to train on. "
                     f"Add people{fewer}."
                 )
-        for dataset in map(sources.dataset, {spec.dataset for spec in self.specs}):
-            all_scorers(dataset, 1)
+        for name in {spec.dataset for spec in self.specs}:
+            all_scorers(dataset := sources.dataset(name), 1, [p for job in self.jobs for p in job.reranked(name)])
             refuse_rainbow(dataset)
         for backbone in {spec.recipe.backbone for spec in self.trained if spec.weights}:
             sources.backbone_file(backbone) if backbone else load_resnet50(sources.weights)
@@ -84,7 +84,8 @@ class Preparation:
         for job in self.pictures:
             if isinstance(job.artifact, Picture):
                 check_drawable(job, sources, context.picture_seed, device)
-        _rehearse(context, device, self.trained, self.rows)
+        rows = [row.method for job in self.jobs for row in job.artifact.rows if row.method]
+        _rehearse(context, device, self.trained, rows)
 
 
 def _rehearse(context: WorkerContext, device: str, specs: Sequence[RunSpec], rows: Sequence[Method]) -> None:

@@ -21,6 +21,7 @@ from harness.spec.imported import Imported
 from harness.spec.method import Method
 from harness.spec.overrides import OF_THE_RUN, Override, as_typed, changed, parse_overrides, settable
 from harness.spec.profiles import recipe_for, trials
+from harness.spec.protocol import RERANKED
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET, Precision, RunSpec
 from harness.workspace.requests import Request, Setting
@@ -68,6 +69,11 @@ class Job:
     def first_specs(self) -> dict[str, RunSpec]:
         """By row, the run that a picture shows."""
         return {label: specs[0] for rows in self.specs.values() for label, specs in rows.items()}
+
+    def reranked(self, dataset: str) -> set[str]:
+        """The re-ranked protocols that it shows. Every other is scored whether it is shown or not."""
+        shown = [*getattr(self.artifact, "columns", ()), *(c for claim in self.artifact.claims for c in claim.columns)]
+        return {c.protocol for c in shown if c.dataset == dataset and c.protocol.endswith(RERANKED)}
 
     def request(self) -> Request:
         groups = {d: {row: [s.group for s in specs] for row, specs in rows.items()} for d, rows in self.specs.items()}

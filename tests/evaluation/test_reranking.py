@@ -10,6 +10,11 @@ from harness.bench.baseline import score_by_loop
 from harness.bench.stand_ins import features_like
 from harness.evaluation.reranking import Reranker
 from harness.evaluation.scoring import Features, Scorer
+from harness.execution.prepare import Preparation
+from harness.execution.tasks import WorkerContext
+from harness.planning.resolve import Resolver, RunOptions
+from harness.spec.artifacts import Row, Table, columns
+from tests.helpers import BASE
 
 # From python-version/re_ranking_ranklist.py of github.com/zhunzhong07/person-re-ranking at 278f2c7, given the Euclidean
 # distances of unit(0, 100), cut after 60: queries 0, 7, 33 and 59 against gallery images 0, 5, 21 and 39, and the sum.
@@ -78,6 +83,9 @@ def test_a_reranked_protocol_is_labelled_and_keeps_its_draws_and_camera_rule(gen
     assert scorer.protocol.title == "indoor search, re-ranked"
 
 
-def test_too_many_images_are_refused():
-    with pytest.raises(InputError, match="limit of 30,000"):
-        Reranker(unit(0, 10), 30_000)
+def test_too_many_images_are_refused_before_anything_trains(generated, workspace, monkeypatch):
+    monkeypatch.setattr("harness.evaluation.scoring.MOST_RERANKED", 50)
+    table = Table(id="mine/table1", title="", rows=(Row("Base", BASE),), columns=columns("sysu", "all all-reranked"))
+    jobs = Resolver(RunOptions(profile="demo"), generated).jobs([table])
+    with pytest.raises(InputError, match=r"Re-ranking \d+ images is past the limit of 50"):
+        Preparation(list(jobs[0].first_specs().values()), [], jobs).check(WorkerContext(workspace, generated))
