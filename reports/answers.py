@@ -57,6 +57,11 @@ class Answer:
         return list(found.values())
 
     @property
+    def has_own_numbers(self) -> bool:
+        """Else it only compares other papers' methods, which then control nothing."""
+        return any(not cell.is_control for _, cell in self.numbers)
+
+    @property
     def sentences(self) -> list[str]:
         own = [cell for _, cell in self.numbers if not cell.is_control]
         claims = [judged for _, judged in self.claims]

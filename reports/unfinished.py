@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.base.console import plural
+from harness.spec.artifacts import Picture
 from harness.spec.run import run_id
 from harness.workspace.records import SETTLED
 from harness.workspace.requests import Request
@@ -22,7 +23,10 @@ class Work:
     @property
     def text(self) -> str:
         runs = f"{len(self.left)} of {plural(len(self.asked), 'run')} to train" if self.left else ""
-        return " and ".join(filter(None, [runs, f"{plural(len(self.to_draw), 'figure')} to draw" * bool(self.to_draw)]))
+        drawn = [isinstance(page.artifact, Picture) for page in self.pages if page.artifact.id in self.to_draw]
+        figures = f"{plural(sum(drawn), 'figure')} to draw" * any(drawn)
+        costs = f"the cost in {plural(drawn.count(False), 'table')} to count" * (not all(drawn))
+        return " and ".join(filter(None, [runs, figures, costs]))
 
 
 def unfinished(report: Report, pages: Sequence[Page], *, narrowed: bool = False) -> list[Work]:

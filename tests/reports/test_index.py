@@ -140,3 +140,11 @@ def test_one_wide_interval_does_not_flatten_the_forest_plot():
     claims = [(None, SimpleNamespace(metric="map", effect=e, published_effect=1, request=request)) for e in effects]
     forest = Forest(claims)
     assert (forest.ticks, forest.x(-900), forest.x(904)) == ([-5, 0, 5], "0.00%", "100.00%")
+
+
+def test_rivals_are_not_called_controls_and_a_cost_is_not_called_a_figure(workspace, cli, monkeypatch):
+    trained_by_magic(monkeypatch)
+    cli("run", "rivals/table1", "--data-root", ".", "--seeds", 1)
+    said = text_of(workspace.reports / "index.html")
+    assert re.search("Each against its own paper: [^:]* SSRL", said)
+    assert ("the cost in 1 table to count" in said, "to draw" in said) == (True, False)
