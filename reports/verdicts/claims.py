@@ -11,7 +11,7 @@ from harness.workspace.records import PictureRecord
 from harness.workspace.requests import MOST_REPEATS, Request
 from reports.results_file import ClaimResult
 from reports.verdicts.cells import Cell, departure, reading_advice, signed
-from reports.verdicts.evidence import Evidence
+from reports.verdicts.evidence import Evidence, at_best_epochs
 from reports.verdicts.resampling import share_leading
 from reports.verdicts.statistics import Contest, Effect, claim_verdict, difference, exactly, runs_to_decide
 
@@ -58,7 +58,9 @@ class Judgement:
         if not self.effect:
             return ""
         _, low, high = self.effect
-        return "one run" if low is None or high is None else f"{signed(low)} to {signed(high)}"
+        if low is None or high is None:
+            return "one run"
+        return "too few runs" if high - low > 100 else f"{signed(low)} to {signed(high)}"
 
     def result(self, inputs: str | None) -> ClaimResult:
         effect, low, high = self.effect or (None, None, None)
@@ -165,9 +167,8 @@ class Judge:
         rivals: dict[str, Cell | float] = {cell.row.label: cell for cell in rerun if cell.row.label in contests}
         for label in sorted(quoted, key=quoted.__getitem__)[-claim.place :]:  # exact, so only the best can matter
             rivals[label] = quoted[label]
-            contests[label] = Contest(
-                self.evidence.sample(winner), exactly(quoted[label]), self.evidence.at_best_epochs(winner)
-            )
+            ours = self.evidence.sample(winner)
+            contests[label] = Contest(ours, exactly(quoted[label]), at_best_epochs(ours, winner))
         if len(contests) < claim.place:
             return
         leads = {label: difference(contest.winner, contest.rival) for label, contest in contests.items()}

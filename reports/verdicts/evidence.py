@@ -17,25 +17,26 @@ class Evidence:
     def __init__(self, cells: Sequence[Cell]) -> None:
         """`cells` are those of every table. A row that several tables show counts once."""
         self.rows: dict[Pool, dict[str, list[StoredRun]]] = defaultdict(dict)
+        self.first_looks: dict[str, set[int]] = defaultdict(set)  # by row: those of the tables that show it
         for cell in sorted((cell for cell in cells if cell.counted), key=lambda cell: len(cell.counted)):
             self.rows[_pool(cell)][cell.name] = cell.counted
+            self.first_looks[cell.name].add(cell.first_look)
         self._noises = cache(self._find_noises)
 
-    def sample(self, cell: Cell) -> Sample:
+    def of_its_number(self, cell: Cell) -> Sample:
+        """The same in each table that shows the row, or one number could have two verdicts."""
+        looks = self.first_looks[cell.name]
+        return self.sample(cell, max((look for look in looks if look <= len(cell.counted)), default=min(looks)))
+
+    def sample(self, cell: Cell, first_look: int = 0) -> Sample:
         """For its mean. Rows are tested on the same trials, so the spread over those is each row's own to show."""
-        values, first = list(map(cell.score, cell.counted)), cell.first_look
+        values, first = list(map(cell.score, cell.counted)), first_look or cell.first_look
         if cell.shares_one_model:
             return Sample(cell.values, shared_noise([cell.values])[0], first, shared_noise([cell.values[:first]])[0])
         if cell.trials > 1:
             first = cell.trials * -(-first // cell.trials)
             return Sample(values, shared_noise([values])[0], first, shared_noise([values[:first]])[0])
         return self._sample(cell, cell.counted, first, (_pool(cell),))
-
-    def at_best_epochs(self, cell: Cell) -> Sample:
-        """The field publishes the epoch that is best on the test set."""
-        sample = self.sample(cell)
-        gains = [run.gain_at_best_epoch(cell.column) for run in cell.counted]
-        return sample._replace(values=[value + fmean(gains) for value in sample.values])
 
     def contest(self, winner: Cell, rival: Cell) -> Contest | None:
         """On a dataset with several trials, only those that both rows have count, and each one's difficulty cancels."""
@@ -63,6 +64,12 @@ class Evidence:
         if len({trial for runs in rows.values() for trial, _ in runs}) > 1:
             return dict(zip(rows, noise_within_trials(list(rows.values())), strict=True))
         return dict(zip(rows, shared_noise([[value for _, value in runs] for runs in rows.values()]), strict=True))
+
+
+def at_best_epochs(sample: Sample, cell: Cell) -> Sample:
+    """The field publishes the epoch that is best on the test set."""
+    gain = fmean(run.gain_at_best_epoch(cell.column) for run in cell.counted)
+    return sample._replace(values=[value + gain for value in sample.values])
 
 
 def _pool(cell: Cell) -> Pool:

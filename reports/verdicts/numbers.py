@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from harness.spec.artifacts import Table
 from reports.verdicts.cells import Cell
-from reports.verdicts.evidence import Evidence
+from reports.verdicts.evidence import Evidence, at_best_epochs
 from reports.verdicts.statistics import difference, exactly, number_verdict
 
 COST_TOLERANCE = 0.01  # of the published count
@@ -14,7 +14,7 @@ def judge_number(cell: Cell, evidence: Evidence, tolerance: float, tried: Collec
     """`tried` names the readings under which this row has been run."""
     table, published = cell.request.artifact, cell.published
     if cell.counted:
-        cell.interval = difference(evidence.sample(cell), exactly(0))
+        cell.interval = difference(sample := evidence.of_its_number(cell), exactly(0))
     if not (published and cell.values and cell.request.setting.is_reproduction and isinstance(table, Table)):
         return
     if not cell.column.dataset:
@@ -25,9 +25,9 @@ def judge_number(cell: Cell, evidence: Evidence, tolerance: float, tried: Collec
     cell.verdict = "inconclusive"
     if not cell.is_whole or table.first_trial_only:
         return
-    cell.verdict = number_verdict(evidence.sample(cell), published.value, tolerance)
+    cell.verdict = number_verdict(sample, published.value, tolerance)
     cell.is_open = cell.verdict == "inconclusive"
-    if cell.verdict == "lower" and number_verdict(evidence.at_best_epochs(cell), published.value, tolerance) != "lower":
+    if cell.verdict == "lower" and number_verdict(at_best_epochs(sample, cell), published.value, tolerance) != "lower":
         cell.verdict, cell.qualifier = "inconclusive", "lower only at the last epoch"
     if cell.verdict == "lower":
         cell.untried = [r.name for r in cell.request.readings.get(cell.row.label, ()) if r.name not in tried]

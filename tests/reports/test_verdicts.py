@@ -106,6 +106,20 @@ def test_the_primitive_feature_is_judged_from_figure_6s_runs_and_the_figure_from
     assert (found["verdict"], found["qualifier"], found["effect"]) == ("inconclusive", "the figure disagrees", -5)
 
 
+def test_a_number_that_two_tables_print_has_one_interval_and_verdict(workspace):
+    def off(label, spec):
+        return {0: -1.5, 1: -1.3, 2: -0.7}[spec.seed] * (label in ("SSRL", "Base+DB+IAL+ISL"))
+
+    trained(workspace, "ssrl/table3", off)
+    assert number(workspace, "ssrl/table3", "Base+DB+IAL+ISL")["verdict"] == "inconclusive"
+    trained(workspace, "ssrl/table1", off, dataset="sysu")
+    ablation, comparison = (
+        [number(workspace, *place, "all")[key] for key in ("seeds", "low", "high", "verdict")]
+        for place in (("ssrl/table3", "Base+DB+IAL+ISL"), ("ssrl/table1", "SSRL"))
+    )
+    assert (ablation, ablation[0]) == (comparison, 3)
+
+
 def test_small_effects_end_as_within_noise_and_a_shrunken_one_is_said(workspace):
     trained(workspace, "ssrl/fig8", lambda label, spec: 0.4 * (label == "lambda2=1.5"))
     trained(workspace, "ssrl/table4", lambda label, spec: 9.3 * (label == "Specific Branch"))
