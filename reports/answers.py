@@ -102,7 +102,7 @@ class Answer:
         for name, own in verdicts.items():
             state = "passed" if set(own) == {"reproduced"} else "inconclusive" if own else "not run"
             counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(own).most_common())
-            found[name] = "missed" if set(own) & set(MISSED) else state, counts
+            found[name] = "missed" if set(own) & set(MISSED) else state, counts * (set(own) != {"inconclusive"})
         return found
 
 

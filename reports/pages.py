@@ -210,6 +210,11 @@ class Report:
                     found[run.id].append((page, row))
         return found
 
+    def with_its_rivals(self, page: Page) -> list[Page]:
+        """The page, and those whose commands train the rows that it only shows."""
+        shown = page.request.all_groups() - page.request.own_groups()
+        return [page, *(other for other in self.pages if shown & other.request.seeds.keys())]
+
     def other_readings(self, page: Page) -> list[Page]:
         """The `assumptions` tables of the same paper and setting."""
         alike = [

@@ -53,10 +53,10 @@ def _by_epoch(page: Page) -> list[Grid]:
 
 def _activity(page: Page) -> Grid:
     cells = [cell for line in page.rerun_lines for cell in line.cells[:1] if cell.counted]
-    terms = dict.fromkeys(term for cell in cells for epoch in cell.counted[0].history[-1:] for term in epoch.active)
-    shares = [(cell.row.label, [cell.active_share(term) for term in terms]) for cell in cells if terms]
-    lines = [[label, *("–" if share is None else f"{share:.0%}" for share in own)] for label, own in shares]
-    return Grid("Steps in which each loss term was not zero", ["Row", *terms], lines)
+    terms = [(cell, cell.counted[0].history[-1].active) for cell in cells if cell.counted[0].history]
+    shares = [(cell.row.label, {term: cell.active_share(term) for term in own}) for cell, own in terms if own]
+    lines = [[label, ", ".join(f"{t} {s:.0%}" for t, s in own.items() if s is not None)] for label, own in shares]
+    return Grid("Steps in which each loss term was not zero", ["Row", "Terms"], lines)
 
 
 def _by_protocol(page: Page) -> list[Grid]:

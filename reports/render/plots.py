@@ -21,7 +21,7 @@ from reports.verdicts.cells import Cell
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#8c8c8c", "#56b4e9", "#e69f00")
 MOST_CURVES = 16
 CHARTS_WORTH_A_PROCESS = 20  # it takes as long to start as to draw these
 STYLE = {
@@ -170,8 +170,9 @@ def _draw_rows(axes: "Axes", chart: Chart) -> None:
     axes.grid(visible=True)
     if is_sweep:
         crowded = sum(max(map(len, label.split() or [""])) for label in chart.rows) > 58
+        labels = [textwrap.fill(label, 9, break_long_words=False) for label in chart.rows]
         slant = {"rotation": 40, "ha": "right"} if crowded else {}
-        axes.set_xticks(places, [label.replace(" ", "\n") for label in chart.rows], fontsize=8, **slant)  # type: ignore[arg-type]
+        axes.set_xticks(places, labels, fontsize=8, **slant)  # type: ignore[arg-type]
         axes.set(xlabel="", ylabel=chart.measure)
     else:
         axes.set_yticks(places, [textwrap.fill(label, 32) for label in chart.rows], fontsize=8.5)

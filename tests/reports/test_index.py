@@ -11,8 +11,9 @@ import pytest
 
 from reports.answers import answers
 from reports.render.layout import Forest
+from reports.verdicts.claims import Judgement
 from reports.verdicts.statistics import Effect
-from tests.filled import filled, report_of, text_of, trained_by_magic
+from tests.filled import filled, report_of, text_of, trained_by_magic, with_troubles
 from tests.helpers import CATALOG, finish, start, states
 from tests.reports.test_verdicts import trained
 
@@ -148,3 +149,28 @@ def test_rivals_are_not_called_controls_and_a_cost_is_not_called_a_figure(worksp
     said = text_of(workspace.reports / "index.html")
     assert re.search("Each against its own paper: [^:]* SSRL", said)
     assert ("the cost in 1 table to count" in said, "to draw" in said) == (True, False)
+
+
+def test_a_table_that_shows_unfinished_rivals_prints_the_command_that_trains_them(workspace, cli, monkeypatch):
+    trained_by_magic(monkeypatch)
+    cli("run", "ssrl/table2", "--data-root", ".")
+    trained_by_magic(monkeypatch, most=0)
+    cli("run", "rivals", "--data-root", ".")
+    (page,) = (page for page in report_of(workspace).pages if page.artifact.id == "ssrl/table2")
+    (words,) = (words for words in commands_on(workspace.reports / f"{page.name}.html") if "--reading" not in words)
+    assert left(planned(cli, words)) == {run.id for run in page.runs if run.state != "finished"} != set()
+
+
+def test_the_index_says_that_runs_failed(workspace, cli, monkeypatch):
+    monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
+    with_troubles(workspace)
+    cli("report")
+    assert re.findall(r"1 run (\w+) , which withholds", text_of(workspace.reports / "index.html")) == [
+        "collapsed",
+        "failed",
+    ]
+
+
+@pytest.mark.parametrize(("reach", "text"), [(2, "+18.00 to +22.00"), (5000, "too few runs")])
+def test_an_interval_wider_than_any_score_is_not_printed(reach, text):
+    assert Judgement(None, "", "", "", effect=Effect(20, 20 - reach, 20 + reach)).interval_text == text
