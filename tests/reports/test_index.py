@@ -157,7 +157,7 @@ def test_a_table_that_shows_unfinished_rivals_prints_the_command_that_trains_the
     trained_by_magic(monkeypatch, most=0)
     cli("run", "rivals", "--data-root", ".")
     (page,) = (page for page in report_of(workspace).pages if page.artifact.id == "ssrl/table2")
-    (words,) = (words for words in commands_on(workspace.reports / f"{page.name}.html") if "--reading" not in words)
+    (words,) = (words for words in commands_on(workspace.reports / f"{page.name}.html") if "rivals" in words[0])
     assert left(planned(cli, words)) == {run.id for run in page.runs if run.state != "finished"} != set()
 
 
