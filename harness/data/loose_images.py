@@ -1,14 +1,13 @@
 """Images that are no dataset: those under a folder, or in a list."""
 
 import os
-import posixpath
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.base.errors import InputError, require
 from harness.base.folders import Folder, is_image
 from harness.base.sheets import read_sheet
-from harness.data.datasets.manifest import COLUMN_ALIASES, IS_INFRARED, LARGEST_IMAGE_COUNT
+from harness.data.datasets.manifest import COLUMN_ALIASES, IS_INFRARED, LARGEST_IMAGE_COUNT, listed_file, meaning
 
 
 class LooseImage(NamedTuple):
@@ -49,14 +48,15 @@ def images_under(folder: Path) -> list[LooseImage]:
 
 def images_listed(manifest: Path) -> list[LooseImage]:
     """Every row of a manifest, which needs only the column `path`."""
-    lines, images = read_sheet(manifest, ("path",), COLUMN_ALIASES), []
+    lines, folder = read_sheet(manifest, ("path",), COLUMN_ALIASES), Folder(manifest.parent.resolve())
     require(
         len(lines) <= LARGEST_IMAGE_COUNT, f"{manifest} lists more images than the limit of {LARGEST_IMAGE_COUNT:,}."
     )
-    tree = Folder(manifest.parent)
-    for where, cells in lines:
-        path, word = posixpath.normpath(cells["path"].replace("\\", "/")), cells.get("modality", "").lower()
-        require(word in (*IS_INFRARED, ""), f"{where}: the modality {word!r} must be one of: {', '.join(IS_INFRARED)}.")
-        file = tree.find(path) or str(manifest.parent / path)
-        images.append(LooseImage(path, file, IS_INFRARED.get(word), cells.get("identity", "")))
-    return images
+    return [
+        LooseImage(
+            *listed_file(line.cells["path"], folder),
+            meaning(line, "modality", IS_INFRARED) if line.cells.get("modality") else None,
+            line.cells.get("identity", ""),
+        )
+        for line in lines
+    ]

@@ -44,7 +44,7 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     folder = Folder(file.parent)
     listed = sorted(((_shot(line, folder), line) for line in lines), key=lambda pair: pair[0])
     shots, lines = [shot for shot, _ in listed], [line for _, line in listed]
-    tested = [_word(line, "split", IS_TEST) for line in lines]
+    tested = [meaning(line, "split", IS_TEST) for line in lines]
     _check_people(shots, tested, lines)
 
     files = [_find(folder, shot.path) for shot in shots]
@@ -61,7 +61,7 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     masks = {}
     for index, line in enumerate(lines):
         if mask := line.cells.get("mask"):
-            masks[index] = Path(_find(folder, _tidy(mask, folder)) or file.parent / mask)
+            masks[index] = Path(listed_file(mask, folder)[1])
     split = Split(*([index for index, test in enumerate(tested) if test == wanted] for wanted in (False, True)))
     only = {n: role for n, line in enumerate(lines) if (role := line.cells["split"].lower()) in ("query", "gallery")}
     present = [found for found in files if found]
@@ -77,12 +77,18 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     return dataset
 
 
+def listed_file(typed: str, folder: Folder) -> tuple[str, str]:
+    """A cell's path as it is shown, and where its file is or should be."""
+    path = _tidy(typed, folder)
+    return path, _find(folder, path) or str(folder.root / path)
+
+
 def _shot(line: Line, folder: Folder) -> Shot:
     """The camera is left out: no protocol for a manifest uses it, so editing it must not give new runs."""
-    return Shot(_tidy(line.cells["path"], folder), line.cells["identity"], "", _word(line, "modality", IS_INFRARED))
+    return Shot(_tidy(line.cells["path"], folder), line.cells["identity"], "", meaning(line, "modality", IS_INFRARED))
 
 
-def _word(line: Line, column: str, meanings: dict[str, bool]) -> bool:
+def meaning(line: Line, column: str, meanings: dict[str, bool]) -> bool:
     word = line.cells[column]
     if word.lower() not in meanings:
         raise InputError(f"{line.where}: the {column} {word!r} must be one of: {', '.join(meanings)}.")
