@@ -1,7 +1,6 @@
 """Turns a declaration and the user's options into the exact runs behind each of its rows."""
 
 import os
-import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.methods import COMMON_ASSUMPTIONS
 from harness.planning.catalog import is_only_shown
-from harness.planning.revisions import code_digest, stored_revision
+from harness.planning.revisions import code_digest, stored_revision, where_in_users_code
 from harness.spec.artifacts import Changes, Claim, Column, Declared, Picture, Row, Table, columns, label_key
 from harness.spec.dataset import MANIFEST, dataset_named
 from harness.spec.imported import Imported
@@ -231,8 +230,7 @@ class Resolver:
         except InputError as error:
             raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
         except (Exception, SystemExit) as error:  # in a user's own code
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{where.filename}, line {where.lineno}: {type(error).__name__}: {error}"
+            cause = f"{where_in_users_code(error)}{type(error).__name__}: {error}"
             raise InputError(f"{artifact.id}, row {row.label!r}: {cause}") from error
         declared = dataset_named(dataset)
         available = trials(declared, "demo" if self.sources.is_generated(dataset) else "paper")
