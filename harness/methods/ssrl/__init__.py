@@ -33,6 +33,7 @@ class SSRL(Method):
         Reading("isl-margin-0", "ISL with margin 0", (("isl_margin", 0.0),), wakes="isl"),
         Reading("isl-similarity", "ISL with cos as similarity", (("isl_cos", "similarity"),)),
     )
+    demo_changes = (("epochs", 20), ("decay_epochs", (15,)))  # from scratch, rows with ISL need twice the steps
 
     branches: Literal["both", "specific", "shared"] = "both"  # Sec. 3.2
     auxiliary: Literal["none", "x", "gray"] = "none"  # Table 5
