@@ -36,9 +36,9 @@ def tidy(pages: Sequence[Page]) -> pd.DataFrame:
         if any(column.metric == metric for column in page.artifact.columns)
     ]
     if costs:
-        named = [*PLACE, *CELL, "value", "counted"]
-        frame = pd.concat([frame, pd.DataFrame(costs, columns=named)], ignore_index=True)
-    return frame[COLUMNS].astype({"seed": "Int64", "trial": "Int64", "value": float, "counted": bool})
+        counted = pd.DataFrame(costs, columns=[*PLACE, *CELL, "value", "counted"])
+        frame = pd.concat([frame, counted], ignore_index=True) if len(frame) else counted
+    return frame.reindex(columns=COLUMNS).astype({"seed": "Int64", "trial": "Int64", "value": float, "counted": bool})
 
 
 def _place(page: Page) -> tuple[str, ...]:

@@ -49,7 +49,8 @@ class Chart:
 
     @property
     def name(self) -> str:
-        labels = repr([value for name, value in vars(self).items() if name != "data"]).encode(errors="replace")
+        shown = [value for name, value in vars(self).items() if name != "data"]
+        labels = repr([*shown, COLOURS]).encode(errors="replace")  # a page's key is in today's colours
         return f"{self.kind}-{hashlib.sha256(labels + self.data.to_numpy(float).tobytes()).hexdigest()[:16]}"
 
 

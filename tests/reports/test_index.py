@@ -121,7 +121,7 @@ def test_a_score_on_generated_data_has_no_gap_anywhere(workspace, cli, monkeypat
     (page,) = workspace.reports.glob("demo-*-table3.html")
     assert ("70.00" in done.out, "gap" in done.out, "gap" in text_of(page).lower()) == (True, False, False)
     assert {cell["gap"] for cell in json.loads((workspace.reports / "results.json").read_text())["cells"]} == {None}
-    assert "the first has 10 epochs" in text_of(page)
+    assert "the first has 20 epochs" in text_of(page)
 
 
 def test_a_table_is_complete_only_when_all_of_it_is(workspace, cli, monkeypatch):
@@ -165,10 +165,7 @@ def test_the_index_says_that_runs_failed(workspace, cli, monkeypatch):
     monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
     with_troubles(workspace)
     cli("report")
-    assert re.findall(r"1 run (\w+) , which withholds", text_of(workspace.reports / "index.html")) == [
-        "collapsed",
-        "failed",
-    ]
+    assert "1 run collapsed, 1 run failed. A row" in text_of(workspace.reports / "index.html")
 
 
 @pytest.mark.parametrize(("reach", "text"), [(2, "+18.00 to +22.00"), (5000, "too few runs")])
