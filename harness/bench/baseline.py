@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torchvision.transforms import functional as transforms
 
+from harness.base.processes import cpu_count
 from harness.data.augment import ERASE_ASPECT, ERASE_ATTEMPTS, IMAGENET_DEVIATION, IMAGENET_MEAN, to_gray
 from harness.data.sampler import Sampler
 from harness.methods.network import Network
-from harness.runtime.devices import cpu_count
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec
 

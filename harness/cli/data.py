@@ -11,6 +11,7 @@ from typer import Option
 
 from harness.base.console import counted, say
 from harness.base.errors import InputError, MissingData, require, some
+from harness.base.processes import cpu_count
 from harness.base.serialisation import encode
 from harness.cli.options import DATA, AsJson, Options, command
 from harness.cli.output import print_json, print_table
@@ -18,7 +19,6 @@ from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
 from harness.data.masks.sources import describe_source, is_supplied, mask_source, sam_folder, training_masks
 from harness.planning.plugins import load_plugins
-from harness.runtime.devices import cpu_count
 from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import MANIFEST, Dataset, dataset_named

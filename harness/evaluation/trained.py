@@ -13,12 +13,12 @@ from safetensors.torch import load, save
 
 from harness.base.console import counted
 from harness.base.errors import InputError, some
+from harness.base.processes import cpu_count
 from harness.data.images import read_image
 from harness.data.index import DatasetIndex
 from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
 from harness.methods.build import build_network
 from harness.methods.network import Network
-from harness.runtime.devices import cpu_count
 from harness.runtime.tensor_files import check_layers
 from harness.spec.dataset import Sizes
 from harness.spec.run import RunSpec

@@ -15,11 +15,12 @@ from filelock import Timeout
 
 from harness.base.errors import Collapsed, InputError, RunFailed
 from harness.base.files import discard_partial
+from harness.base.processes import cpu_count
 from harness.data.sources import Sources
 from harness.planning.plugins import load_plugins
 from harness.planning.resolve import Job
 from harness.planning.revisions import REVISED, is_present_code, where_in_users_code
-from harness.runtime.devices import cpu_count, cpu_threads
+from harness.runtime.devices import cpu_threads
 from harness.spec.method import Method
 from harness.spec.run import RunSpec
 from harness.workspace.records import SETTLED, State

@@ -4,16 +4,14 @@ Every file is safe against a kill at any moment, so stopping a worker is simply 
 """
 
 import math
-import multiprocessing
-import os
 import signal
-import threading
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from harness.base.errors import InputError, OutOfTime, RunFailed
+from harness.base.processes import SPAWN, follow_parent
 from harness.execution.tasks import WorkerContext
 
 T = TypeVar("T")
@@ -21,9 +19,8 @@ T = TypeVar("T")
 
 class Worker:
     def __init__(self, context: WorkerContext) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self.connection, theirs = spawn.Pipe()
-        self.process = spawn.Process(target=_serve, args=(theirs, context))
+        self.connection, theirs = SPAWN.Pipe()
+        self.process = SPAWN.Process(target=_serve, args=(theirs, context))
         self.process.start()
         theirs.close()
 
@@ -74,8 +71,7 @@ class ThisProcess:
 
 
 def _serve(connection: Connection, context: WorkerContext) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    follow_parent()
     context.enter()
     while True:
         try:
@@ -86,10 +82,3 @@ def _serve(connection: Connection, context: WorkerContext) -> None:
             connection.send(task(context, *arguments))
         except (InputError, OSError) as error:
             connection.send(error)
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    wait([parent.sentinel])
-    os._exit(1)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.base.errors import InputError
+from harness.base.processes import cpu_count
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec
 
@@ -34,10 +35,6 @@ def is_small(recipe: Recipe) -> bool:
 def least_gpu_gib(recipe: Recipe) -> float:
     """Below this no built-in method can take a step. Some need more."""
     return 1 if is_small(recipe) else 4
-
-
-def cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu_name() -> str:

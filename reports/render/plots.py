@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from harness.base.files import replacing
+from harness.base.processes import SPAWN, cpu_count, follow_parent
 from harness.spec.artifacts import Table
 from reports.pages import Page
 from reports.stored import LOSS, TEST_MAP
@@ -122,11 +124,12 @@ def _spread(by_row: list[list[Mapping[int, float]]]) -> pd.DataFrame:
 
 
 def save_all(charts: Mapping[Path, Chart]) -> None:
-    if charts:
-        from joblib import Parallel, cpu_count, delayed
-
-        processes = max(1, min(cpu_count(), len(charts) // CHARTS_WORTH_A_PROCESS))
-        Parallel(processes)(delayed(_save)(chart, file) for file, chart in charts.items())
+    if (processes := min(cpu_count(), len(charts) // CHARTS_WORTH_A_PROCESS)) < 2:
+        for file, chart in charts.items():
+            _save(chart, file)
+        return
+    with ProcessPoolExecutor(processes, SPAWN, follow_parent) as pool:
+        list(pool.map(_save, charts.values(), charts))
 
 
 def _save(chart: Chart, file: Path) -> None:
