@@ -1,6 +1,5 @@
 """ViT-B/16 on overlapping patches, under timm's names. A head is `backbone_width` wide, and all blocks count."""
 
-import re
 from collections import OrderedDict
 
 import torch
@@ -8,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, scaled_dot_product_attention
 
 from harness.base.errors import InputError
-from harness.spec.method import Setup
+from harness.spec.method import Released, Setup
 
 HEADS, PATCH, STRIDE = 12, 16, 12
 DROPOUT, DROP_PATH = 0.03, 0.1
-HUB_NAMES = (
+HUB_RENAMES = (
     (r"embeddings\.position_embeddings", "pos_embed"),
     (r"embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^vit\.(embeddings\.)?", ""),
@@ -77,11 +76,9 @@ class ViT(nn.Module):
 
 def _fitted(pretrained: dict[str, Tensor], grid: list[int]) -> dict[str, Tensor]:
     """From the hub's names or timm's, with the positions stretched over our grid."""
-    weights: dict[str, Tensor] = {}
-    for name, value in pretrained.items():
-        for pattern, replacement in HUB_NAMES:
-            name = re.sub(pattern, replacement, name)
-        weights |= {} if name.startswith(("classifier.", "head.")) else {name: value}
+    our_name = Released("ViT-B/16", HUB_RENAMES).our_name
+    renamed = {our_name(name): value for name, value in pretrained.items()}
+    weights = {name: value for name, value in renamed.items() if not name.startswith(("classifier.", "head."))}
     for name in [name for name in weights if ".query." in name]:
         parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
         weights[name.replace("query", "qkv")] = torch.cat(parts)
