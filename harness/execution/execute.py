@@ -79,8 +79,9 @@ def score_new_protocols(plan: Plan, context: WorkerContext) -> None:
     wanted: dict[str, set[str]] = defaultdict(set)
     for job in plan.jobs:
         for dataset, rows in job.specs.items():
+            reranked = job.reranked(dataset)
             for spec in (spec for trials in rows.values() for spec in trials):
-                wanted[spec.group] |= job.reranked(dataset)
+                wanted[spec.group] |= reranked
     scorers = cache(lambda name, trial, *more: all_scorers(context.sources.dataset(name), trial, more))
     for planned in counted(plan.runs, "Scoring"):
         spec, result = planned.spec, planned.run.result()

@@ -57,7 +57,8 @@ class Preparation:
                     f"Add people{fewer}."
                 )
         for name in {spec.dataset for spec in self.specs}:
-            all_scorers(dataset := sources.dataset(name), 1, [p for job in self.jobs for p in job.reranked(name)])
+            reranked = {protocol for job in self.jobs for protocol in job.reranked(name)}
+            all_scorers(dataset := sources.dataset(name), 1, sorted(reranked))
             refuse_rainbow(dataset)
         for backbone in {spec.recipe.backbone for spec in self.trained if spec.weights}:
             sources.backbone_file(backbone) if backbone else load_resnet50(sources.weights)
