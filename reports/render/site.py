@@ -59,6 +59,7 @@ def _templates() -> Environment:
         "OTHER_PAGES": OTHER_PAGES,
     }
     environment.filters["plural"] = plural
+    environment.filters["css_class"] = lambda state: state.replace(" ", "-")  # or "not run" would be styled as a run
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
     environment.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return environment
