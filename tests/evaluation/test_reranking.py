@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from harness import InputError
 from harness.bench.baseline import score_by_loop
-from harness.bench.stand_ins import features_like
+from harness.bench.stand_ins import features_like, index_like
 from harness.evaluation.reranking import Reranker
 from harness.evaluation.scoring import Features, Scorer
 from harness.execution.prepare import Preparation
@@ -81,6 +81,12 @@ def test_a_reranked_protocol_is_labelled_and_keeps_its_draws_and_camera_rule(gen
     found = scorer(features)
     assert [found.rank1, found.rank10, found.map, found.minp] == pytest.approx(np.mean(expected, axis=0), abs=0.1)
     assert scorer.protocol.title == "indoor search, re-ranked"
+
+
+def test_too_many_images_are_refused():
+    dataset = index_like("sysu", scale=10)
+    with pytest.raises(InputError, match="limit of 30,000"):
+        Scorer(dataset, 1, dataset.declared.protocol("all-reranked"))
 
 
 def test_too_many_images_are_refused_before_anything_trains(generated, workspace, monkeypatch):

@@ -93,6 +93,9 @@ def test_a_rival_uses_only_the_public_names(name):
     [
         ("deen", "thermal_module.thermal.bn1.weight", "backbone.stems.infrared.bn1.weight"),
         ("deen", "MFA2.CNL.phi.bias", "interactions.1.channels.key.bias"),
+        ("deen", "base_resnet.base.layer3.5.conv2.weight", "backbone.stages.2.5.conv2.weight"),
+        ("deen", "MFA1.PNL.W.1.running_var", "interactions.0.positions.project.1.running_var"),
+        ("deen", "DEE.FC1.bias", "expansion.branches.0.project.bias"),
         ("deen", "DEE.FC23.weight", "expansion.branches.1.dilated.2.weight"),
         ("agw", "base_resnet.base.layer3.2.conv2.weight", "backbone.stages.2.2.conv2.weight"),
         ("agw", "base_resnet.base.layer3.3.conv2.weight", "backbone.stages.2.3.0.conv2.weight"),

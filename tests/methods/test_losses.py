@@ -1,5 +1,7 @@
 """Each loss on values worked by hand."""
 
+import math
+
 import pytest
 import torch
 from hypothesis import given
@@ -65,7 +67,9 @@ def test_cpm_as_released_and_as_printed():
 
 def test_weighted_triplet_on_two_tight_people():
     points = torch.tensor([[0.0], [0.0], [2.0], [2.0]])
-    assert weighted_triplet_gaps(points, PAIRS).tolist() == pytest.approx([-2] * 4, abs=1e-3)
+    gaps = weighted_triplet_gaps(points, PAIRS)
+    assert gaps.tolist() == pytest.approx([-2] * 4, abs=1e-3)
+    assert torch.nn.functional.softplus(gaps).mean() == pytest.approx(math.log(1 + math.exp(-2)), abs=1e-5)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 9))
