@@ -46,7 +46,7 @@ class Page:
     inputs: str = ""  # what tells it from the artifact's other pages under this setting, if it has any
     is_latest: bool = True  # of those
     groups: dict[tuple[str, str], list[Group]] = field(default_factory=dict)  # by dataset and row: each trial's
-    frame: "DataFrame | None" = None  # its counted lines, if it has any
+    frame: DataFrame | None = None  # its counted lines, if it has any
     lines: list[Line] = field(default_factory=list)
     claimed_cells: list[Cell] = field(default_factory=list)  # those that claims can draw on: a picture has no lines
     judgements: list[Judgement] = field(default_factory=list)
@@ -174,7 +174,7 @@ class Report:
     sections: list[Section]
     runs: list[StoredRun]
     requests: list[Request]  # oldest first
-    frame: "DataFrame"
+    frame: DataFrame
     tolerance: float
     papers: list[Paper]
     workspace: Workspace

@@ -71,7 +71,7 @@ def pretend_to_have(card, major, minor):
             setattr(owner, question, staticmethod(lambda *_, answer=answer, **__: answer))
     torch.cuda.is_available = torch.accelerator.is_available = lambda: False
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
-    torch.utils._triton.has_triton = lambda: True
+    torch.utils._triton.has_triton = lambda **_: True
     torch.utils._triton.triton_hash_with_backend = lambda: "none"
     need_a_device = {"shape_padding": False, "joint_graph_constant_folding": False}
     torch._inductor.config.load_config(need_a_device | {"compile_threads": 1, "fx_graph_cache": False})

@@ -3,11 +3,9 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from rich.console import Console
 
-T = TypeVar("T")
 FIRST_LINE_SECONDS, PLAIN_LINE_SECONDS = 5, 30
 
 # Markup is off because messages hold users' text.
@@ -18,7 +16,7 @@ def say(message: str) -> None:
     messages.print(message)
 
 
-def counted(items: Sequence[T], description: str) -> Iterator[T]:
+def counted[T](items: Sequence[T], description: str) -> Iterator[T]:
     """A bar with the time left on a terminal. Elsewhere, and in the background, an occasional plain line."""
     if messages.is_terminal and threading.current_thread() is threading.main_thread():
         from rich.progress import track

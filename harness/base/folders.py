@@ -68,7 +68,7 @@ class Folder:
             folder = self.find(path) if path else str(self.root)
             try:
                 names = sorted(os.listdir(folder)) if folder else []  # noqa: PTH208
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 names = []
             self._listings[path] = folder or "", {n.casefold(): n for n in names} | {n: n for n in names}
         return self._listings[path]

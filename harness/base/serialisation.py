@@ -6,13 +6,12 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from harness.base.errors import InputError, unknown
 
-T = TypeVar("T")
 field_types = cache(get_type_hints)
 NOT_STORED = {"stored": False}  # a field's metadata
 
@@ -29,7 +28,7 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(kind: type[T], value: object) -> T:
+def decode[T](kind: type[T], value: object) -> T:
     """Raises ValueError for a value that does not fit. Fields that it lacks take their defaults."""
     return msgspec.convert(value, kind)
 

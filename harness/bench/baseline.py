@@ -80,7 +80,7 @@ class LoadedBatch(NamedTuple):
     def erase(self, images: Tensor, fill: object = None) -> Tensor:
         return images
 
-    def redrawn(self, augmentations: Tensor) -> "LoadedBatch":
+    def redrawn(self, augmentations: Tensor) -> LoadedBatch:
         return self
 
     def shapes(self) -> Tensor:

@@ -95,7 +95,7 @@ def _flat(run: Run) -> dict[str, object]:
     }
 
 
-def _comparison(options: Options, runs: list[Run], protocol: str) -> "Comparison | None":
+def _comparison(options: Options, runs: list[Run], protocol: str) -> Comparison | None:
     from harness.evaluation.comparison import Comparison
     from harness.evaluation.feature_files import read_features
     from harness.evaluation.scoring import Scorer
@@ -134,7 +134,7 @@ def _dataset_of(options: Options, run: Run) -> DatasetIndex:
     return found.sources.dataset(spec.dataset)
 
 
-def _print_breakdown(name: str, part: "Breakdown") -> None:
+def _print_breakdown(name: str, part: Breakdown) -> None:
     groups = list(part)
     if name == "person":
         groups.sort(key=lambda group: part[group]["map"][0] - part[group]["map"][1])

@@ -43,7 +43,7 @@ def outlook_of(plan: Plan, options: Options) -> Outlook:
     return outlook(requests, options.catalog.papers, numbers)
 
 
-def ask_for_more(jobs: Sequence[Job], pages: Sequence["Page"]) -> bool:
+def ask_for_more(jobs: Sequence[Job], pages: Sequence[Page]) -> bool:
     """Adds one repeat to each row in which it could still decide a number or a claim. False if there is none."""
     added = False
     for job in jobs:

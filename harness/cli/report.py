@@ -40,7 +40,7 @@ def read_supplied(options: Options) -> dict[Path, list[Published]]:
     return supplied
 
 
-def _gather(options: Options, *, anonymous: bool = False) -> "Report":
+def _gather(options: Options, *, anonymous: bool = False) -> Report:
     from reports.gather import gather
     from reports.render.anonymous import scrubber_for
 
@@ -53,7 +53,7 @@ def _gather(options: Options, *, anonymous: bool = False) -> "Report":
     return report
 
 
-def render(options: Options, *, warn: bool = True) -> tuple["Report", Path]:
+def render(options: Options, *, warn: bool = True) -> tuple[Report, Path]:
     """Into a temporary folder, if the workspace is read-only."""
     from reports.render.site import Site
 
@@ -71,7 +71,7 @@ def render(options: Options, *, warn: bool = True) -> tuple["Report", Path]:
     return report, index
 
 
-def print_pages(pages: list["Page"]) -> None:
+def print_pages(pages: list[Page]) -> None:
     from reports.render.exports import grids
 
     for page in pages:

@@ -68,7 +68,7 @@ def search(
     require(bool(np.isfinite(similarity).all()), f"{model} gives features that are not finite.")
     found = {images[n]: float(similarity[n]) for n in np.argsort(-similarity, kind="stable")[:top]}
 
-    def draw() -> "Figure":
+    def draw() -> Figure:
         shown = list(found)[:MOST_SHOWN]
         figure, (cells,) = image_grid(1, 1 + len(shown), margin=0.3)
         pixels = [read_image(own.file, SHOWN_SIZE, infrared=searched) for own in shown]
@@ -90,9 +90,7 @@ def search(
     print(f"Picture: {picture}")
 
 
-def _features(
-    trained: "TrainedModel", model: Path, images: list[LooseImage], infrared: bool, cache: Path
-) -> "np.ndarray":
+def _features(trained: TrainedModel, model: Path, images: list[LooseImage], infrared: bool, cache: Path) -> np.ndarray:
     """Kept under the content of the model and the images, so that the next search embeds only its own."""
     import numpy as np
 

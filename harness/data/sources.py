@@ -117,14 +117,14 @@ class Sources:
         size = f"{recipe.image_height}x{recipe.image_width}-{recipe.resize_filter}"
         return self.cache / "images" / f"{name}-{self.fingerprint(name)}-{size}.v1.npy"
 
-    def images(self, name: str, recipe: Recipe) -> "np.ndarray":
+    def images(self, name: str, recipe: Recipe) -> np.ndarray:
         """(shots, H, W, 3) uint8: every image, decoded and resized once."""
         from harness.data.cache import cached_stack
         from harness.data.images import read_image
 
         dataset, size = self.dataset(name), (recipe.image_height, recipe.image_width)
 
-        def read(index: int) -> "np.ndarray":
+        def read(index: int) -> np.ndarray:
             infrared = dataset.shots[index].infrared
             return read_image(dataset.files[index], size, infrared=infrared, resize_filter=recipe.resize_filter)
 

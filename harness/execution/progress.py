@@ -44,7 +44,7 @@ class Progress:
         )
         self.rows = {"": self.bars.add_task("All runs", total=run_count, detail="", visible=run_count > 0)}
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         if messages.is_terminal:
             self.bars.start()
         return self

@@ -141,7 +141,7 @@ def explain(error: Exception) -> str:
     return f"{where_in_users_code(error)}{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
 
 
-def take_device(name: str, cpu_thread_count: int) -> "torch.device":
+def take_device(name: str, cpu_thread_count: int) -> torch.device:
     """Makes the device ready for a new task."""
     import torch
 

@@ -8,13 +8,11 @@ import signal
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.base.errors import InputError, OutOfTime, RunFailed
 from harness.base.processes import SPAWN, follow_parent
 from harness.execution.tasks import WorkerContext
-
-T = TypeVar("T")
 
 
 class Worker:
@@ -31,7 +29,7 @@ class Worker:
     def result(self) -> Any:
         try:
             answer = self.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.process.join()
             code = self.process.exitcode or 0
             cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
@@ -41,14 +39,14 @@ class Worker:
             raise answer
         return answer
 
-    def call(self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
+    def call[T](self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
         self.start(task, *arguments)
         while not self.connection.poll(0.5):
             if time.time() >= deadline:
                 raise OutOfTime
         return self.result()
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -66,7 +64,7 @@ class ThisProcess:
     def __init__(self, context: WorkerContext) -> None:
         self.context = context
 
-    def call(self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
+    def call[T](self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
         return task(self.context, *arguments)
 
 

@@ -30,7 +30,7 @@ def layer_of(network: nn.Module, row: Row, modality: str) -> nn.Module:
     try:
         for part in wanted.split("."):
             network = list(network.children())[-1] if part == "-1" else getattr(network, part)
-    except (AttributeError, IndexError):
+    except AttributeError, IndexError:
         choices = some(stages or (name for name in names if name.count(".") < 2), 6)
         raise InputError(f"The row {row.label!r} needs a layer that its network has, such as {choices}.") from None
     return network

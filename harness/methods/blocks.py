@@ -87,7 +87,7 @@ class TwoStreamResNet(nn.Module):
     def primitive(self, images: Tensor, infrared: bool | None = None) -> Tensor:
         """The stems' output. With `infrared` None, the images are a training batch: half visible, half infrared."""
         if infrared is not None:
-            return self.stems[MODALITIES[infrared]](images)
+            return self.stems["infrared" if infrared else "visible"](images)
         return torch.cat([self.stems[m](half) for m, half in zip(MODALITIES, images.chunk(2), strict=True)])
 
     def forward(self, images: Tensor, infrared: bool | None = None) -> Tensor:

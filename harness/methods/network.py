@@ -41,7 +41,7 @@ class Batch(NamedTuple):
         """Fills each image's erased box."""
         return erase(images, self.augmentations, fill)
 
-    def redrawn(self, augmentations: Tensor) -> "Batch":
+    def redrawn(self, augmentations: Tensor) -> Batch:
         """The same images, under other draws of `draw_augmentations`."""
         return self._replace(augmentations=augmentations.long())
 

@@ -113,7 +113,7 @@ def _check_picture(picture: Picture) -> None:
     module, function = picture.drawer
     try:
         found = find_spec(module)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         found = None
     source = Path(found.origin).read_bytes() if found and found.origin else b""
     require(f"def {function}(".encode() in source, f"{picture.id} is drawn by {picture.draw!r}, which is no function.")

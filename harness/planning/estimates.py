@@ -37,7 +37,7 @@ class Clock:
         self.slowest: dict[tuple[str, bool], tuple[float, ...]] = defaultdict(lambda: (0, 0))
         for spec, long, device, *seconds in measured:
             for kind in _kinds(spec) if device in devices and seconds[0] else []:
-                self.slowest[kind, long] = tuple(map(max, self.slowest[kind, long], seconds))
+                self.slowest[kind, long] = tuple(map(max, self.slowest[kind, long], seconds, strict=True))
 
     def seconds(self, spec: StoredSpec, steps: int, epochs_done: int) -> float | None:
         """From the slowest of the most alike. Only long runs are compiled, so a short one says little about them."""

@@ -67,7 +67,7 @@ def visible_cards(*, all_of_them: bool = False) -> list[Card]:
     try:
         query = ["nvidia-smi", "--query-gpu=uuid,driver_version,memory.free,name", "--format=csv,noheader,nounits"]
         lines = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return []
     cards = [
         Card(name, uuid, driver, int(free) / 1024 if free.isdecimal() else None)

@@ -8,7 +8,10 @@ from harness.runtime.devices import Card, gpu_indices, visible_cards
 
 LEAST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 INSTALL = "pytorch.org/get-started has the command"
-CUDA_12_BUILD = f"torch and torchvision built for CUDA 12.6, of which torch 2.14 is the last ({INSTALL})"
+CUDA_12_BUILD = (
+    "torch 2.14 built for CUDA 12.6, if pytorch.org lists one for Python 3.15, or else release 0.2.0 of this harness "
+    "on Python 3.14 (see GPUs in docs/reproducing.md)"
+)
 
 
 class Gpu(NamedTuple):

@@ -58,7 +58,7 @@ class Dataset:
     other_path: Callable[[str], str] | None = None  # what else a file of features may call a test image
     write_demo: Callable[[Path], None] | None = None  # fills a folder with generated images in its layout
 
-    known: ClassVar[dict[str, "Dataset"]] = {}
+    known: ClassVar[dict[str, Dataset]] = {}
 
     def __post_init__(self) -> None:
         check_fields(self)

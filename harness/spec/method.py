@@ -19,7 +19,7 @@ class Setup:
     recipe: Recipe
     dataset: str
     classes: int
-    pretrained: "dict[str, Tensor] | None" = None  # ResNet-50 under torchvision's names, or the recipe's `backbone`
+    pretrained: dict[str, Tensor] | None = None  # ResNet-50 under torchvision's names, or the recipe's `backbone`
     images: int = 0  # in the training set
     cameras: int = 2
 
@@ -62,7 +62,7 @@ class Method:
     demo_changes: ClassVar[tuple[tuple[str, object], ...]] = ()  # to the demo profile's recipe
     readings: ClassVar[tuple[Reading, ...]] = ()
     released: ClassVar[Released | None] = None
-    known: ClassVar[dict[str, type["Method"]]] = {}
+    known: ClassVar[dict[str, type[Method]]] = {}
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -90,7 +90,7 @@ class Method:
     def recipe(self, dataset: str) -> Recipe:
         return Recipe()
 
-    def build(self, setup: Setup) -> "nn.Module":
+    def build(self, setup: Setup) -> nn.Module:
         """Its `Network`."""
         raise NotImplementedError
 

@@ -37,7 +37,7 @@ class Protocol:
             f"The protocol {self.name!r} needs both draws='official' and official_draws, or neither.",
         )
 
-    def with_reranking(self) -> "Protocol":
+    def with_reranking(self) -> Protocol:
         labelled = replace(self, name=self.name + RERANKED, title=f"{self.title}, re-ranked")
         object.__setattr__(labelled, "reranked", True)
         return labelled

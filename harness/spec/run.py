@@ -115,7 +115,7 @@ class RunSpec:
         return StoredSpec(method=StoredMethod(self.method.name, self.revision, encode(self.method)), **same)
 
     @staticmethod
-    def from_stored(stored: StoredSpec) -> "RunSpec":
+    def from_stored(stored: StoredSpec) -> RunSpec:
         kind = method_class(stored.method.name)
         own = {field.name for field in fields(kind)}
         method = kind(**{name: value for name, value in stored.method.fields.items() if name in own})

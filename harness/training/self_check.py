@@ -57,7 +57,7 @@ class SelfCheck:
             self.eager = self.effect_of(step)
             trials = range(1, ROUNDING_TRIALS + 1)
             moved = [_gaps(self.effect_of(step, self._nudged(seed), seed), self.eager) for seed in trials]
-        self.rounding = {part: Gap(*map(max, *(gaps[part] for gaps in moved))) for part in moved[0]}
+        self.rounding = {part: Gap(*map(max, *(gaps[part] for gaps in moved), strict=True)) for part in moved[0]}
 
     def effect_of(self, advance: Advance, start: Snapshot | None = None, seed: int = 0) -> Effect:
         start = start or self.start

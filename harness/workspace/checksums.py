@@ -58,7 +58,7 @@ def read_archive(file: Path) -> io.BytesIO:
     try:
         with zipfile.ZipFile(content) as archive:
             is_whole = archive.testzip() is None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError):
+    except zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError:
         is_whole = False
     if not is_whole:
         raise Damaged(f"{file} is damaged or cut off.")

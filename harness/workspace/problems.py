@@ -3,31 +3,28 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from harness.base.files import write_json
 from harness.base.serialisation import decode, encode
 
-T = TypeVar("T")
-
 
 class Problems(dict[Path, str]):
     """What has been found wrong with a workspace's files, by path."""
 
-    def read(self, path: Path, kind: type[T]) -> T | None:
+    def read[T](self, path: Path, kind: type[T]) -> T | None:
         """None if it is absent or damaged. Errors of the file system may pass, so they are raised."""
         self.pop(path, None)
         try:
             return decode(kind, self.edited(json.loads(path.read_bytes())))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except ValueError as error:
             self[path] = f"is damaged ({'it is cut off' if isinstance(error, json.JSONDecodeError) else error})"
             return None
 
-    def read_numbers(self, path: Path, kind: type[T]) -> T | None:
+    def read_numbers[T](self, path: Path, kind: type[T]) -> T | None:
         """Several times faster, for a record that holds no path to edit. `read` names what is wrong with one."""
         self.pop(path, None)
         with suppress(OSError, ValueError):
@@ -38,7 +35,7 @@ class Problems(dict[Path, str]):
         """A subclass can change what is read."""
         return value
 
-    def read_all(self, folder: Path, kind: type[T]) -> list[T]:
+    def read_all[T](self, folder: Path, kind: type[T]) -> list[T]:
         return [found for file in sorted(folder.glob("[!.]*.json")) if (found := self.read(file, kind)) is not None]
 
     def described(self, root: Path) -> list[str]:

@@ -155,7 +155,7 @@ def _save(chart: Chart, file: Path) -> None:
             figure.savefig(temporary)
 
 
-def _draw_rows(axes: "Axes", chart: Chart) -> None:
+def _draw_rows(axes: Axes, chart: Chart) -> None:
     import seaborn as sns
 
     is_sweep, places = chart.kind == "lines", list(range(len(chart.rows)))
@@ -183,7 +183,7 @@ def _draw_rows(axes: "Axes", chart: Chart) -> None:
         axes.set(xlabel=chart.measure, ylabel="")
 
 
-def _draw_curves(axes: "Axes", chart: Chart) -> None:
+def _draw_curves(axes: Axes, chart: Chart) -> None:
     import seaborn as sns
 
     by_row = {int(row): own for row, own in chart.data.groupby("row")}

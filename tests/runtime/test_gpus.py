@@ -50,7 +50,7 @@ def test_kernels_serve_their_own_generation_and_ptx_any_later_one(capability, ru
 @pytest.mark.parametrize(
     ("card", "options", "message"),
     [
-        (("Tesla V100", 70, 30_000), {}, "no kernels for it. Install torch and torchvision built for CUDA 12.6"),
+        (("Tesla V100", 70, 30_000), {}, "no kernels for it. Install torch 2.14 built for CUDA 12.6"),
         (("A100", 80, 40_000), {"driver": "550.54", "starts": False}, "needs driver 580 .* has 550.54.* CUDA 12.6"),
         (("A100", 80, 40_000), {"driver": "470.1", "starts": False}, r"has 470.1. Update the driver\."),
         (("A100", 80, 40_000), {"cuda": None, "starts": False}, "built without CUDA"),

@@ -115,7 +115,7 @@ def test_fp16_skips_a_step_whose_gradients_overflow_and_resumes_its_scale():
     before = [parameter.clone() for parameter in step.network.parameters()]
     start = step.snapshot()
     assert step().isfinite().all()
-    assert all(map(torch.equal, before, step.network.parameters()))
+    assert all(map(torch.equal, before, step.network.parameters(), strict=True))
     assert step.scaler.get_scale() == 2.0**39
     step.restore(start)
     assert step.scaler.get_scale() == 2.0**40

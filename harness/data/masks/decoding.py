@@ -32,7 +32,7 @@ def _person(image: Image.Image) -> np.ndarray:
         return values > FAINT
     if not is_jpeg and _is_label_map(values):
         return values > values.min()
-    return values > max(values.max() / 2, 0 if is_deep else FAINT)
+    return values > max(float(values.max()) / 2, 0 if is_deep else FAINT)
 
 
 def _is_label_map(values: np.ndarray) -> bool:

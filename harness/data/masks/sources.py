@@ -125,7 +125,7 @@ def sam_folder(sources: Sources, dataset: DatasetIndex) -> Path:
     return sources.cache / "masks" / f"{dataset.name}-{sources.fingerprint(dataset.name)}-{SAM}"
 
 
-def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "cpu") -> "np.ndarray":
+def training_masks(sources: Sources, name: str, recipe: Recipe, device: str = "cpu") -> np.ndarray:
     """(shots, H, W, 1) uint8, in step with the image cache. Images that no trial trains on get a blank."""
     import numpy as np
 

@@ -54,7 +54,7 @@ class AGW(Method):
     def recipe(self, dataset: str) -> Recipe:
         return Recipe(erase_probability=0.0)
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.agw.network import AGWNetwork
 
         return AGWNetwork(self, setup)

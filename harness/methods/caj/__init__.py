@@ -21,7 +21,7 @@ class CAJ(Method):
     def recipe(self, dataset: str) -> Recipe:
         return Recipe(epochs=100)
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.caj.network import CAJNetwork
 
         return CAJNetwork(self, setup)

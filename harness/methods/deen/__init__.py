@@ -49,7 +49,7 @@ class DEEN(Method):
             decay_epochs=(20, 80),
         )
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.deen.network import DEENNetwork
 
         return DEENNetwork(self, setup)

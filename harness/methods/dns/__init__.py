@@ -52,7 +52,7 @@ class DNS(Method):
             initial_rate_factor=1e-4,
         )
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.dns.network import DNSNetwork
 
         return DNSNetwork(self, setup)

@@ -98,7 +98,8 @@ class DNSNetwork(Network):
         shifted = self.channel_shift(mean + mean.softmax(dim=1)).float()
         with in_fp32(pooled):
             features, halves = self.neck(pooled), (pooled.chunk(2), shifted.chunk(2))
-            across, within = mmd(*halves[0]) + mmd(*halves[1]), torch.stack(list(map(mmd, *halves))).sum()
+            across = mmd(*halves[0]) + mmd(*halves[1])
+            within = torch.stack([mmd(*pair) for pair in zip(*halves, strict=True)]).sum()
             return {
                 "identity": cross_entropy(self.neck.classifier(features), batch.labels),
                 "circle": circle_loss(features, batch.labels, self.margin) / len(features),

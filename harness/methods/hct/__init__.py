@@ -41,7 +41,7 @@ class HCT(Method):
             erase_probability=0, people_per_batch=people, images_per_person=images, epochs=61, parameter_groups=heads
         )
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.hct.network import HCTNetwork
 
         return HCTNetwork(self, setup)

@@ -62,7 +62,7 @@ class HIW(DEEN):
     def recipe(self, dataset: str) -> Recipe:
         return replace(super().recipe(dataset), decay_epochs=(20, 80, 120))
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.hiw.network import HIWNetwork
 
         return HIWNetwork(self, setup)

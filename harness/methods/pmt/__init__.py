@@ -49,7 +49,7 @@ class PMT(Method):
             backbone_blocks=(3, 3, 3, 3),
         )
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.pmt.network import PMTNetwork
 
         return PMTNetwork(self, setup)

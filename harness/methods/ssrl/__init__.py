@@ -61,7 +61,7 @@ class SSRL(Method):
     def recipe(self, dataset: str) -> Recipe:
         return Recipe(people_per_batch=8, images_per_person=2, epochs=60)  # Sec. 4.2; the epochs are assumed
 
-    def build(self, setup: Setup) -> "Network":
+    def build(self, setup: Setup) -> Network:
         from harness.methods.ssrl.network import SSRLNetwork
 
         return SSRLNetwork(self, setup)

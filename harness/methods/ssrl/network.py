@@ -117,9 +117,9 @@ class SSRLNetwork(Network):
         return terms
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
-        features = []
+        features, modality = [], "infrared" if infrared else "visible"
         for branch, head in self.heads.items():
-            trunk, seen = (MODALITIES[infrared], images) if branch == "specific" else (branch, to_gray(images))
+            trunk, seen = (modality, images) if branch == "specific" else (branch, to_gray(images))
             stripes = stripe_maxima(row_maxima(self.trunks[trunk], seen), self.method.stripes)
             features.append(normalize(head(stripes), dim=2).flatten(1))
         return torch.cat(features, dim=1)
