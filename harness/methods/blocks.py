@@ -129,11 +129,11 @@ def by_inner_product(features: Tensor, longest_square: float, infrared: bool) ->
     return torch.cat([features, nn.functional.pad(slack, (1, 0) if infrared else (0, 1))], dim=1)
 
 
-def silent_projection(before: int, after: int) -> nn.Sequential:
+def silent_projection(before: int, after: int, convolution: type[nn.Conv2d] = nn.Conv2d) -> nn.Sequential:
     """A 1x1 convolution and a batch norm that starts at zero, so that a new model equals the pretrained one."""
     norm = nn.BatchNorm2d(after)
     nn.init.zeros_(norm.weight)
-    return nn.Sequential(nn.Conv2d(before, after, 1), norm)
+    return nn.Sequential(convolution(before, after, 1), norm)
 
 
 def linear_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.kernels import Swap
 from harness.methods.blocks import batch_norms
 
 # A module's table of parameters or buffers, a name in it, and what to put there.
@@ -24,6 +25,19 @@ def standing_in(stand_ins: Sequence[StandIn]) -> Iterator[None]:
     finally:
         for (table, name, _), original in zip(stand_ins, originals, strict=True):
             table[name] = original
+
+
+@contextmanager
+def swapped(swaps: Sequence[Swap]) -> Iterator[None]:
+    """Gives modules other classes for the block. torch.compile tells classes apart, so each way keeps its own code."""
+    plain = [type(module) for module, _ in swaps]
+    for module, kind in swaps:
+        module.__class__ = kind
+    try:
+        yield
+    finally:
+        for (module, _), kind in zip(swaps, plain, strict=True):
+            module.__class__ = kind
 
 
 def without_batch_counters(network: nn.Module) -> list[StandIn]:

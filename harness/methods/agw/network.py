@@ -6,22 +6,30 @@ from torch.nn.functional import softplus
 from harness.methods.agw import AGW
 from harness.methods.blocks import Neck, TwoStreamResNet, generalised_mean, linear_attention, silent_projection, widths
 from harness.methods.losses import weighted_triplet_gaps
-from harness.methods.network import Batch, Network, Terms
+from harness.methods.network import Batch, Network, Terms, in_fp32
 from harness.spec.method import Setup
 
 NON_LOCAL_BLOCKS = (0, 2, 3, 0)  # after this many of each stage's last blocks
+
+
+class Fp32Convolution(nn.Conv2d):
+    """The attention's output can be a ten-thousandth of this layer's bias, and half precision would round it away."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        with in_fp32(maps):
+            return super().forward(maps.float())
 
 
 class NonLocal(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.query, self.key, self.value = (nn.Conv2d(width, 1, 1) for _ in range(3))
-        self.project = silent_projection(1, width)
+        self.project = silent_projection(1, width, Fp32Convolution)
 
     def forward(self, maps: Tensor) -> Tensor:
         queries = self.query(maps)
         mixed = linear_attention(queries.flatten(2), self.key(maps).flatten(2), self.value(maps).flatten(2))
-        return maps + self.project(mixed.view(queries.shape))
+        return maps + self.project(mixed.view(queries.shape)).to(maps.dtype)
 
 
 class AGWNetwork(Network):

@@ -21,6 +21,13 @@ class Term(nn.Module):
 
     project: nn.Sequential
 
+    def attended(self, high: Tensor, source: Tensor) -> Tensor:
+        """The source's values, mixed by their similarity with `high`."""
+        raise NotImplementedError
+
+    def forward(self, high: Tensor, source: Tensor) -> Tensor:
+        return self.project(self.attended(high, source))
+
     def drop_biases(self, *layers: nn.Module) -> None:
         for layer in (*layers, self.project[0]):
             layer.register_parameter("bias", None)
@@ -46,11 +53,11 @@ class ChannelTerm(Term):
         self.project = silent_projection(source, high)
         self.drop_biases()
 
-    def forward(self, high: Tensor, source: Tensor) -> Tensor:
+    def attended(self, high: Tensor, source: Tensor) -> Tensor:
         rows, values = (part.flatten(2) for part in both(self.rows, self.values, source))
         similarity = (rows / math.sqrt(rows.shape[2]) @ self.columns(high).flatten(2).mT).softmax(dim=-1)
         mixed = values.mT @ similarity.mT  # transposed, so that the result is channels-last
-        return self.project(mixed.mT.unflatten(2, high.shape[2:]))
+        return mixed.mT.unflatten(2, high.shape[2:])
 
 
 class PositionTerm(Term):
@@ -65,11 +72,11 @@ class PositionTerm(Term):
         self.project = silent_projection(inner, high)
         self.drop_biases(self.keys, self.values)  # a softmax ignores a shift, and its weights sum to 1
 
-    def forward(self, high: Tensor, source: Tensor) -> Tensor:
+    def attended(self, high: Tensor, source: Tensor) -> Tensor:
         parts = self.queries(high), *both(self.keys, self.values, source)
         queries, keys, values = (part.flatten(2).mT.contiguous()[:, None] for part in parts)
         mixed = scaled_dot_product_attention(queries, keys, values)
-        return self.project(mixed[:, 0].mT.unflatten(2, high.shape[2:]))
+        return mixed[:, 0].mT.unflatten(2, high.shape[2:])
 
 
 class Interaction(nn.Module):
@@ -85,5 +92,8 @@ class Interaction(nn.Module):
     def forward(self, high: Tensor, low: Tensor, primitive: Tensor) -> Tensor:
         sources = {"input": low, "primitive": primitive}
         for terms in (self.channels, self.positions):  # Eq. 4, then Eq. 5
-            high = sum([term(high, sources[name]) for name, term in terms.items()], start=high)
+            high = self.with_terms(high, [(term, sources[name]) for name, term in terms.items()])
         return high
+
+    def with_terms(self, high: Tensor, terms: list[tuple[nn.Module, Tensor]]) -> Tensor:
+        return sum([term(high, source) for term, source in terms], start=high)

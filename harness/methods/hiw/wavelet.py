@@ -56,8 +56,11 @@ class WaveletBranch(nn.Module):
         self.project = nn.Conv2d(width, width, 1)
         nn.init.kaiming_normal_(self.project.weight)
 
+    def filtered(self, maps: Tensor) -> Tensor:
+        return self.wavelets[0](maps) + self.wavelets[1](maps)
+
     def forward(self, maps: Tensor) -> Tensor:
-        return self.project((self.wavelets[0](maps) + self.wavelets[1](maps) + maps).relu())
+        return self.project((self.filtered(maps) + maps).relu())
 
 
 class WtDFM(nn.Module):

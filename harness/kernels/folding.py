@@ -1,0 +1,111 @@
+"""Plain modules' weights, run through the kernels: in training, and with running statistics for embedding."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.resnet import Bottleneck
+
+from harness.kernels import launch
+from harness.kernels.layers import channels_first, channels_last, convolved, strided
+from harness.kernels.operators import AddedProjection, Chain
+from harness.kernels.reference import EPS, row_count
+
+Pair = tuple[nn.Conv2d, nn.BatchNorm2d]
+
+
+class Affine(NamedTuple):
+    """A convolution with its norm's running statistics folded in."""
+
+    kernel: Tensor
+    offset: Tensor
+
+
+def pairs_of(blocks: list[Bottleneck]) -> list[Pair]:
+    """In the order that the operators take them."""
+    pairs = []
+    for block in blocks:
+        pairs += [(block.conv1, block.bn1), (block.conv2, block.bn2), (block.conv3, block.bn3)]
+    if (shortcut := blocks[0].downsample) is not None:
+        pairs.append((shortcut[0], shortcut[1]))
+    return pairs
+
+
+def train_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
+    pairs, x = pairs_of(blocks), channels_last(maps)
+    out, statistics = Chain.apply(x, blocks[0].conv2.stride[0], *_parameters(pairs, x.dtype))
+    _remember(pairs, statistics, [row_count(x)] + [row_count(out)] * (len(pairs) - 1))
+    return channels_first(out)
+
+
+def train_projection(pair: Pair, maps: Tensor, onto: Tensor) -> Tensor:
+    x = channels_last(maps)
+    out, statistics = AddedProjection.apply(x, channels_last(onto), *_parameters([pair], x.dtype))
+    _remember([pair], statistics, [row_count(x)])
+    return channels_first(out)
+
+
+def embed_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
+    layers, x = _with_running_statistics(pairs_of(blocks), maps.dtype), channels_last(maps)
+    for number, block in enumerate(blocks):
+        reduce, mix, expand = layers[3 * number : 3 * number + 3]
+        stride = block.conv2.stride[0]
+        hidden = launch.product(x, reduce.kernel.T, bias=reduce.offset, relu=True)
+        hidden = convolved(hidden, mix.kernel, stride, mix.offset.to(x.dtype)).relu_()
+        if block.downsample is None:
+            x = launch.product(hidden, expand.kernel.T, bias=expand.offset, residual=x, relu=True)
+        else:
+            skipped, skip = strided(x, stride).contiguous(), layers[-1]
+            x = launch.product(
+                hidden, expand.kernel.T, skipped, skip.kernel.T, bias=expand.offset + skip.offset, relu=True
+            )
+    return channels_first(x)
+
+
+def embed_projection(pair: Pair, maps: Tensor, onto: Tensor) -> Tensor:
+    (layer,) = _with_running_statistics([pair], maps.dtype)
+    out = launch.product(channels_last(maps), layer.kernel.T, bias=layer.offset, residual=channels_last(onto))
+    return channels_first(out)
+
+
+def _as_matrix_if_1x1(kernel: Tensor) -> Tensor:
+    return kernel.flatten(1).contiguous() if kernel.shape[2:] == (1, 1) else kernel
+
+
+def _parameters(pairs: list[Pair], dtype: torch.dtype) -> list[Tensor]:
+    parameters = []
+    for convolution, norm in pairs:
+        parameters += [_as_matrix_if_1x1(convolution.weight.to(dtype)), norm.weight, norm.bias]
+    return parameters
+
+
+@torch.no_grad()
+def _remember(pairs: list[Pair], statistics: Tensor, counts: list[int]) -> None:
+    """Updates the running statistics, which take the unbiased variance. `counts` are each norm's positions."""
+    running, kept_shares, news, new_shares = [], [], [], []
+    by_norm = statistics.split([norm.num_features for _, norm in pairs], dim=1)
+    for (_, norm), own, count in zip(pairs, by_norm, counts, strict=True):
+        if norm.track_running_stats:
+            assert norm.momentum is not None and norm.running_mean is not None and norm.running_var is not None
+            running += [norm.running_mean, norm.running_var]
+            kept_shares += [1 - norm.momentum] * 2
+            news += [own[0], own[1]]
+            new_shares += [norm.momentum, norm.momentum * count / (count - 1)]
+    if running:
+        torch._foreach_mul_(running, kept_shares)
+        torch._foreach_add_(running, torch._foreach_mul(news, new_shares))
+
+
+def _with_running_statistics(pairs: list[Pair], dtype: torch.dtype) -> list[Affine]:
+    """Worked out on every call, so that a captured graph always uses the present weights."""
+    weights, biases, means, variances = (
+        [getattr(norm, name) for _, norm in pairs] for name in ("weight", "bias", "running_mean", "running_var")
+    )
+    scales = torch._foreach_div(weights, torch._foreach_sqrt(torch._foreach_add(variances, EPS)))
+    offsets = torch._foreach_addcmul(biases, means, scales, -1)
+    layers = []
+    for (convolution, _), scale, offset in zip(pairs, scales, offsets, strict=True):
+        kernel = torch.empty_like(convolution.weight, dtype=dtype)
+        torch.mul(convolution.weight, scale[:, None, None, None], out=kernel)
+        layers.append(Affine(_as_matrix_if_1x1(kernel), offset))
+    return layers
