@@ -1,11 +1,13 @@
 """Inductor's CUDA code for a training step, written with no GPU from fake tensors and a card's properties.
 
     python -m tests.cuda_code ssrl --json
+    python -m tests.cuda_code ssrl --rung compiled
     python -m tests.cuda_code hiw-regdb --profile demo --card sm_75 --assemble
 
 Nothing is run, so these are counts and not times. `launches` are Triton's. `gigabytes` are Inductor's own count of each
-kernel's reads and writes, with the weights' and gradients' casts, and without the cache, the sum of two passes'
-gradients or the optimizer. It needs Linux, gcc and a CUDA build of torch.
+kernel's reads and writes; inside our operators, each tensor that a kernel or a library call is given or returns counts
+once. They include the weights' and gradients' casts, and not the cache, the sum of two passes' gradients or the
+optimizer. It needs Linux, gcc and a CUDA build of torch.
 """
 
 import argparse
@@ -21,6 +23,8 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
+
+from tests.kernels import assemble as own_kernels
 
 CARDS = {"sm_75": ("T4", 40, 1024), "sm_86": ("A10", 72, 1536), "sm_90": ("H100", 132, 2048)}  # cores, their threads
 # Autograd's engine asks the driver about the device even for fake tensors, so this process gets one that answers.
@@ -100,18 +104,57 @@ def fake_network_and_batch(spec, device):
     return fakes
 
 
-def write_step(part, profile, options):
-    """The counts of one step, and the code of each graph in it."""
+def bytes_in(*values):
+    """Of each distinct tensor among them."""
+    import torch
+
+    tensors = [value for value in torch.utils._pytree.tree_leaves(values) if isinstance(value, torch.Tensor)]
+    return sum({(t.untyped_storage()._cdata, t.storage_offset()): t.numel() * t.itemsize for t in tensors}.values())
+
+
+def is_ours(operator):
+    return getattr(operator, "namespace", "") == "harness"
+
+
+def count_operator(node, launches):
+    """What one call of an operator of ours does inside. Its kernels' launches are added to the list."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from harness.kernels import operators
+
+    counts = Counter()
+
+    class LibraryCalls(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            name = function.overloadpacket.__name__
+            if not function.is_view and "empty" not in name:
+                read = 0 if name == "new_zeros" or function.namespace != "aten" else bytes_in(args)
+                counts.update(gigabytes=(read + bytes_in(result)) / 1e9, convolutions=name.startswith("conv"))
+            return result
+
+    arguments = torch.fx.map_arg(node.args, lambda argument: argument.meta["val"])
+    with arguments[0].fake_mode, LibraryCalls(), own_kernels.recorded_launches() as own:
+        getattr(operators, node.target.overloadpacket.__name__)._abstract_fn(*arguments)
+    counts.update(launches=len(own), gigabytes=sum(bytes_in(given) for _, given, _ in own) / 1e9)
+    launches += own
+    return counts
+
+
+def write_step(part, profile, rung_name, switches):
+    """The counts of one step, the code of each graph in it, and the launches of our own kernels."""
     import torch
     from torch._inductor.graph import GraphLowering
     from torch._subclasses import FakeTensorMode
 
-    from harness.bench.steps import spec_of
+    from harness.bench.models import spec_of
     from harness.runtime.precision import compute_dtype, computing_in
-    from harness.training.bookkeeping import HalfWeights, standing_in, without_batch_counters
-    from harness.training.tuning import inductor
+    from harness.training.bookkeeping import HalfWeights, standing_in, swapped, without_batch_counters
+    from harness.training.ladder import inductor, ladder
+    from harness.training.rungs import RUNGS
 
-    graphs, total = [], Counter()
+    graphs, launches, total = [], [], Counter()
 
     def write_only(graph):
         code = graph.codegen()[0].value
@@ -120,8 +163,13 @@ def write_step(part, profile, options):
             convolutions=len(
                 re.findall(r"(extern_kernels\.convolution|= torch\.ops\.aten\.convolution_backward\S*)\(", code)
             ),
-            gigabytes=sum(4 * elements for _, elements in graph.count_bytes()[1]) / 1e9,
         )
+        for scheduled, elements in graph.count_bytes()[1]:
+            if not is_ours(getattr(scheduled.node, "op_overload", None)):
+                counts["gigabytes"] += 4 * elements / 1e9
+        for node in graph.orig_gm.graph.nodes:
+            if is_ours(node.target):
+                counts.update(count_operator(node, launches))
         if graph.is_backward:  # it is written right after its forward graph, and runs as often
             graphs[-1].counts.update(counts)
         graphs.append(SimpleNamespace(code=code, counts=counts))
@@ -142,13 +190,15 @@ def write_step(part, profile, options):
     ):
         network, batch = fakes()
         half = HalfWeights(network, dtype)
-        passes = network.passes(lambda function: inductor(function, options))
-        with standing_in(half.stand_ins + without_batch_counters(network)), computing_in(dtype, device):
+        rungs = ladder(SimpleNamespace(network=network, dtype=dtype), inductor, dict.fromkeys(RUNGS, switches))
+        rung = next(rung for rung in rungs if rung.name.startswith(rung_name))
+        passes, stand_ins = network.passes(rung.compiler), half.stand_ins + without_batch_counters(network)
+        with standing_in(stand_ins), swapped(rung.swaps), computing_in(dtype, device):
             for one_pass in passes:
                 one_pass(batch)
     casts = 1 + len(passes)  # the weights once, and each pass's gradients
     total["gigabytes"] += casts * sum((4 + 2) * weight.numel() for weight in half.copies) / 1e9
-    return total, [graph.code for graph in graphs]
+    return rung.name, total, [graph.code for graph in graphs], launches
 
 
 def assemble(codes, capability, folder):
@@ -179,20 +229,23 @@ def main():
     parser.add_argument("part", choices=["ssrl", "hiw-regdb", "hiw-sysu", "deen", "agw", "hct", "caj", "dns", "pmt"])
     parser.add_argument("--profile", choices=["paper", "demo"], default="paper")
     parser.add_argument("--card", choices=CARDS, default="sm_90")
-    parser.add_argument("--option", action="append", default=[], help="A switch of Inductor's to turn on.")
+    parser.add_argument("--rung", choices=["folded", "compiled"], default="", help="Default: the highest.")
+    parser.add_argument("--option", action="append", default=[], help="A switch of Inductor's, or stem_on_cells.")
     parser.add_argument("--assemble", action="store_true", help="Also assemble every kernel for the card.")
     parser.add_argument("--json", action="store_true")
     asked = parser.parse_args()
     capability = int(asked.card.removeprefix("sm_"))
+    os.environ.pop("TRITON_INTERPRET", None)
     if FOLDER not in os.environ:
         sys.exit(again_with_a_stand_in_driver(*divmod(capability, 10)))
 
     pretend_to_have(asked.card, *divmod(capability, 10))
-    counts, codes = write_step(asked.part, asked.profile, dict.fromkeys(asked.option, True))
-    found = {name: round(value, 2) for name, value in counts.items()}
+    rung, counts, codes, launches = write_step(asked.part, asked.profile, asked.rung, tuple(asked.option))
+    found = {"rung": rung} | {name: round(value, 2) for name, value in counts.items()}
     if asked.assemble:
         found["assembled"] = assemble(codes, capability, Path(os.environ[FOLDER]))
-    print(json.dumps(found) if asked.json else "\n".join(f"{name}: {value:,}" for name, value in found.items()))
+        found["assembled"] += len(own_kernels.assemble(launches, capability, every_tile=True))
+    print(json.dumps(found) if asked.json else "\n".join(f"{name}: {value}" for name, value in found.items()))
 
 
 if __name__ == "__main__":

@@ -3,10 +3,24 @@
 import os
 import signal
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 from harness import Row, Table, columns
 from harness.methods.agw import AGW
+
+
+def crash_in_capture(crash):
+    """Has this process take its CPU for a card, on which capturing crashes."""
+    from harness.training import loop, remembered, tuning
+    from harness.training.capture import CaptureBroke
+
+    def capture(work, beside):
+        if crash == "raises":
+            raise CaptureBroke("half-way")
+        os.kill(os.getpid(), signal.Signals[crash])
+
+    loop.is_tuned = lambda *_: True
+    remembered.tune = partial(tuning.tune, capture=capture)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,12 +29,8 @@ class Fragile(AGW):
     fault: str = ""
 
     def build(self, setup):
-        from harness.training.tuning import CaptureBroke
-
-        if folder := os.environ.get("FRAGILE_CAPTURE"):
-            Path(folder, f"process-{os.getpid()}").touch()
-            if len(list(Path(folder).glob("process-*"))) == 1:
-                raise CaptureBroke("half-way")
+        if crash := os.environ.get("FRAGILE_CAPTURE"):
+            crash_in_capture(crash)
         network = super().build(setup)
         network.after_update = self.after_the_first_epoch
         return network

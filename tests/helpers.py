@@ -24,6 +24,9 @@ from harness.planning.revisions import code_digest
 from harness.spec.method import Setup
 from harness.spec.profiles import under_profile
 from harness.spec.run import RunSpec
+from harness.training.ladder import ladder
+from harness.training.rungs import FOLDED
+from harness.training.tuning import tune
 
 PROJECT = Path(__file__).parents[1]
 SHARED = PROJECT.parent / "shared"
@@ -85,10 +88,20 @@ def awaken(network):
     return network
 
 
-def warmed_up(step):
-    """Stands in for a capture, which takes steps of its own first."""
-    step(), step()
-    return step
+def as_captured(work, beside=None):
+    """Stands in for a capture, which does the work itself first."""
+    work()
+    return work
+
+
+def wrapping(function):
+    """Stands in for a compiler."""
+    return lambda *arguments: function(*arguments)
+
+
+def tune_unfolded(step, compiler, capture=as_captured, **known):
+    """Below the folded rung, which the interpreter makes slow."""
+    return tune(step, [rung for rung in ladder(step, compiler, {}) if rung.name != FOLDED], capture=capture, **known)
 
 
 def short_spec(sources, method=BASE, seed=0, **changes):

@@ -25,6 +25,14 @@ class RunFailed(Exception):
     """Training cannot go on, for a reason that the message explains."""
 
 
+class WorkerDied(RunFailed):
+    """Its process ended in the middle of a task."""
+
+    def __init__(self, message: str, *, is_a_crash: bool) -> None:
+        super().__init__(message)
+        self.is_a_crash = is_a_crash  # and not a request to stop
+
+
 class Collapsed(RunFailed):
     """The model learns nothing. That is a result, and is not retried."""
 
@@ -41,6 +49,10 @@ def some(names: Iterable[object], limit: int = 3) -> str:
     """The first few of a long list, for a message."""
     listed = [str(name) for name in names]
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def require(condition: bool, message: str) -> None:

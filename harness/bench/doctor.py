@@ -10,18 +10,22 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness.base.console import disk_size, say
-from harness.base.errors import InputError, RunFailed
+from harness.base.errors import InputError
 from harness.base.files import digest
+from harness.bench import Times
+from harness.bench.models import NIGHT_PARTS, spec_of
 from harness.bench.projection import seconds_outside_steps, specs_of
-from harness.execution.tasks import WorkerContext, explain, take_device
+from harness.bench.rungs import Subject, Timed, chosen, seconds_by_rung
+from harness.execution.tasks import WorkerContext
 from harness.execution.worker import Worker
 from harness.planning.estimates import disk_bytes_for, free_bytes
-from harness.runtime.devices import cpu_threads, least_gpu_gib
+from harness.runtime.devices import least_gpu_gib
 from harness.runtime.gpus import Gpu, survey
 from harness.spec.recipe import Recipe
-from harness.workspace.records import Environment, StepTime
+from harness.training.rungs import EAGER, timing_name
+from harness.workspace.records import Environment, RungTimes, StepTime
 
-PARTS = ("ssrl", "hiw-regdb", "hiw-sysu")
+PARTS = (*NIGHT_PARTS, "hiw-sysu")
 NIGHT = "ablations"
 COMFORTABLE_MEMORY_GIB = 16  # the self-check holds several copies of a model, and checkpoints two more
 Status = Literal["ok", "warning", "failed"]
@@ -33,8 +37,10 @@ class Finding(NamedTuple):
     detail: str
 
 
-def examine(context: WorkerContext, wanted: list[int] | None) -> tuple[Environment, list[Finding]]:
-    """`wanted` is None for every GPU. Each step is tuned in a process of its own, as a run's is."""
+def examine(
+    context: WorkerContext, wanted: list[int] | None, *, tries_switches: bool = True
+) -> tuple[Environment, list[Finding]]:
+    """`wanted` is None for every GPU."""
     with Worker(context) as worker:
         environment, gpus = worker.call(_machine, wanted)
         devices = [gpu.device for gpu in gpus if not gpu.fault]
@@ -42,7 +48,8 @@ def examine(context: WorkerContext, wanted: list[int] | None) -> tuple[Environme
         say("Checking the downloads.")
         findings += worker.call(_downloads)
     for device in devices or ["cpu"]:
-        findings += [_step(context, device, part) for part in PARTS]
+        for part in PARTS:
+            findings += _steps(Subject(context, device, part, "demo" if device == "cpu" else "paper"), tries_switches)
     return environment, [finding._replace(detail=_anonymous(finding.detail, context)) for finding in findings]
 
 
@@ -115,48 +122,51 @@ def _downloads(context: WorkerContext) -> list[Finding]:
     return [*findings, Finding("SAM", "ok", "It is here, to make shape masks.")]
 
 
-def _step(context: WorkerContext, device: str, part: str) -> Finding:
-    say(f"Checking and timing {part} on {device}.")
-    known_faults: dict[str, str] = {}
-    while True:  # a capture that breaks costs its process, and one rung
-        with Worker(context) as worker:
-            try:
-                found = worker.call(_timed_step, device, part, known_faults)
-            except RunFailed as error:
-                found = Finding("", "failed", str(error))
-        if isinstance(found, Finding):
-            return found._replace(check=f"{part} on {device}")
-        known_faults |= found
+def _steps(subject: Subject, tries_switches: bool) -> list[Finding]:
+    """The step that runs will take, and then each way that was timed."""
+    check, timed = f"{subject.part} on {subject.device}", subject.time_rungs()
+    best = chosen(timed)
+    tried: list[Timed] = []
+    if tries_switches and subject.part in NIGHT_PARTS:
+        best, tried = subject.time_switches(best)
+    if best.times is None:
+        return [Finding(check, "failed", best.fault)]
+    _remember(subject, best, best.times, seconds_by_rung(timed))
+    how = EAGER if best.rung == EAGER else f"{best.title}, and passed the self-check"
+    memory = f", in {best.times.reserved_gib:.1f} GiB" if best.times.reserved_gib else ""
+    has_faults = best.times.fallback or any(own.fault for own in timed)
+    detail = f"{1000 * best.times.step:.1f} ms a step{memory}, {how}. {best.times.fallback}".strip()
+    findings = [Finding(check, "warning" if has_faults else "ok", detail)]
+    if len(timed) > 1:
+        findings += [_way(f"{check}, {own.title}", own) for own in timed + tried]
+    return findings
 
 
-def _timed_step(context: WorkerContext, name: str, part: str, known_faults: dict[str, str]) -> Finding | dict[str, str]:
-    from harness.bench.steps import spec_of, time_tuned
-    from harness.runtime.environment import device_name
-    from harness.training.tuning import CaptureBroke
+def _way(check: str, timed: Timed) -> Finding:
+    if timed.times is None:
+        return Finding(check, "warning", timed.fault)
+    return Finding(
+        check, "ok", f"{1000 * timed.times.step:.1f} ms a step, after {timed.times.start_up:.0f} s to start."
+    )
 
-    on_gpu = name != "cpu"
-    spec = spec_of(part, "paper" if on_gpu else "demo")
-    try:
-        device = take_device(name, cpu_threads(spec.recipe))
-        times = time_tuned(spec, device, known_faults=known_faults)
-    except CaptureBroke as error:
-        return {error.rung: str(error)}
-    except Exception as error:
-        return Finding("", "failed", explain(error))
-    other = times.start_up + (seconds_outside_steps(spec, times.embedding, times.checkpoint) if on_gpu else 0)
+
+def _remember(subject: Subject, best: Timed, times: Times, seconds: dict[str, float]) -> None:
+    """For `plan`, the time of a run; and for runs, the rung and switches to take."""
+    workspace, spec = subject.context.workspace, spec_of(subject.part, subject.profile)
+    on_gpu, other = subject.device != "cpu", times.start_up
+    if on_gpu:
+        other += seconds_outside_steps(spec, times.embedding, times.last_embedding, times.checkpoint)
+        measured = RungTimes(machine=best.machine, seconds=seconds, switches={best.rung: best.switches})
+        workspace.save_rung_times(timing_name(best.machine, spec), measured)
     stored = StepTime(
         given=time.time(),
-        device=device_name(device),
+        device=best.device,
         spec=spec.stored(),
         long=on_gpu,
         seconds_per_step=times.step,
         other_seconds=other,
     )
-    context.workspace.save_step_time(f"{part}-{digest(stored.device)[:8]}", stored)
-    how = f"{times.rung}, and passed the self-check" if times.rung != "eager" else "eager"
-    memory = f", in {times.reserved_gib:.1f} GiB" if times.reserved_gib else ""
-    failed = f" What failed: {times.fallback}" if times.fallback else ""
-    return Finding("", "warning" if failed else "ok", f"{1000 * times.step:.1f} ms a step{memory}, {how}.{failed}")
+    workspace.save_step_time(f"{subject.part}-{digest(stored.device)[:8]}", stored)
 
 
 def _anonymous(text: str, context: WorkerContext) -> str:

@@ -9,7 +9,6 @@ from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
 from harness.planning.estimates import steps_per_epoch
 from harness.planning.resolve import Resolver, RunOptions
-from harness.spec.recipe import EVALUATE_EVERY
 from harness.spec.run import RunSpec, changed_fields
 
 NOTE = "each variant timed as its full model, cold compile cache, one device; without masks, caches and pictures"
@@ -23,10 +22,11 @@ def specs_of(target: str) -> list[RunSpec]:
     return list({spec.id: replace(spec, data="") for spec in specs}.values())
 
 
-def seconds_outside_steps(spec: RunSpec, embedding: float, checkpoint: float) -> float:
-    """A run's evaluations and checkpoints, from the seconds for one image and for one pause."""
-    counts, epochs = RELEASED.counts(spec.dataset, spec.trial), spec.recipe.epochs
-    return epochs // EVALUATE_EVERY * (counts.test_visible + counts.test_infrared) * embedding + epochs * checkpoint
+def seconds_outside_steps(spec: RunSpec, embedding: float, last_embedding: float, checkpoint: float) -> float:
+    """A run's tests and checkpoints, from the seconds for one image and for one pause."""
+    counts, recipe = RELEASED.counts(spec.dataset, spec.trial), spec.recipe
+    an_image = (len(recipe.tested_epochs) - 1) * embedding + last_embedding
+    return (counts.test_visible + counts.test_infrared) * an_image + recipe.epochs * checkpoint
 
 
 def project(measures: list[Measure]) -> Iterator[Measure]:
@@ -38,16 +38,16 @@ def project(measures: list[Measure]) -> Iterator[Measure]:
             continue
         stepping, other, baseline, compiled = 0.0, 0.0, 0.0, set()
         for spec in specs:
-            step, embedding, checkpoint, start_up = (
-                measured[_part(spec), what] for what in ("step", "embedding", "checkpoint", "start-up")
+            step, embedding, last_embedding, checkpoint = (
+                measured[_part(spec), what] for what in ("step", "embedding", "last embedding", "checkpoint")
             )
             steps = spec.recipe.epochs * steps_per_epoch(spec, RELEASED)
             stepping += steps * step.ours / 1000
-            other += seconds_outside_steps(spec, embedding.ours / 1000, checkpoint.ours / 1000)
-            other += start_up.ours if _graph(spec) not in compiled else 0
+            other += seconds_outside_steps(spec, embedding.ours, last_embedding.ours, checkpoint.ours) / 1000
+            other += measured[_part(spec), "start-up, again" if _graph(spec) in compiled else "start-up"].ours
             compiled.add(_graph(spec))
             baseline += steps * (step.baseline or 0) / 1000
-            baseline += seconds_outside_steps(spec, (embedding.baseline or 0) / 1000, 0)
+            baseline += seconds_outside_steps(spec, embedding.baseline or 0, last_embedding.baseline or 0, 0) / 1000
         yield Measure(
             "projection", f"{target}, {len(specs)} runs", "h", (stepping + other) / 3600, baseline / 3600, NOTE
         )

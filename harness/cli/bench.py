@@ -13,9 +13,13 @@ from harness.base.console import say
 from harness.base.errors import unknown
 from harness.base.serialisation import encode
 from harness.bench import Measure
+from harness.bench.models import MODELS
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
+from harness.data.sources import Sources
+from harness.execution.tasks import WorkerContext
 from harness.runtime.gpus import usable_devices
+from harness.workspace.store import Workspace
 
 PARTS = "ssrl hiw-regdb hiw-sysu deen agw hct caj dns pmt training scoring data masks pictures commands tools"
 ON_REQUEST = "candidates"
@@ -37,6 +41,7 @@ def bench(
     import torch
 
     from harness.bench import projection, steps, waits
+    from harness.bench.measures import measure_candidates, measure_model
     from harness.runtime.environment import describe_environment
     from harness.runtime.precision import compute_dtype
 
@@ -51,10 +56,11 @@ def bench(
     measures: list[Measure] = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        context = WorkerContext(Workspace(folder / "rungs"), Sources(folder / "rungs"))  # so its compile cache is cold
         measurers: dict[str, Callable[[], Iterable[Measure]]] = {
-            **{part: partial(steps.measure_model, part, profile, device) for part in steps.MODELS},
+            **{part: partial(measure_model, context, part, profile, device) for part in MODELS},
             "training": partial(steps.measure_training, folder, device),
-            ON_REQUEST: partial(steps.measure_candidates, profile, device),
+            ON_REQUEST: partial(measure_candidates, context, profile, device),
             "scoring": partial(waits.measure_scoring, scale),
             "data": partial(waits.measure_data, folder, scale),
             "masks": partial(waits.measure_masks, device),

@@ -1,5 +1,7 @@
 """`doctor`."""
 
+from typing import Annotated
+
 import typer
 
 from harness.base.serialisation import encode
@@ -11,14 +13,20 @@ from harness.runtime.devices import gpu_indices
 
 
 @command("workspace device weights")
-def doctor(options: Options, as_json: AsJson = False) -> None:
+def doctor(
+    options: Options,
+    switches: Annotated[
+        bool, typer.Option(help="On a GPU, also time four switches of the compiled step. Each compiles it again.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
     """Check this machine for a night of training, and time its steps for `plan`. It needs no dataset."""
     from harness.bench.doctor import examine
 
     workspace = options.store
     workspace.create()
     context = WorkerContext(workspace, Sources(workspace.cache, weights=options.sources.weights))
-    environment, findings = examine(context, gpu_indices(options.device))
+    environment, findings = examine(context, gpu_indices(options.device), tries_switches=switches)
     facts = {name: value for name, value in encode(environment).items() if name not in ("precision", "threads")}
     if as_json:
         print_json({"environment": facts, "checks": [finding._asdict() for finding in findings]})

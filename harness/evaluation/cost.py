@@ -1,12 +1,14 @@
 """Parameters and multiply-adds, counted from the built full-size models, and their measured speed."""
 
+from functools import partial
+
 import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from harness.base.errors import InputError
 from harness.data.datasets import SYSU
-from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
+from harness.evaluation.embedding import Embed, batch_size, embed_pixels
 from harness.methods.build import network_for
 from harness.methods.network import Network
 from harness.runtime.environment import device_name
@@ -48,13 +50,17 @@ def count(method: Method, dataset: str) -> dict[str, float]:
     }
 
 
-def embedding_speed(network: Network, recipe: Recipe, device: torch.device) -> float:
+def embedding_speed(embed: Embed, recipe: Recipe, device: torch.device) -> float:
     """Images a second."""
-    network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    size = max(1, BATCH_PIXELS[device.type] // (recipe.image_height * recipe.image_width))
-    pixels = torch.randint(256, (size, recipe.image_height, recipe.image_width, 3), dtype=torch.uint8, device=device)
-    dtype = compute_dtype("mixed", device)
-    return size / seconds_per_call(lambda: embed_pixels(network, pixels, False, dtype), device)
+    size = recipe.image_height, recipe.image_width
+    pixels = torch.randint(256, (batch_size(device, *size), *size, 3), dtype=torch.uint8, device=device)
+    return len(pixels) / seconds_per_call(lambda: embed(pixels, False), device)
+
+
+def _full_size_speed(method: Method, dataset: str, device: torch.device) -> float:
+    network, recipe = full_size(method, dataset)
+    network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return embedding_speed(partial(embed_pixels, network, dtype=compute_dtype("mixed", device)), recipe, device)
 
 
 def count_table(table: Table, device: torch.device) -> PictureRecord:
@@ -66,7 +72,7 @@ def count_table(table: Table, device: torch.device) -> PictureRecord:
         dataset = row.dataset or SYSU.name  # the field counts parameters with its classes
         numbers[row.label] = count(row.method, dataset)
         if is_timed:
-            numbers[row.label]["images_per_second"] = embedding_speed(*full_size(row.method, dataset), device)
+            numbers[row.label]["images_per_second"] = _full_size_speed(row.method, dataset, device)
     precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
     caption = f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}."
     return PictureRecord(caption=caption * is_timed, numbers=numbers)

@@ -1,6 +1,7 @@
 """Embeds each image once, through its own modality's branch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from harness.runtime.precision import computing_in, without_tf32
 from harness.runtime.timing import synchronize
 
 BATCH_PIXELS = {"cuda": 64 * 384 * 144, "cpu": 4 * 384 * 144}
+Embed = Callable[[torch.Tensor, bool], torch.Tensor]  # `embed_pixels` for one network and precision
 
 
 @torch.no_grad()
@@ -37,20 +39,24 @@ def embed_pixels(
     return torch.nn.functional.normalize(features.float(), dim=1).half()
 
 
-def batch_size(pixels: Pixels) -> int:
-    return max(1, BATCH_PIXELS[pixels.device.type] // pixels.stored[0, ..., 0].numel())
+def batch_size(device: torch.device, height: int, width: int) -> int:
+    return max(1, BATCH_PIXELS[device.type] // (height * width))
 
 
 def embed_shots(
-    network: Network, dataset: DatasetIndex, images: Pixels, shots: Sequence[int], dtype: torch.dtype = torch.float32
+    network: Network, dataset: DatasetIndex, images: Pixels, shots: Sequence[int], embed: Embed | None = None
 ) -> Features:
+    """In fp32, unless `embed` is another way to run the network."""
     network.eval()
+    embed = embed or partial(embed_pixels, network)
     ordered = np.sort(shots)
     infrared = np.array([dataset.shots[index].infrared for index in ordered])
     blocks = [
-        embed_pixels(network, images.take(rows), modality, dtype).to("cpu", non_blocking=True)
+        embed(images.take(rows), modality).to("cpu", non_blocking=True)
         for modality in np.unique(infrared).tolist()
-        for rows in images.rows(ordered[infrared == modality]).split(batch_size(images))
+        for rows in images.rows(ordered[infrared == modality]).split(
+            batch_size(images.device, *images.stored.shape[1:3])
+        )
     ]
     synchronize(images.device)
     by_modality = np.argsort(infrared, kind="stable")

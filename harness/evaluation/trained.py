@@ -1,6 +1,5 @@
 """Finished weights: one safetensors file that carries its own spec, and the model that loads from it."""
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from harness.base.errors import InputError, some
 from harness.base.processes import cpu_count
 from harness.data.images import read_image
 from harness.data.index import DatasetIndex
-from harness.evaluation.embedding import BATCH_PIXELS, embed_pixels
+from harness.evaluation.embedding import batch_size, embed_pixels
 from harness.methods.build import build_network
 from harness.methods.network import Network
 from harness.runtime.tensor_files import check_layers
@@ -38,7 +37,7 @@ class TrainedModel:
         recipe, device = self.spec.recipe, next(self.network.parameters()).device
         size = recipe.image_height, recipe.image_width
         read = partial(read_image, size=size, infrared=infrared, resize_filter=recipe.resize_filter)
-        blocks, count = [], max(1, BATCH_PIXELS[device.type] // math.prod(size))
+        blocks, count = [], batch_size(device, *size)
         with ThreadPoolExecutor(cpu_count()) as pool:
             for start in counted(range(0, len(files), count), "Embedding"):
                 pixels = torch.from_numpy(np.stack(list(pool.map(read, files[start : start + count]))))

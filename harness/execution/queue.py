@@ -112,9 +112,7 @@ class Queue:
         try:
             outcome = lane.worker.result()
         except (RunFailed, OSError) as error:
-            outcome = Outcome("failed", tasks.explain(error), may_be_the_device=True)
-            if isinstance(task, PlannedRun) and task.run.status().state not in SETTLED:
-                tasks.record(task.run, outcome)
+            outcome = tasks.after_error(task.run, error) if isinstance(task, PlannedRun) else tasks.failure(error)
         if outcome.state in ("failed", "restart"):  # a CUDA error stays with its process
             lane.retire()
         if outcome.state in SETTLED:

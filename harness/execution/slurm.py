@@ -1,8 +1,7 @@
 """One Slurm job for each run, through submitit. The run folder, never the job's result, says how it ended."""
 
-import os
 import pickle
-import sys
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.base.console import plural, say
-from harness.base.errors import InputError, OutOfTime
+from harness.base.errors import InputError, OutOfTime, WorkerDied
 from harness.base.files import digest, write_text
 from harness.execution import tasks
 from harness.execution.cluster import Cluster
 from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
 from harness.execution.tasks import Outcome, WorkerContext
+from harness.execution.worker import STOP_SIGNALS, Worker
 from harness.planning.plan import PlannedRun
 from harness.runtime.gpus import usable_devices
 from harness.workspace.records import SETTLED
@@ -45,8 +45,23 @@ class TrainingJob(Resumable):
         except InputError as error:
             tasks.record(self.context.workspace.run(self.run_id), tasks.failure(error))
             raise
-        if tasks.train(self.context, device, self.run_id).state == "restart":
-            os.execv(sys.executable, sys.orig_argv)
+        while self._train(device).state == "restart":
+            pass
+
+    def _train(self, device: str) -> Outcome:
+        """In a worker, so that the job outlives a crash of a rung."""
+        with Worker(self.context) as worker:
+            try:
+                worker.call(_leave_signals_to_the_job)
+                return worker.call(tasks.train, device, self.run_id)
+            except WorkerDied as error:
+                return tasks.after_error(self.context.workspace.run(self.run_id), error)
+
+
+def _leave_signals_to_the_job(_: WorkerContext) -> None:
+    """Slurm warns every process of a job. submitit answers in the first, and the worker ends with that one."""
+    for name in STOP_SIGNALS:
+        signal.signal(signal.Signals[name], signal.SIG_IGN)
 
 
 @dataclass(frozen=True)

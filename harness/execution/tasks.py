@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import time
 import traceback
 from bdb import BdbQuit
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from filelock import Timeout
 
-from harness.base.errors import Collapsed, InputError, RunFailed
+from harness.base.errors import Collapsed, InputError, RunFailed, WorkerDied
 from harness.base.files import discard_partial
 from harness.base.processes import cpu_count
 from harness.data.sources import Sources
@@ -23,7 +24,8 @@ from harness.planning.revisions import REVISED, is_present_code, where_in_users_
 from harness.runtime.devices import cpu_threads
 from harness.spec.method import Method
 from harness.spec.run import RunSpec
-from harness.workspace.records import SETTLED, State
+from harness.training.rungs import EAGER
+from harness.workspace.records import SETTLED, CaptureFault, State
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
@@ -52,7 +54,8 @@ class Outcome(NamedTuple):
 
 
 def failure(error: Exception) -> Outcome:
-    return Outcome("failed", explain(error), not isinstance(error, RunFailed | InputError))
+    may_be_the_device = isinstance(error, WorkerDied) or not isinstance(error, RunFailed | InputError)
+    return Outcome("failed", explain(error), may_be_the_device)
 
 
 def train(context: WorkerContext, device: str, run_id: str) -> Outcome:
@@ -71,32 +74,51 @@ def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
     from harness.execution.scored_only import score_only
     from harness.training.checkpoints import Checkpoints
     from harness.training.loop import Training
-    from harness.training.tuning import CaptureBroke
 
     try:
         discard_partial(run.folder)
         spec = RunSpec.from_stored(run.record.spec)
-        run.note(state="running", reason="", epochs=spec.recipe.epochs, seconds_left=None)
+        run.note(state="running", reason="", rung="", epochs=spec.recipe.epochs, seconds_left=None)
         _keep_code(run, spec.method)
         taken = take_device(device, cpu_threads(spec.recipe))
         if spec.trains:
-            Training(run, spec, context.sources, taken, is_plain=context.debug)()
+            Training(context.workspace, run, spec, context.sources, taken, is_plain=context.debug)()
         else:
             score_only(run, spec, context.workspace, context.sources, taken)
         outcome = Outcome("finished")
-    except CaptureBroke:
-        return Outcome("restart")
     except Collapsed as error:
         Checkpoints(run).discard()
         outcome = Outcome("collapsed", str(error))
     except Exception as error:
         if context.debug and not isinstance(error, RunFailed):
             raise
-        outcome = failure(error)
         with suppress(OSError):
             run.log(traceback.format_exc())
+        return after_error(run, error)
     record(run, outcome)
     return outcome
+
+
+def after_error(run: Run, error: Exception) -> Outcome:
+    """A crash on a rung costs that rung, and the run starts again in a new process. Any other error fails it."""
+    noted, outcome = run.noted(), failure(error)
+    if is_a_crash(error):
+        with suppress(OSError):
+            if noted.rung == EAGER:  # so the rungs were not to blame
+                run.note(capture_faults=())
+            elif noted.rung:
+                fault = CaptureFault(noted.rung, outcome.reason, noted.machine, time.time())
+                run.note(rung="", capture_faults=(*noted.capture_faults, fault))
+                return Outcome("restart")
+    if run.status().state not in SETTLED:
+        record(run, outcome)
+    return outcome
+
+
+def is_a_crash(error: Exception) -> bool:
+    if isinstance(error, WorkerDied):
+        return error.is_a_crash
+    return not isinstance(error, RunFailed | InputError | OSError)
 
 
 def _keep_code(run: Run, method: Method) -> None:

@@ -10,9 +10,11 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from harness.base.errors import InputError, OutOfTime, RunFailed
+from harness.base.errors import InputError, OutOfTime, WorkerDied
 from harness.base.processes import SPAWN, follow_parent
 from harness.execution.tasks import WorkerContext
+
+STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # from a person or a scheduler
 
 
 class Worker:
@@ -34,7 +36,8 @@ class Worker:
             code = self.process.exitcode or 0
             cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             hint = " The system does that when it runs out of memory." if code == -9 else ""
-            raise RunFailed(f"The worker process {cause}.{hint}") from None
+            is_a_crash = code >= 0 or signal.Signals(-code).name not in STOP_SIGNALS
+            raise WorkerDied(f"The worker process {cause}.{hint}", is_a_crash=is_a_crash) from None
         if isinstance(answer, Exception):
             raise answer
         return answer

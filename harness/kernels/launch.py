@@ -22,6 +22,7 @@ TILES = ((128, 128, 8), (128, 128, 4), (64, 128, 4), (128, 64, 4), (64, 64, 4), 
 PASS_ROWS = 64
 PASS_PROGRAMS = 528  # four for each of an H100's cores: enough to fill memory's queues, with few atomic sums
 FOLD_ELEMENTS = 4096  # of a kernel, in one program
+COMPILER_OPTIONS = {"enable_fp_fusion": True}  # Triton warns unless it is told
 
 
 def tiles_for(tiles: list[triton.Config], arguments: dict[str, Any], **_: object) -> list[triton.Config]:
@@ -51,7 +52,7 @@ searched_product = triton.autotune(
 
 def start(kernel: Any, grid: Any, *arguments: object, **options: object) -> None:
     if not is_fake(next(argument for argument in arguments if isinstance(argument, Tensor))):
-        kernel[grid](*arguments, **options)
+        kernel[grid](*arguments, **options, **COMPILER_OPTIONS)
 
 
 def _start_pass(kernel: Any, x: Tensor, *arguments: object) -> None:
@@ -161,5 +162,7 @@ def variance_backward(sloped: Tensor, kernel: Tensor, means: Tensor, offset: Ten
     width, inner = kernel.shape
     out, tile = kernel.new_empty(inner, inner), gcd(inner, 64)
     grid = inner // tile, inner // tile
-    start(source.variance_backward, grid, out, offset, sloped, kernel, means, width, inner, TILE=tile, STEP=gcd(width, 64))
+    start(
+        source.variance_backward, grid, out, offset, sloped, kernel, means, width, inner, TILE=tile, STEP=gcd(width, 64)
+    )
     return out

@@ -1,5 +1,7 @@
 """Other forms of two plain modules, which need no kernel of ours and give the same result."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
@@ -16,12 +18,15 @@ def summed_wavelets(wavelets: list[WaveletConvolution], maps: Tensor) -> Tensor:
 
 def _from_level(wavelets: list[WaveletConvolution], maps: Tensor, level: int) -> Tensor:
     bands, width = haar(maps), maps.shape[1]
-    kernels = [wavelet.on_bands[level].weight * wavelet.band_scales[level, ..., None] for wavelet in wavelets]
-    filtered = _depthwise(bands, kernels)
+    filtered = _depthwise(bands, [_band_kernel(wavelet, level) for wavelet in wavelets])
     if level + 1 < len(wavelets[0].on_bands):
         low = filtered[:, :width] + _from_level(wavelets, bands[:, :width], level + 1)
         filtered = torch.cat([low, filtered[:, width:]], dim=1)
     return inverse_haar(filtered, maps.shape[2:])
+
+
+def _band_kernel(wavelet: WaveletConvolution, level: int) -> Tensor:
+    return cast(nn.Conv2d, wavelet.on_bands[level]).weight * wavelet.band_scales[level, ..., None]
 
 
 def _depthwise(maps: Tensor, kernels: list[Tensor]) -> Tensor:
@@ -32,7 +37,7 @@ def _depthwise(maps: Tensor, kernels: list[Tensor]) -> Tensor:
 
 
 def stem_on_cells(stem: nn.Conv2d, images: Tensor) -> Tensor:
-    """A 7x7 convolution of stride 2 on 3 channels is a 4x4 one of stride 1 on their 2x2 cells, which fills tensor cores."""
+    """A 7x7 convolution of stride 2 on 3 channels is a 4x4 one of stride 1 on their 2x2 cells."""
     return conv2d(_cells(pad(images, (4, 2, 4, 2))), _cells(pad(stem.weight, (1, 0, 1, 0))), stem.bias)
 
 

@@ -226,7 +226,7 @@ def fold_backward(
 
 @triton.jit
 def variance_backward(out, offset, sloped, kernel, means, width, inner, TILE: tl.constexpr, STEP: tl.constexpr):
-    """out = sloped.T @ kernel: what x adds to its own gradient through the variance. It takes means @ out from `offset`."""
+    """out = sloped.T @ kernel: x's share in its own gradient. It takes means @ out from `offset`."""
     rows = tl.program_id(0) * TILE + tl.arange(0, TILE)
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)
     total = tl.zeros((TILE, TILE), tl.float32)

@@ -4,7 +4,7 @@ A swap changes a module's class for the length of a step, so weights and their n
 rules are applied on each call, and whatever fails one runs as written.
 """
 
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import torch
 from torch import Tensor, nn
@@ -71,8 +71,9 @@ class FoldedInteraction(Interaction):
 
 class SummedWaveletBranch(WaveletBranch):
     def filtered(self, maps: Tensor) -> Tensor:
-        if all(_is_as_written(wavelet, WaveletConvolution) for wavelet in self.wavelets):
-            return rewrites.summed_wavelets(list(self.wavelets), maps)
+        wavelets = [wavelet for wavelet in self.wavelets if _is_as_written(wavelet, WaveletConvolution)]
+        if len(wavelets) == len(self.wavelets):
+            return rewrites.summed_wavelets(wavelets, maps)
         return super().filtered(maps)
 
 
@@ -95,7 +96,7 @@ def _through(chain: list[Bottleneck], maps: Tensor) -> Tensor:
 
 
 def _projected_onto(projection: nn.Sequential, maps: Tensor, onto: Tensor) -> Tensor:
-    pair: Pair = projection[0], projection[1]
+    pair = cast(Pair, (projection[0], projection[1]))
     if _fits([pair], maps) and onto.dtype == maps.dtype:
         if _is_training([pair]):
             return folding.train_projection(pair, maps, onto)

@@ -62,9 +62,7 @@ def time_left(workspace: Workspace, left: Sequence[Run]) -> str:
 
 def _kinds(spec: StoredSpec) -> list[str]:
     """The same model, then the same method on the same dataset, then on any."""
-    recipe = spec.recipe
-    sizes = recipe.image_height, recipe.image_width, recipe.batch_size, recipe.backbone_width, recipe.backbone_blocks
-    method, switches = f"{spec.method.name} {spec.precision} {sizes}", digest(spec.method.fields)
+    method, switches = f"{spec.method.name} {spec.precision} {spec.recipe.sizes}", digest(spec.method.fields)
     return [f"{method} {spec.dataset} {switches}", f"{method} {spec.dataset}", method]
 
 

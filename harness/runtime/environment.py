@@ -15,6 +15,11 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
 
 
+def machine_name(device: torch.device) -> str:
+    """What a step's speed and faults are remembered under."""
+    return f"{device_name(device)}, torch {torch.__version__}"
+
+
 def describe_environment(device: torch.device, dtype: torch.dtype) -> Environment:
     return Environment(
         device=device_name(device),

@@ -99,6 +99,21 @@ class Recipe:
     def batch_size(self) -> int:
         return 2 * self.people_per_batch * self.images_per_person
 
+    @property
+    def sizes(self) -> tuple[object, ...]:
+        """All in it that decides the work of a step."""
+        return self.image_height, self.image_width, self.batch_size, self.backbone_width, self.backbone_blocks
+
+    @property
+    def tested_epochs(self) -> list[int]:
+        """The epochs, from 1, after which a run is tested: every fifth, and each late one, where its best lies.
+
+        Late is after the last fall of a step schedule, or else the last fifth.
+        """
+        falls = [epoch for epoch in self.decay_epochs if self.schedule == "step" and 0 < epoch < self.epochs]
+        last_early = max(falls, default=self.epochs * 4 // 5)
+        return [epoch for epoch in range(1, self.epochs + 1) if epoch % EVALUATE_EVERY == 0 or epoch > last_early]
+
     def steps(self, visible: int, infrared: int) -> int:
         return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
 

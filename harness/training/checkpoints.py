@@ -1,6 +1,7 @@
 """A checkpoint for each epoch, written while the next one trains. The last two are kept, in case one is damaged."""
 
 import io
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -43,12 +44,13 @@ class Checkpoints:
                 return Checkpoint(stored["epoch"], decode(list[Epoch], stored["history"]), snapshot)
         return None
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, prepare: Callable[[], Checkpoint]) -> None:
+        """`prepare` runs in the background too, once the last checkpoint is written."""
         self.wait()
-        self._pending = self._writer.submit(self._write, checkpoint)
+        self._pending = self._writer.submit(lambda: self._write(prepare()))
 
     def wait(self) -> None:
-        """Raises what the last write raised, such as a full disk."""
+        """Raises what the last save raised, such as a full disk."""
         pending, self._pending = self._pending, None
         if pending:
             pending.result()

@@ -12,35 +12,44 @@ from harness.base.errors import Damaged, RunFailed
 from harness.data.masks.review import describe, review
 from harness.data.masks.sources import describe_source, mask_content, mask_source, training_masks
 from harness.data.sources import Sources
-from harness.evaluation.embedding import embed_shots
+from harness.evaluation.embedding import Embed, embed_pixels, embed_shots
 from harness.evaluation.run_scores import write_result
 from harness.evaluation.scoring import Features, all_scorers
 from harness.evaluation.trained import load_weights, save_weights
 from harness.methods.pretrained import load_pretrained
 from harness.runtime.devices import is_long
 from harness.runtime.environment import describe_environment, device_name
-from harness.spec.recipe import EVALUATE_EVERY
 from harness.spec.run import RunSpec
 from harness.training import health
 from harness.training.assemble import assemble
 from harness.training.checkpoints import Checkpoint, Checkpoints
-from harness.training.tuning import COMPILED, EAGER, CaptureBroke, Tuned, inductor, step_for
+from harness.training.remembered import tune_run
+from harness.training.rungs import COMPILED, EAGER, FOLDED
+from harness.training.step import Snapshot
+from harness.training.tuning import Tuned, is_tuned
 from harness.workspace.checksums import read_weights
-from harness.workspace.records import CaptureFault, Epoch, Metrics
+from harness.workspace.records import Epoch, Metrics
 from harness.workspace.run import Run
+from harness.workspace.store import Workspace
 
 CHECK_EVERY = 100  # steps on a GPU, which has to be waited for
 NOTE_EVERY = 1.0  # seconds
-FAULTS_LAST = 12 * 3600  # seconds; by the next night, what broke a capture may have been mended
 
 
 class Training:
     def __init__(
-        self, run: Run, spec: RunSpec, sources: Sources, device: torch.device, *, is_plain: bool = False
+        self,
+        workspace: Workspace,
+        run: Run,
+        spec: RunSpec,
+        sources: Sources,
+        device: torch.device,
+        *,
+        is_plain: bool = False,
     ) -> None:
         self.is_plain = is_plain  # never tuned, so that a debugger can follow it
         self.started = self.noted = time.monotonic()
-        self.run, self.spec, self.device = run, spec, device
+        self.workspace, self.run, self.spec, self.device = workspace, run, spec, device
         self.dataset = sources.dataset(spec.dataset)
         self.masks = training_masks(sources, spec.dataset, spec.recipe) if spec.masks else None
         self.mask_content = mask_content(sources, spec.dataset) if spec.masks else ""
@@ -58,9 +67,8 @@ class Training:
             if not self._has_final_weights():
                 self._train()
                 save_weights(self.run, self.step.network, self.dataset)
-            features = self._features(torch.float32)
+            features = self._features()
             health.check_varied(features, self.dataset, self.spec.recipe.epochs)
-            self.checkpoints.wait()
             write_result(self.run, self.dataset, features, self.scorers, self.history)
         finally:
             self.checkpoints.wait()
@@ -79,49 +87,52 @@ class Training:
         recipe, step, first = self.spec.recipe, self.step, 0
         checkpoint = self.checkpoints.latest()
         tuned = self._tuned()  # before restoring: its check needs a new model, with no momentum
+        embed = tuned.embed or partial(embed_pixels, step.network, dtype=step.dtype)
         if checkpoint:
             first, self.history, snapshot = checkpoint
             step.restore(snapshot)
             self.run.log(f"Resuming after epoch {first}.")
         elif not recipe.pretrained:
-            self.history = [Epoch(epoch=0, scores=self._scores(self._features(step.dtype)))]
+            self.history = [Epoch(epoch=0, scores=self._scores(self._features(embed)))]
         self.run.note(epoch=first, step=0, steps=self.feed.sampler.steps, device=device_name(self.device))
+        step_seconds = [entry.seconds / entry.steps for entry in self.history if entry.steps]
         for epoch in range(first, recipe.epochs):
             done, entry = epoch + 1, self._epoch(epoch, tuned)
             self.run.log(f"Epoch {done}: " + ", ".join(f"{name} {value:.4g}" for name, value in entry.losses.items()))
-            if done % EVALUATE_EVERY == 0 and done < recipe.epochs:
-                features = self._features(step.dtype)
-                health.check_varied(features, self.dataset, done)
-                entry = replace(entry, scores=self._scores(features))
-            self.history.append(entry)
-            snapshot = step.snapshot()
-            health.check_weights(snapshot.tensors, done)
-            self.checkpoints.save(Checkpoint(done, list(self.history), snapshot))
-            self.run.note(
-                epoch=done, step=0, seconds_per_step=median(e.seconds / e.steps for e in self.history if e.steps)
-            )
+            is_tested = done in recipe.tested_epochs and done < recipe.epochs  # the last test is in fp32
+            features = self._features(embed) if is_tested else None
+            self.checkpoints.save(partial(self._close_epoch, entry, features, step.snapshot()))
+            step_seconds.append(entry.seconds / entry.steps)
+            self.run.note(epoch=done, step=0, seconds_per_step=median(step_seconds))
             if "identity" in entry.losses:
                 chance = step.network.chance_loss(len(self.feed.sampler.people))
                 health.check_learning(entry.losses["identity"], chance, done, entry.steps, recipe)
+        self.checkpoints.wait()
+        self.run.note(rung="")
+
+    def _close_epoch(self, entry: Epoch, features: Features | None, snapshot: Snapshot) -> Checkpoint:
+        """An epoch's work for the host, which it does while the next one trains."""
+        if features:
+            health.check_varied(features, self.dataset, entry.epoch)
+            entry = replace(entry, scores=self._scores(features))
+        health.check_weights(snapshot.tensors, entry.epoch)
+        self.history.append(entry)
+        return Checkpoint(entry.epoch, list(self.history), snapshot)
 
     def _tuned(self) -> Tuned:
         long = torch.backends.cudnn.benchmark = is_long(self.feed.sampler.steps * self.spec.recipe.epochs)
-        machine, now = f"{device_name(self.device)}, torch {torch.__version__}", time.time()
-        faults = [f for f in self.run.noted().capture_faults if f.machine == machine and now - f.when < FAULTS_LAST]
-        known = {fault.rung: fault.reason for fault in faults}
-        try:
-            tune = partial(step_for, self.spec, self.feed, compiler=inductor if long else None, known_faults=known)
-            tuned = Tuned(self.step) if self.is_plain else tune(self.step)
-        except CaptureBroke as error:
-            self.run.note(capture_faults=(*faults, CaptureFault(error.rung, str(error), machine, time.time())))
-            raise
-        fallback = tuned.fallback and f"The step is {tuned.rung}, which is slower. What failed: {tuned.fallback}"
+        tuned = Tuned(self.step)
+        if is_tuned(self.spec, self.device) and not self.is_plain:
+            tuned = tune_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=long)
+        fallback = tuned.fallback and f"The step is {tuned.rung}. Not used: {tuned.fallback}"
         if fallback:
             self.run.log(fallback)
         self.run.note(fallback=fallback)
         environment = replace(
             describe_environment(self.device, self.step.dtype),
-            compiled=tuned.rung == COMPILED,
+            rung=tuned.rung,
+            switches=tuned.switches or None,
+            compiled=tuned.rung in (FOLDED, COMPILED),
             captured=tuned.rung != EAGER,
             fallback=tuned.fallback or None,
             images_on_gpu=self.feed.images.stored.is_cuda,
@@ -163,9 +174,9 @@ class Training:
             active=dict(zip(self.step.names[1:], (so_far[:, 1:] != 0).mean(axis=0).tolist(), strict=True)),
         )
 
-    def _features(self, dtype: torch.dtype) -> Features:
+    def _features(self, embed: Embed | None = None) -> Features:
         test = self.dataset.split(self.spec.trial).test
-        return embed_shots(self.step.network, self.dataset, self.feed.images, test, dtype)
+        return embed_shots(self.step.network, self.dataset, self.feed.images, test, embed)
 
     def _scores(self, features: Features) -> dict[str, Metrics]:
         main = [name for name in self.dataset.declared.main_protocols if name in self.scorers]

@@ -1,15 +1,16 @@
 """Whether a compiled or captured step does what an eager one does, module by module.
 
-How far two honest steps lie apart depends on the model: from 1% to 40% of a module's gradient in half precision.
-So the bound is measured, by repeating the eager step from weights that are moved by about their rounding.
+How far two honest steps lie apart in half precision depends on the model. So the bound is measured, by repeating the
+eager step from weights that are moved by about their rounding.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,9 +27,16 @@ LOSS_TOLERANCE = 0.1
 FEWEST_CHANNELS = 16  # a narrower module's rounding is too erratic, so it is checked as part of its parent
 MOST_OVERFLOWS = 12
 CLEARANCE = 2.0  # standard deviations
+NORM_WEIGHT = 0.05  # to twice that
+GATE_WEIGHT = 0.001  # likewise
+LAYER_NORM_SHARE = 0.5
 
 
 class WrongStep(ArithmeticError):
+    pass
+
+
+class CannotCheck(ArithmeticError):
     pass
 
 
@@ -45,9 +53,16 @@ class Gap(NamedTuple):
     distance: float
     length: float  # the difference in length alone, which rounding hardly moves even where it scatters the direction
 
+    def is_within(self, bound: Gap) -> bool:
+        return self.distance <= bound.distance and self.length <= bound.length
+
+
+ZEROED, NEGATED = Gap(1, 1), Gap(2, 0)
+WIDEST_BOUND = Gap(0.9, 0.9)
+
 
 class SelfCheck:
-    """Needs a batch in place, and a step that has not trained yet. It leaves the step's tensors changed."""
+    """Needs a batch in place, and an eager step that has not trained yet. It leaves the step's tensors changed."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
@@ -57,14 +72,14 @@ class SelfCheck:
             self.eager = self.effect_of(step)
             trials = range(1, ROUNDING_TRIALS + 1)
             moved = [_gaps(self.effect_of(step, self._nudged(seed), seed), self.eager) for seed in trials]
-        self.rounding = {part: Gap(*map(max, *(gaps[part] for gaps in moved), strict=True)) for part in moved[0]}
+        self.rounding = {part: _widest([gaps[part] for gaps in moved]) for part in moved[0]}
 
     def effect_of(self, advance: Advance, start: Snapshot | None = None, seed: int = 0) -> Effect:
         start = start or self.start
         self.step.restore(start)
         torch.manual_seed(seed)
         losses = advance().to("cpu", copy=True)
-        before, after, changes = start.tensors, self.step.snapshot().tensors, {}
+        before, after, changes = start.tensors, self.step.tensors(), {}
         is_coupled, groups = self.step.recipe.optimizer == "sgd", self.step.optimizer.param_groups
         decays = {parameter: group["weight_decay"] * is_coupled for group in groups for parameter in group["params"]}
         for name, parameter in self.step.network.named_parameters():
@@ -76,40 +91,58 @@ class SelfCheck:
                 changes["running statistics", name] = after[name] - before[name]
         return Effect(losses, changes)
 
+    def require_tight_bounds(self) -> None:
+        """Other arithmetic than the eager step's can be trusted only if a gross fault in it would show everywhere."""
+        for kind, module in self.rounding:
+            if self._is_too_wide((kind, module)):
+                raise CannotCheck(
+                    f"it cannot be checked, because rounding alone moves the gradient of {_named(module)} by "
+                    f"{self.rounding[kind, module].distance:.0%}"
+                )
+
     def verify(self, advance: Advance, expected: Effect) -> None:
         found = self.effect_of(advance)
         slack = LOSS_TOLERANCE * abs(expected.losses[0].item()) / 10
         if not torch.allclose(found.losses, expected.losses, rtol=LOSS_TOLERANCE, atol=slack):
             raise WrongStep(f"its losses were {found.losses.tolist()}, not {expected.losses.tolist()}")
         for (kind, module), gap in _gaps(found, expected).items():
-            bound = self.bound((kind, module))
-            if not (gap.distance <= bound.distance and gap.length <= bound.length):
+            bound = WIDEST_BOUND if self._is_too_wide((kind, module)) else self.bound((kind, module))
+            if not gap.is_within(bound):
                 raise WrongStep(
-                    f"the {kind} of {module or 'the whole network'} was off by {gap.distance:.0%}, and its length by "
-                    f"{gap.length:.0%}, where rounding explains {bound.distance:.0%} and {bound.length:.0%}"
+                    f"the {kind} of {_named(module)} was off by {gap.distance:.0%}, and its length by "
+                    f"{gap.length:.0%}, where the bounds are {bound.distance:.0%} and {bound.length:.0%}"
                 )
 
     def bound(self, part: Part) -> Gap:
         """A module's rounding is taken as no less than that of any module around it."""
         kind, module = part
-        around = [self.rounding[kind, outer] for outer in _modules_around(f"{module}.")]
-        distance = max(gap.distance for gap in around)
-        length = max(distance / 4, *(gap.length for gap in around))
-        return Gap(LEAST_BOUND + ROUNDING_FACTOR * distance, LEAST_BOUND + ROUNDING_FACTOR * length)
+        distance, length = _widest([self.rounding[kind, outer] for outer in _modules_around(f"{module}.")])
+        return Gap(LEAST_BOUND + ROUNDING_FACTOR * distance, LEAST_BOUND + ROUNDING_FACTOR * max(distance / 4, length))
+
+    def _is_too_wide(self, part: Part) -> bool:
+        bound = self.bound(part)
+        lets_through = ZEROED.is_within(bound) or NEGATED.is_within(bound) or math.isnan(bound.distance)
+        return part[0] == "gradient" and lets_through
 
     def _avoid_overflow(self) -> None:
         """fp16 skips a step whose gradients overflow, and any two skipped steps agree."""
-        for _ in range(MOST_OVERFLOWS if self.start.scaler else 0):
+        if not self.start.scaler:
+            return
+        for _ in range(MOST_OVERFLOWS):
             self.effect_of(self.step)
             overflowed = self.step.scaler.get_scale() < self.start.scaler["scale"]
             self.start.scaler["scale"] /= 4  # also after a good step, as room for the others' rounding
             if not overflowed:
                 return
+        raise CannotCheck("it cannot be checked, because its gradients overflow at every loss scale")
 
     def _nudged(self, seed: int) -> Snapshot:
-        size, generator = max(torch.finfo(self.step.dtype).eps / 2, 1e-6), torch.Generator().manual_seed(seed)
-        weights = {name: self.start.tensors[name] for name, _ in self.step.network.named_parameters()}
-        moved = {name: w * (1 + size * torch.randn(w.shape, generator=generator)) for name, w in weights.items()}
+        size = max(torch.finfo(self.step.dtype).eps / 8, 1e-6)
+        generator = torch.Generator(self.step.device).manual_seed(seed)
+        moved = {}
+        for name, _ in self.step.network.named_parameters():
+            weight = self.start.tensors[name]
+            moved[name] = weight * torch.empty_like(weight).normal_(1, size, generator=generator)
         return self.start._replace(tensors=self.start.tensors | moved)
 
 
@@ -127,20 +160,31 @@ def without_dropout(network: nn.Module) -> Iterator[None]:
 
 
 def _revealing(step: Step) -> Snapshot:
-    """Weights under which a fault shows.
+    """Weights under which a fault shows, and rounding does not.
 
-    A block that ends in a weight of zero gets no gradient, so those are woken. And the ReLUs that rounding tips over
-    can change all of a deep network's gradient, so each batch norm's channels are moved clear of zero, on either side.
+    The ReLUs that rounding tips over can change all of a deep network's gradient, so each batch norm's channels are
+    moved clear of zero, on either side. That gives maps a large mean, which would saturate an attention's softmax, so
+    the norms' weights are small. Layer norms are turned down too, which softens a pretrained transformer's attention.
+    A block that ends in a weight of zero gets no gradient, so that gate is opened: only just, which gives the block a
+    gradient and keeps its rounding out of the trunk.
     """
-    start, generator = step.snapshot(), torch.Generator().manual_seed(0)
+    start, generator = step.snapshot(step.device), torch.Generator(step.device).manual_seed(0)
     for name, layer in step.network.named_modules():
-        if isinstance(layer, nn.BatchNorm2d) and layer.affine:
-            weight = start.tensors[f"{name}.weight"].uniform_(0.25, 0.5, generator=generator)
-            start.tensors[f"{name}.bias"] = CLEARANCE * torch.where(torch.arange(len(weight)) % 4 < 3, weight, -weight)
+        if isinstance(layer, nn.BatchNorm2d) and layer.affine and layer.weight.any():
+            weight = start.tensors[f"{name}.weight"].uniform_(NORM_WEIGHT, 2 * NORM_WEIGHT, generator=generator)
+            is_open = torch.arange(len(weight), device=step.device) % 4 < 3
+            start.tensors[f"{name}.bias"] = CLEARANCE * torch.where(is_open, weight, -weight)
+        if isinstance(layer, nn.LayerNorm):
+            for own, _ in layer.named_parameters(prefix=name):
+                start.tensors[own] *= LAYER_NORM_SHARE
     for name, parameter in step.network.named_parameters():
         if parameter.requires_grad and not name.endswith("bias") and not (weight := start.tensors[name]).any():
-            weight.uniform_(0.25, 0.5, generator=generator).div_(math.prod(weight.shape[1:]))
+            weight.uniform_(GATE_WEIGHT, 2 * GATE_WEIGHT, generator=generator).div_(math.prod(weight.shape[1:]))
     return start
+
+
+def _named(module: str) -> str:
+    return module or "the whole network"
 
 
 def _modules_around(name: str) -> list[str]:
@@ -149,20 +193,24 @@ def _modules_around(name: str) -> list[str]:
     return [".".join(path[:depth]) for depth in range(len(path) + 1)]
 
 
+def _widest(gaps: list[Gap]) -> Gap:
+    return Gap(*np.max(gaps, axis=0).tolist())
+
+
 def _gaps(found: Effect, expected: Effect) -> dict[Part, Gap]:
-    sums: dict[Part, Tensor] = defaultdict(lambda: torch.zeros(4, dtype=torch.float64))
-    # The gradient of a 1x1 convolution to or from one channel is mostly rounding, so it counts only at the top level.
-    weights = {name: due for (_, name), due in expected.changes.items() if due.ndim == 4}
-    erratic = {name.rpartition(".")[0] for name, due in weights.items() if due.numel() == max(due.shape[:2])}
-    for (kind, name), due in expected.changes.items():
-        change = found.changes[kind, name]
-        squares = [float(torch.linalg.vector_norm(values)) ** 2 for values in (change - due, change, due)]
-        for module in _modules_around(name)[: 2 if name.rpartition(".")[0] in erratic else None]:
-            sums[kind, module] += torch.tensor([*squares, len(torch.atleast_1d(due))], dtype=torch.float64)
+    changes, dues = [found.changes[key] for key in expected.changes], list(expected.changes.values())
+    lengths = [torch.stack(torch._foreach_norm(own)) for own in (torch._foreach_sub(changes, dues), changes, dues)]
+    squares = torch.stack(lengths, dim=1).cpu().double().square().numpy()
+    sums: dict[Part, np.ndarray] = defaultdict(lambda: np.zeros(3))
+    channels: Counter[Part] = Counter()
+    for ((kind, name), due), own in zip(expected.changes.items(), squares, strict=True):
+        for module in _modules_around(name):
+            sums[kind, module] += own
+            channels[kind, module] += len(torch.atleast_1d(due))
     gaps = {}
     for (kind, module), totals in sums.items():
-        if totals[3] >= FEWEST_CHANNELS or "." not in module:
-            apart, length, due_length = totals[:3].sqrt().tolist()
+        if channels[kind, module] >= FEWEST_CHANNELS or "." not in module:
+            apart, length, due_length = np.sqrt(totals).tolist()
             larger = max(length, due_length) or 1.0
             gaps[kind, module] = Gap(apart / larger, abs(length - due_length) / larger)
     return gaps

@@ -1,15 +1,24 @@
 """One optimizer step: forward, losses, backward and update, with nothing that waits for the device."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from harness.kernels import Swap
 from harness.methods.network import Batch, Compiler, Network, Terms, as_written
 from harness.runtime.precision import computing_in, without_tf32
 from harness.runtime.timing import synchronize
 from harness.spec.recipe import Recipe
-from harness.training.bookkeeping import HalfWeights, add_gradients, standing_in, take_gradients, without_batch_counters
+from harness.training.bookkeeping import (
+    HalfWeights,
+    add_gradients,
+    standing_in,
+    swapped,
+    take_gradients,
+    without_batch_counters,
+)
 from harness.training.optimizers import MOMENTUM, PREFIXES, make_optimizer
 
 
@@ -35,9 +44,9 @@ class Step:
         self.compile_with(None)
         self.set_epoch(0)
 
-    def compile_with(self, compiler: Compiler | None) -> None:
+    def compile_with(self, compiler: Compiler | None, swaps: Sequence[Swap] = ()) -> None:
         """None gives the eager step. Uncompiled steps keep autocast's own casts, which suit any network."""
-        self.passes = self.network.passes(compiler)
+        self.passes, self.swaps = self.network.passes(compiler), swaps
         self.half_weights = HalfWeights(self.network, torch.float32 if compiler in (None, as_written) else self.dtype)
         self.stand_ins = self.half_weights.stand_ins + without_batch_counters(self.network)
 
@@ -56,7 +65,7 @@ class Step:
         gradients: dict[Tensor, Tensor] = {}
         self.optimizer.zero_grad()
         self.half_weights.refresh()
-        with standing_in(self.stand_ins), without_tf32(self.dtype):
+        with standing_in(self.stand_ins), swapped(self.swaps), without_tf32(self.dtype):
             for one_pass in self.passes:
                 with computing_in(self.dtype, self.device):
                     terms = one_pass(self.batch)
@@ -89,8 +98,8 @@ class Step:
         """With the buffers that are not persistent, as a memory bank may be."""
         return dict(self.network.named_buffers()) | self.network.state_dict() | self.optimizer_state()
 
-    def snapshot(self) -> Snapshot:
-        copies = {name: tensor.to("cpu", copy=True, non_blocking=True) for name, tensor in self.tensors().items()}
+    def snapshot(self, onto: torch.device | str = "cpu") -> Snapshot:
+        copies = {name: tensor.to(onto, copy=True, non_blocking=True) for name, tensor in self.tensors().items()}
         synchronize(self.device)
         return Snapshot(copies, self.scaler.state_dict())
 

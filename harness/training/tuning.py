@@ -1,153 +1,132 @@
-"""The tuned step: compiled, captured as a CUDA graph, and checked. Where that fails, it falls back a rung."""
+"""Finds the highest rung that passes the self-check on this card and, if it is the folded one, the timing too."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import torch
-import torch._functorch.config
-from torch import Tensor
 
-from harness.methods.network import Compiler, as_written
+from harness.base.errors import first_line
+from harness.evaluation.embedding import Embed
+from harness.methods.network import as_written
+from harness.runtime.timing import seconds_per_call, synchronize
 from harness.spec.run import RunSpec
-from harness.training.feed import Feed
+from harness.training.capture import Capture, CaptureBroke, capture_graph
+from harness.training.captured_embedding import CapturedEmbedding
+from harness.training.ladder import Rung
+from harness.training.rungs import EAGER, FOLDED, lost_timing
 from harness.training.self_check import Advance, SelfCheck, without_dropout
 from harness.training.step import Step
 
-WARMUP_STEPS = 3
-COMPILED, CAPTURED, EAGER = "compiled and captured", "captured", "eager"
-Capture = Callable[[Step], Advance]
-
-
-class CaptureBroke(Exception):
-    """A capture failed half-way. CUDA's state is then unreliable, so the run must go on in a new process."""
-
-    rung = ""
+TIMING_SECONDS = 2.0  # for each rung
+EMBEDDING = "captured embedding"  # tried and lost like a rung, but apart from them
 
 
 @dataclass(frozen=True)
 class Tuned:
     advance: Advance
     rung: str = EAGER
-    fallback: str = ""  # why each higher rung was not reached
+    switches: tuple[str, ...] = ()
+    embed: Embed | None = None
+    fallback: str = ""  # why each higher rung is not used
+    seconds: Mapping[str, float] = field(default_factory=dict)  # of a step by rung, if they were timed just now
 
 
-def inductor(function: Callable[..., Any], options: Mapping[str, bool] | None = None) -> Callable[..., Any]:
-    # One worker trains many variants. Past these limits the rest would silently run uncompiled.
-    torch._dynamo.config.recompile_limit = 256
-    torch._dynamo.config.accumulated_recompile_limit = 4096
-    # Backward runs outside autocast. By default it would be compiled as if inside, and lose the losses' fp32.
-    torch._functorch.config.backward_pass_autocast = "off"
-    return torch.compile(function, dynamic=False, options=dict(options or {}))
+def is_tuned(spec: RunSpec, device: torch.device) -> bool:
+    return device.type == "cuda" and spec.precision != "fp32"
 
 
-def capture_graph(step: Step) -> Advance:
-    stream = _capture_stream(step.device)
-    stream.wait_stream(torch.cuda.current_stream())
-    torch.cuda.empty_cache()  # blocks that the eager steps left belong to another stream, and cannot be reused
-    try:
-        with torch.cuda.stream(stream):
-            for _ in range(WARMUP_STEPS - 1):
-                step()
-            with _waiting_is_an_error():  # finds most uncapturable code while failing is still harmless
-                step()
-    finally:
-        torch.cuda.current_stream().wait_stream(stream)
-    step.optimizer.zero_grad()
-    graph = torch.cuda.CUDAGraph()
-    try:
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            losses = step()
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:
-        raise CaptureBroke(_brief(error)) from error
-
-    def replay() -> Tensor:
-        graph.replay()
-        return losses
-
-    return replay
-
-
-def step_for(
-    spec: RunSpec,
-    feed: Feed,
+def tune(
     step: Step,
+    rungs: Sequence[Rung],
     *,
-    compiler: Compiler | None = inductor,
-    known_faults: Mapping[str, str] | None = None,
+    capture: Capture = capture_graph,
+    faults: Mapping[str, str] | None = None,
+    seconds: Mapping[str, float] | None = None,
+    announce: Callable[[str], None] = lambda rung: None,
 ) -> Tuned:
-    """Tuned on a GPU, unless the spec asks for plain fp32. Call it before a checkpoint is restored."""
-    if step.device.type != "cuda" or spec.precision == "fp32":
-        return Tuned(step)
-    step.set_epoch(0)
-    next(feed.epoch(spec.seed, 0))
-    return tune(step, compiler, capture_graph, known_faults or {})
+    """Needs a batch in place, and a step that has not trained yet. It leaves that as it found it.
 
-
-def tune(step: Step, compiler: Compiler | None, capture: Capture, known_faults: Mapping[str, str]) -> Tuned:
-    """Needs a batch in place. Weights, statistics and momentum are left as they were found.
-
-    With no `compiler`, it starts on the second rung. `known_faults` says, by rung, why not to try it.
+    `faults` says, by rung, why not to try it, and `seconds` are those of an earlier timing. `announce` gets each rung
+    before it runs, so that a crash of the whole process can be put down to it.
     """
     start = step.snapshot()
-    check, faults, tuned = SelfCheck(step), [], None
-    for rung, its_compiler in {COMPILED: compiler, CAPTURED: as_written}.items():
-        if its_compiler is None:
-            continue
-        if rung in known_faults:
-            faults.append(f"{rung}: {known_faults[rung]}")
-            continue
+    trial = Trial(step, capture, dict(faults or {}), announce)
+    rung, advance = trial.highest(rungs, seconds or {})
+    step.restore(start)
+    embed = None
+    if rung.name != EAGER:
+        embed = trial.attempt(EMBEDDING, partial(CapturedEmbedding, step, rung, capture, advance))
+    announce(rung.name)
+    fallback = "; ".join(f"{name}: {fault}" for name, fault in trial.faults.items())
+    return Tuned(advance, rung.name, rung.switches, embed, fallback, trial.seconds)
+
+
+@dataclass
+class Trial:
+    """Tries rungs on one step. Only one of their graphs exists at a time, since two may not fit the card."""
+
+    step: Step
+    capture: Capture
+    faults: dict[str, str]
+    announce: Callable[[str], None]
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def check(self) -> SelfCheck:
+        return SelfCheck(self.step)
+
+    def highest(self, rungs: Sequence[Rung], known_seconds: Mapping[str, float]) -> tuple[Rung, Advance]:
+        if len(rungs) > 1 and rungs[0].name == FOLDED:
+            if FOLDED not in known_seconds:
+                self._time(rungs)
+            if reason := lost_timing(self.seconds or known_seconds):
+                self.faults[FOLDED] = reason
+        for rung in rungs:
+            if advance := self.attempt(rung.name, partial(self._checked_capture, rung)):
+                return rung, advance
+        self.announce(EAGER)
+        self.step.compile_with(None)
+        return Rung(EAGER), self.step
+
+    def attempt[T](self, name: str, build: Callable[[], T]) -> T | None:
+        """None if it fails, now or before. An error that this process cannot go on after is raised."""
+        if name in self.faults:
+            return None
+        self.announce(name)
         try:
-            step.compile_with(its_compiler)
-            tuned = Tuned(_checked_capture(check, capture), rung, "; ".join(faults))
-            break
-        except CaptureBroke as error:
-            error.rung = rung
-            raise
-        except torch.OutOfMemoryError:
+            return build()
+        except CaptureBroke:
             raise
         except Exception as error:
-            faults.append(f"{rung}: {_brief(error)}")
-    if tuned is None:
-        step.compile_with(None)
-    step.restore(start)
-    return tuned or Tuned(step, EAGER, "; ".join(faults))
+            synchronize(self.step.device)  # raises again if CUDA is left unusable
+            self.faults[name] = first_line(error)
+            return None
 
+    def _time(self, rungs: Sequence[Rung]) -> None:
+        """The first rung and, if it works, the next one that does."""
+        first, *below = rungs
+        if (ours := self._seconds_on(first)) is None:
+            return
+        for rung in below:
+            if (theirs := self._seconds_on(rung)) is not None:
+                self.seconds = {first.name: ours, rung.name: theirs}
+                return
 
-def _checked_capture(check: SelfCheck, capture: Capture) -> Advance:
-    with without_dropout(check.step.network):
-        check.verify(check.step, check.eager)
-    uncaptured = check.effect_of(check.step)  # a graph draws the same dropout as the code that it was captured from
-    replay = capture(check.step)
-    check.verify(replay, uncaptured)
-    return replay
+    def _seconds_on(self, rung: Rung) -> float | None:
+        def timed() -> float:
+            return seconds_per_call(self._checked_capture(rung), self.step.device, at_least=TIMING_SECONDS)
 
+        return self.attempt(rung.name, timed)
 
-@contextmanager
-def _waiting_is_an_error() -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    except RuntimeError as error:
-        if "synchronizing" not in str(error):
-            raise
-        raise RuntimeError(
-            "the step waits for the GPU, as .item(), unique, boolean indexing and tensors made from lists do"
-        ) from error
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
-
-
-def _brief(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+    def _checked_capture(self, rung: Rung) -> Advance:
+        step, check = self.step, self.check
+        if rung.compiler is not as_written:
+            check.require_tight_bounds()
+        step.compile_with(rung.compiler, rung.swaps)
+        with without_dropout(step.network), rung.checking_kernels(step.dtype):
+            check.verify(step, check.eager)
+        uncaptured = check.effect_of(step)  # a graph draws the same dropout as the code that it was captured from
+        replay = self.capture(step, None)
+        check.verify(replay, uncaptured)
+        return replay

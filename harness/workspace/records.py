@@ -43,6 +43,8 @@ class RunRecord(Record, frozen=True, kw_only=True):
 
 
 class CaptureFault(Record, frozen=True):
+    """A crash that cost a run one rung."""
+
     rung: str
     reason: str
     machine: str  # the device and the version of torch
@@ -62,6 +64,8 @@ class RunState(Record, frozen=True, kw_only=True):
     seconds_left: float | None = None
     seconds_per_step: float = 0
     other_seconds: float = 0  # start-up, evaluations and checkpoints
+    rung: str = ""  # the one that is being tried or trained on, which a crash is put down to
+    machine: str = ""  # as a CaptureFault has it
     fallback: str = ""
     capture_faults: tuple[CaptureFault, ...] = ()
 
@@ -80,6 +84,8 @@ class Environment(Record, frozen=True, kw_only=True, omit_defaults=True, rename=
     numpy: str | None
     pillow: str | None
     commit: str | None
+    rung: str | None = None
+    switches: tuple[str, ...] | None = None
     compiled: bool | None = None
     captured: bool | None = None
     fallback: str | None = None
@@ -191,6 +197,15 @@ class StepTime(Record, frozen=True, kw_only=True):
     long: bool  # whether it was tuned as a long run is
     seconds_per_step: float
     other_seconds: float
+
+
+class RungTimes(Record, frozen=True, kw_only=True):
+    """A file in rungs/: what timing found for one method on one kind of card and version of torch, by rung."""
+
+    format: int = FORMAT
+    machine: str
+    seconds: dict[str, Finite]  # of a step
+    switches: dict[str, tuple[str, ...]] = {}  # those that `doctor` found to gain
 
 
 class TrainedOn(Record, frozen=True):

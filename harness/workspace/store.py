@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from harness.base.errors import InputError, some, unknown
 from harness.workspace.problems import Problems, write_record
-from harness.workspace.records import FORMAT, Marker, PictureRecord, StepTime
+from harness.workspace.records import FORMAT, Marker, PictureRecord, RungTimes, StepTime
 from harness.workspace.run import Run
 
 PICTURE_FILES = ("picture.png", "picture.pdf")
@@ -96,6 +96,12 @@ class Workspace:
 
     def save_step_time(self, name: str, measured: StepTime) -> None:
         write_record(self.root / "timings" / f"{name}.json", measured)
+
+    def rung_times(self, name: str) -> RungTimes | None:
+        return self.problems.read(self.root / "rungs" / f"{name}.json", RungTimes)
+
+    def save_rung_times(self, name: str, measured: RungTimes) -> None:
+        write_record(self.root / "rungs" / f"{name}.json", measured)
 
     def check_locks(self) -> None:
         """Without flock, a killed run would seem to be running for ever."""

@@ -1,11 +1,12 @@
 """Small tables that say why a number may differ from the published one, and what other sources report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import dataset_title, protocol_title
 from harness.spec.published import Published
+from harness.spec.recipe import EVALUATE_EVERY
 from reports.pages import Line, Page
 from reports.stored import LOSS, TEST_MAP, mean_of
 from reports.verdicts.cells import PROVENANCES, signed
@@ -77,14 +78,20 @@ def flags(line: Line) -> dict[str, str]:
     """Signs that a row's score says little about its design: a short name, and the evidence."""
     found = {}
     for cell in [cell for cell in line.cells if cell.counted][:1]:
-        curves = [list(run.curves.get((TEST_MAP, cell.column.protocol), {}).values()) for run in cell.counted]
-        gain = mean_of(scores[-1] - max(scores[:-1]) if len(scores) > 2 else None for scores in curves)
+        gain = mean_of(_last_gain(run.curves.get((TEST_MAP, cell.column.protocol), {})) for run in cell.counted)
         if gain and gain > STILL_RISING:
-            found["still rising"] = f"its last evaluation was {gain:.1f} points of mAP above all earlier ones"
+            found["still rising"] = f"its last evaluation was {gain:.1f} points of mAP above those of every fifth epoch"
         for term in (name for kind, name in cell.counted[0].curves if kind == LOSS and name != "total"):
             if (share := cell.active_share(term)) is not None and share < IDLE_BELOW:
                 found[f"{term} idle"] = f"its {term} term was zero in {1 - share:.0%} of steps"
     return found
+
+
+def _last_gain(scores: Mapping[int, float]) -> float | None:
+    """Over every fifth epoch before it. Late epochs are all tested, and no run gains much from one to the next."""
+    last = max(scores, default=0)
+    earlier = [score for epoch, score in scores.items() if epoch % EVALUATE_EVERY == 0 and epoch < last]
+    return scores[last] - max(earlier) if len(earlier) > 1 else None
 
 
 def assumption_effects(pages: Sequence[Page]) -> Grid:

@@ -1,20 +1,39 @@
 """The benchmark runs, and its arithmetic is right. Nothing here asserts a speed."""
 
 import json
+from functools import partial
 
 import pytest
+import torch
+
+from harness.base.errors import RunFailed
+from harness.bench import Measure, steps
+from harness.bench.models import spec_of
+from harness.bench.projection import project
+from harness.training.rungs import CAPTURED, COMPILED, FOLDED
+from tests.helpers import as_captured
 
 
 def test_bench_times_our_step_beside_the_baseline(cli, monkeypatch):
-    from harness.bench import Measure
-    from harness.bench.projection import project
-
     monkeypatch.setattr("harness.bench.steps.SECONDS", 0.1)
     step = json.loads(cli("bench", "ssrl", "--device", "cpu", "--json").out)["measures"][0]
     assert (step["what"], step["speed_up"]) == ("step", step["baseline"] / step["ours"])
 
-    steps_only = {"step": 10, "embedding": 0, "checkpoint": 0, "start-up": 0}
+    steps_only = dict.fromkeys(("embedding", "last embedding", "checkpoint", "start-up", "start-up, again"), 0) | {
+        "step": 10
+    }
     hours = next(
         project([Measure(p, what, "ms", ms) for p in ("ssrl", "hiw-regdb") for what, ms in steps_only.items()])
     )
     assert hours.ours == pytest.approx((38 * 83_520 + 32 * 12_900) * 0.01 / 3600)
+
+
+def test_a_rung_is_timed_alone_and_one_that_fails_or_folds_nothing_has_no_time(monkeypatch):
+    monkeypatch.setattr(steps, "SECONDS", 0.1)
+    monkeypatch.setattr(steps, "tune", partial(steps.tune, capture=as_captured))
+    monkeypatch.setattr(steps, "inductor", lambda function: 1 / 0)
+    spec, cpu = spec_of("pmt", "demo"), torch.device("cpu")
+    assert steps.time_rung(spec, cpu, FOLDED) is None
+    assert steps.time_rung(spec, cpu, CAPTURED).fallback == ""
+    with pytest.raises(RunFailed, match=r"^division by zero$"):
+        steps.time_rung(spec, cpu, COMPILED)

@@ -83,10 +83,14 @@ def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cl
     ]
 
 
-def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace, monkeypatch):
+@pytest.mark.parametrize(
+    ("crash", "reason"),
+    [("raises", "CaptureBroke: half-way"), ("SIGSEGV", "The worker process was killed by SIGSEGV.")],
+)
+def test_a_crash_on_a_rung_restarts_the_run_in_a_new_process(crash, reason, manifest, workspace, monkeypatch):
     from harness.planning.catalog import Catalog
 
-    monkeypatch.setenv("FRAGILE_CAPTURE", str(workspace.root))
+    monkeypatch.setenv("FRAGILE_CAPTURE", crash)
     sources = Sources(workspace.cache, manifest=manifest)
     choices = RunOptions(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
     jobs = Resolver(choices, sources).jobs(Catalog([FRAGILE]).select(["fragile"]))
@@ -100,7 +104,7 @@ def test_a_broken_capture_restarts_the_run_in_a_new_process(manifest, workspace,
     finally:
         lane.retire()
     assert planned.run.status().state == "finished"
-    assert len(list(workspace.root.glob("process-*"))) == 2
+    assert planned.run.status().fallback == f"The step is eager. Not used: captured: {reason}"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])

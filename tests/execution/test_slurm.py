@@ -11,7 +11,7 @@ import pytest
 
 from harness.execution.mirror import Mirror
 from harness.workspace.store import Workspace
-from tests.helpers import finish, mlflow_runs, scores, start, states, wait_until
+from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until
 
 pytestmark = pytest.mark.slurm
 ON_SLURM = ("--slurm", "--partition", "low", "--cpus", "1", "--memory", "2")
@@ -58,6 +58,13 @@ def test_a_job_near_its_time_limit_requeues_and_a_cancelled_one_fails(manifest, 
     finish(process, 1)
     assert states(workspace) == ["finished", "failed"]
     assert "Resuming after epoch" in warned.log_file.read_text()
+
+
+def test_a_crash_on_a_rung_does_not_end_the_job(manifest, workspace):
+    words = ("run", "fragile", "--plugin", PROJECT / "tests/fragile_plugin.py", "--row", "first", "--dataset", manifest)
+    finish(start(workspace, *words, *SHORT, *ON_SLURM, environment={"FRAGILE_CAPTURE": "SIGSEGV"}))
+    (run,) = workspace.runs()
+    assert "captured: The worker process was killed by SIGSEGV" in run.environments()[-1].fallback
 
 
 def test_a_partition_that_does_not_exist_is_one_message(manifest, workspace):

@@ -246,7 +246,9 @@ def test_a_swap_keeps_the_names_and_ends_with_its_block():
 def test_every_tile_of_the_search_gives_the_product(tile, monkeypatch):
     monkeypatch.setattr(launch.searched_product, "configs", [tile])
     dtype = torch.float16 if launch.IS_INTERPRETED else swap.PRECISION  # so that the interpreter rounds too
-    a, b, a2, b2, wide = (maps(*shape).to(DEVICE, dtype) for shape in [(150, 64), (256, 64), (150, 32), (32, 256), (150, 256)])
+    a, b, a2, b2, wide = (
+        maps(*shape).to(DEVICE, dtype) for shape in [(150, 64), (256, 64), (150, 32), (32, 256), (150, 256)]
+    )
     norm, sums = maps(4, 256).to(DEVICE), partial(torch.zeros, 2, 256, device=DEVICE)
     with checking_kernels(dtype) as calls:
         launch.product(a, b.T, sums=sums())

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 
+from harness.kernels.check import KERNELS
 from tests.helpers import PROJECT
 
 pytestmark = pytest.mark.skipif(
@@ -16,15 +17,24 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def counts(*words):
-    command = [sys.executable, "-m", "tests.cuda_code", *words, "--json"]
+def printed_by(module, *words):
+    command = [sys.executable, "-m", module, *words]
     done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
+def counts(*words):
+    return printed_by("tests.cuda_code", *words, "--json")
+
+
+def test_our_kernels_assemble_and_their_products_reach_the_tensor_cores():
+    expected = {"kernels": sorted(KERNELS), "on tensor cores": ["covariance", "product", "variance_backward"]}
+    assert printed_by("tests.kernels.assemble", "sm_86", "sm_90") == {"sm_86": expected, "sm_90": expected}
+
+
 def test_a_small_steps_kernels_are_written_and_assemble():
-    found = counts("agw", "--profile", "demo", "--assemble")
+    found = counts("agw", "--profile", "demo", "--rung", "compiled", "--assemble")
     assert found["convolutions"] == 2 * (2 + 4 * 4 + 2 * 4)  # stems, stages and non-local blocks, forward and back
     assert 50 < found["assembled"] <= found["launches"] < 200
 
@@ -37,8 +47,23 @@ def test_both_papers_kernels_assemble_for_each_generation_of_card(part, card):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("part", "launches", "gigabytes"), [("ssrl", 1250, 24.8), ("hiw-regdb", 1100, 86.5)])
-def test_a_full_size_step_keeps_to_its_launches_and_bytes(part, launches, gigabytes):
-    found = counts(part)
+@pytest.mark.parametrize("card", ["sm_86", "sm_90"])
+def test_every_tile_assembles_at_hiw_nets_real_shapes(card):
+    found = counts("hiw-regdb", "--card", card, "--assemble")
+    assert (found["rung"], found["assembled"] > 100) == ("folded", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("part", "rung", "launches", "gigabytes"),
+    [
+        ("ssrl", "folded", 900, 18),
+        ("hiw-regdb", "folded", 1000, 60),
+        ("ssrl", "compiled", 1250, 24.8),
+        ("hiw-regdb", "compiled", 1100, 86.5),
+    ],
+)
+def test_a_full_size_step_keeps_to_its_launches_and_bytes(part, rung, launches, gigabytes):
+    found = counts(part, "--rung", rung)
     assert found["launches"] <= launches
     assert found["gigabytes"] <= gigabytes

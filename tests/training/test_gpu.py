@@ -6,15 +6,21 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
-from harness.bench.steps import noise_for, spec_of, trained_map
+from harness.bench.models import spec_of
+from harness.bench.steps import noise_for, trained_map
 from harness.data.pixels import Pixels
 from harness.data.sources import Sources
+from harness.evaluation.embedding import embed_pixels
+from harness.kernels import launch
 from harness.methods.ssrl.network import SSRLNetwork
 from harness.runtime.gpus import survey
 from harness.training.assemble import assemble
+from harness.training.ladder import inductor, ladder
+from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED
 from harness.training.step import Step
-from harness.training.tuning import CAPTURED, COMPILED, EAGER, capture_graph, inductor, step_for, tune
+from harness.training.tuning import tune
 from tests.helpers import awaken, short_spec, train_here
 
 pytestmark = pytest.mark.gpu
@@ -26,7 +32,12 @@ def assembled(part, profile="demo", dtype=None):
     spec = replace(spec, recipe=replace(spec.recipe, steps_per_epoch=4))
     feed, step = assemble(spec, *noise_for(spec), CUDA, dtype=dtype)
     awaken(step.network)
-    return spec, feed, step
+    return feed, step
+
+
+def step_for(feed, step, compiler=inductor, rungs=(COMPILED, CAPTURED)):
+    next(feed.epoch(0, 0))
+    return tune(step, [rung for rung in ladder(step, compiler, {}) if rung.name in rungs])
 
 
 def flat(step):
@@ -41,16 +52,16 @@ def first_step(feed, step, advance, epoch=0):
 
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb", "deen", "agw", "hct", "caj", "dns", "pmt"])
-@pytest.mark.parametrize(("compiler", "rung"), [(inductor, COMPILED), (None, CAPTURED)], ids=["compiled", "captured"])
-def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, compiler, rung):
-    spec, feed, step = assembled(part)
+@pytest.mark.parametrize("rung", [FOLDED, COMPILED, CAPTURED])
+def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, rung):
+    feed, step = assembled(part)
     before = step.snapshot()
-    tuned = step_for(spec, feed, step, compiler=compiler)
-    assert (tuned.fallback, tuned.rung) == ("", rung)
+    tuned = step_for(feed, step, rungs=[rung])
+    assert (tuned.fallback, tuned.rung) == ("", EAGER if (part, rung) == ("pmt", FOLDED) else rung)
     torch.testing.assert_close(step.snapshot().tensors, before.tensors, rtol=0, atol=0)
 
-    _, plain_feed, plain = assembled(part, dtype=torch.float32)
-    _, eager_feed, eager = assembled(part)
+    plain_feed, plain = assembled(part, dtype=torch.float32)
+    eager_feed, eager = assembled(part)
     # A later epoch has another batch and rate than the ones captured, so neither can have been frozen in.
     (losses, update), (expected, plain_update), (_, eager_update) = (
         first_step(*arguments, epoch=2)
@@ -64,9 +75,8 @@ def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, compiler, rung)
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
 def test_in_fp32_the_graph_takes_the_plain_steps(part):
-    (_, feed, step), (_, plain_feed, plain) = (assembled(part, dtype=torch.float32) for _ in range(2))
-    next(feed.epoch(0, 0))
-    tuned = tune(step, inductor, capture_graph, {})
+    (feed, step), (plain_feed, plain) = (assembled(part, dtype=torch.float32) for _ in range(2))
+    tuned = step_for(feed, step)
     assert tuned.fallback == ""
     losses, update = first_step(feed, step, tuned.advance, 1)
     expected, plain_update = first_step(plain_feed, plain, plain, 1)
@@ -76,8 +86,8 @@ def test_in_fp32_the_graph_takes_the_plain_steps(part):
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
 def test_captured_fp16_steps_move_every_weight(part):
-    spec, feed, step = assembled(part, dtype=torch.float16)
-    tuned, before = step_for(spec, feed, step), step.snapshot().tensors
+    feed, step = assembled(part, dtype=torch.float16)
+    tuned, before = step_for(feed, step), step.snapshot().tensors
     losses = torch.stack([tuned.advance().clone() for epoch in range(4) for _ in feed.epoch(0, epoch)])
     assert (tuned.rung, losses.isfinite().all().item()) == (COMPILED, True)
     after = step.snapshot().tensors
@@ -90,9 +100,43 @@ def test_without_a_compiler_the_step_is_still_captured():
     def lacking(function):
         return lambda *_: 1 / 0
 
-    spec, feed, step = assembled("ssrl")
-    tuned = step_for(spec, feed, step, compiler=lacking)
+    feed, step = assembled("ssrl")
+    tuned = step_for(feed, step, compiler=lacking)
     assert (tuned.rung, tuned.advance().isfinite().all().item()) == (CAPTURED, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda out: 1.05 * out, "the kernel product was off"),
+        (lambda out: (torch.cuda._sleep(10**7), out)[1], "a step took"),
+    ],
+    ids=["wrong", "slow"],
+)
+def test_a_planted_kernel_costs_one_rung(change, reason, monkeypatch):
+    product = launch.product
+    monkeypatch.setattr(
+        launch, "product", lambda *a, **k: product(*a, **k) if is_fake(a[0]) else change(product(*a, **k))
+    )
+    tuned = step_for(*assembled("hct"), rungs=[FOLDED, COMPILED])
+    assert tuned.rung == COMPILED
+    assert tuned.fallback.startswith(f"folded: {reason}")
+
+
+@pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
+def test_the_captured_embedding_follows_training_and_shares_its_memory_safely(part):
+    feed, step = assembled(part)
+    tuned = step_for(feed, step, rungs=[FOLDED])
+    for epoch in range(3):
+        step.set_epoch(epoch)
+        assert all(tuned.advance().isfinite().all() for _ in feed.epoch(0, epoch))
+        step.network.eval()
+        for infrared in (False, True):
+            found, due = (
+                tuned.embed(step.batch.pixels, infrared),
+                embed_pixels(step.network, step.batch.pixels, infrared),
+            )
+            assert (found - due).norm(dim=1).max() < 0.1
 
 
 def test_this_gpu_is_found_usable_and_matched_with_nvidia_smis():
@@ -117,8 +161,8 @@ def test_code_that_waits_for_the_gpu_trains_uncaptured_and_says_why(monkeypatch)
         return score(self, pooled, batch) if batch.labels.max().item() >= 0 else {}
 
     monkeypatch.setattr(SSRLNetwork, "score", waiting)
-    spec, feed, step = assembled("ssrl")
-    tuned = step_for(spec, feed, step)
+    feed, step = assembled("ssrl")
+    tuned = step_for(feed, step)
     assert (tuned.rung, "waits for the GPU" in tuned.fallback) == (EAGER, True)
     assert tuned.advance().isfinite().all()
 
@@ -140,7 +184,13 @@ def test_streamed_images_equal_resident_ones():
 def test_a_run_resumes_into_a_captured_graph(manifest, workspace, monkeypatch):
     sources = Sources(workspace.cache.with_name("elsewhere"), manifest=manifest)
     spec, set_epoch = short_spec(sources), Step.set_epoch
-    monkeypatch.setattr(Step, "set_epoch", lambda self, epoch: set_epoch(self, epoch) if epoch < 2 else 1 / 0)
+
+    def stopping(step, epoch):
+        if epoch == 2:
+            raise OSError("not the rung's fault")
+        set_epoch(step, epoch)
+
+    monkeypatch.setattr(Step, "set_epoch", stopping)
     assert train_here(workspace, sources, spec, "cuda:0")[1].state == "failed"
     monkeypatch.undo()
     run, outcome = train_here(workspace, sources, spec, "cuda:0")
@@ -149,13 +199,14 @@ def test_a_run_resumes_into_a_captured_graph(manifest, workspace, monkeypatch):
 
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-sysu"])
-def test_the_full_size_step_fits_a_16_gb_card(part):
+@pytest.mark.parametrize("rung", [FOLDED, COMPILED])
+def test_the_full_size_step_fits_a_16_gb_card(part, rung):
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(min(1.0, 14.5 * 2**30 / torch.cuda.mem_get_info()[1]))
     try:
-        spec, feed, step = assembled(part, "paper")
-        tuned = step_for(spec, feed, step)
-        assert tuned.fallback == ""
+        feed, step = assembled(part, "paper")
+        tuned = step_for(feed, step, rungs=[rung])
+        assert (tuned.fallback, tuned.rung) == ("", rung)
         assert all(tuned.advance().isfinite().all() for _ in feed.epoch(0, 0))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

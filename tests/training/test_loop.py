@@ -170,38 +170,28 @@ def test_only_long_runs_compile_and_tuning_comes_before_the_checkpoint(sources, 
     stopped_in_epoch_3(workspace, sources, monkeypatch)
     seen = []
 
-    def step_for(spec, feed, step, *, compiler, known_faults):
-        seen.append((compiler, any(buffer.any() for buffer in step.optimizer_state().values())))
+    def tune_run(workspace, run, spec, feed, step, *, compiles):
+        seen.append((compiles, any(buffer.any() for buffer in step.optimizer_state().values())))
         raise RuntimeError("enough")
 
-    monkeypatch.setattr(loop, "step_for", step_for)
+    monkeypatch.setattr(loop, "is_tuned", lambda *_: True)
+    monkeypatch.setattr(loop, "tune_run", tune_run)
     for spec in (short_spec(sources), short_spec(sources, epochs=50, steps_per_epoch=100)):
         train_here(workspace, sources, spec)
-    assert seen == [(None, False), (loop.inductor, False)]
+    assert seen == [(False, False), (True, False)]
 
 
-def test_a_broken_capture_is_remembered_for_one_device_and_torch_and_not_for_ever(sources, workspace, monkeypatch):
-    def known_to_the_next_attempt():
-        seen = []
-
-        def step_for(*_, compiler, known_faults):
-            seen.append(known_faults)
-            broke = loop.CaptureBroke("half-way")
-            broke.rung = "captured"
-            raise broke
-
-        monkeypatch.setattr(loop, "step_for", step_for)
-        assert train_here(workspace, sources, short_spec(sources))[1].state == "restart"
-        return seen[0]
-
-    assert [known_to_the_next_attempt() for _ in range(2)] == [{}, {"captured": "half-way"}]
-    for owner, name, value in (
-        (loop, "device_name", lambda _: "another"),
-        (torch, "__version__", "9"),
-        (loop, "FAULTS_LAST", 0),
-    ):
-        monkeypatch.setattr(owner, name, value)
-        assert known_to_the_next_attempt() == {}
+@pytest.mark.parametrize(
+    ("changes", "tested"),
+    [
+        ({"epochs": 14, "decay_epochs": (3, 11, 14)}, [5, 10, 12, 13, 14]),
+        ({"epochs": 20, "decay_epochs": (3,), "schedule": "cosine"}, [5, 10, 15, 17, 18, 19, 20]),
+        ({"epochs": 7, "decay_epochs": ()}, [5, 6, 7]),
+    ],
+)
+def test_every_fifth_and_every_late_epoch_is_tested(changes, tested, sources, workspace):
+    run, _ = train_here(workspace, sources, short_spec(sources, steps_per_epoch=1, **changes))
+    assert [entry.epoch for entry in run.history() if entry.scores] == [0, *tested]
 
 
 def test_loading_a_model_leaves_the_callers_generators_alone(finished, monkeypatch):
@@ -270,7 +260,7 @@ def test_an_identity_loss_still_at_chance_stops_the_run(sources, workspace, monk
 
 
 def test_the_headline_is_the_last_epoch_even_if_an_earlier_one_scored_better(sources, workspace, monkeypatch):
-    monkeypatch.setattr(loop, "EVALUATE_EVERY", 1)
+    monkeypatch.setattr("harness.spec.recipe.EVALUATE_EVERY", 1)
     by_epoch = iter([0.0, 10.0, 100.0])
     monkeypatch.setattr(loop.Training, "_scores", lambda *_: {"i2v": all_at(next(by_epoch)), "v2i": all_at(0)})
     run, _ = train_here(workspace, sources, short_spec(sources))

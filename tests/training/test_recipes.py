@@ -18,11 +18,11 @@ from harness.data.sources import Sources
 from harness.methods.agw.network import AGWNetwork
 from harness.spec.run import RunSpec
 from harness.training.assemble import assemble
+from harness.training.rungs import CAPTURED
 from harness.training.self_check import SelfCheck, WrongStep
 from harness.training.step import Step
-from harness.training.tuning import CAPTURED, tune
 from harness.workspace.store import Workspace
-from tests.helpers import random_batch, short_spec, small_network, small_recipe, train_here, warmed_up
+from tests.helpers import random_batch, short_spec, small_network, small_recipe, train_here, tune_unfolded
 from tests.training.test_self_check import planted, verify, with_gradient_times
 from tests.training.test_tuning import Uncapturable
 
@@ -147,7 +147,7 @@ def test_it_can_be_captured_and_a_fault_in_it_is_caught(sources):
     feed, step = assemble(spec, sources.dataset("manifest"), images, None, torch.device("cpu"), dtype=torch.bfloat16)
     next(feed.epoch(0, 0))
     start = step.snapshot()
-    assert tune(step, None, warmed_up, {}).rung == CAPTURED
+    assert tune_unfolded(step, None).rung == CAPTURED
     torch.testing.assert_close(step.snapshot().tensors, start.tensors, rtol=0, atol=0)
     with Uncapturable() as watch:
         step()

@@ -16,8 +16,8 @@ from harness.methods.ssrl import SSRL
 from harness.spec.profiles import under_profile
 from harness.spec.run import IMAGENET, RunSpec
 from harness.training import loop
-from harness.training.tuning import inductor, tune
-from tests.helpers import SHARED, needs_real_crops, train_here
+from harness.training.ladder import inductor
+from tests.helpers import SHARED, needs_real_crops, train_here, tune_unfolded
 
 
 @pytest.mark.parametrize("method", [SSRL(), HIW(), DEEN(), AGW()], ids=lambda method: method.name)
@@ -34,11 +34,12 @@ def test_quick_is_the_recipes_first_steps_at_its_first_learning_rate(method):
 @needs_real_crops
 @pytest.mark.parametrize("method", [SSRL(), HIW()], ids=lambda method: method.name)
 def test_a_pretrained_model_learns_real_images_through_the_compiled_step(method, workspace, monkeypatch):
-    def compiled(spec, feed, step, **_):
+    def compiled(workspace, run, spec, feed, step, **_):
         next(feed.epoch(spec.seed, 0))
-        return tune(step, inductor, lambda uncaptured: uncaptured, {})
+        return tune_unfolded(step, inductor)
 
-    monkeypatch.setattr(loop, "step_for", compiled)
+    monkeypatch.setattr(loop, "is_tuned", lambda *_: True)
+    monkeypatch.setattr(loop, "tune_run", compiled)
     sources = Sources(workspace.cache, manifest=SHARED / "real/manifest.csv")
     spec = RunSpec(
         method=method,

@@ -1,5 +1,6 @@
 """The check that a tuned step must pass: it catches each planted fault, and lets honest rounding through."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
@@ -13,7 +14,7 @@ from harness.methods.hiw import HIW
 from harness.methods.ssrl import SSRL
 from harness.spec.run import RunSpec
 from harness.training.assemble import assemble
-from harness.training.self_check import SelfCheck, WrongStep, without_dropout
+from harness.training.self_check import CannotCheck, Gap, SelfCheck, WrongStep, without_dropout
 from tests.helpers import small_recipe
 
 # The modules whose outputs get a wrong gradient: a trunk, a head, and each kind of attention block.
@@ -65,10 +66,10 @@ def with_gradient_times(factor):
 @each_method
 def test_zeroed_negated_and_scaled_gradients_are_caught(generated, method):
     check = check_of(generated, method)
+    check.require_tight_bounds()
     verify(check)
     for module in PLANTED[method]:
-        is_one_channel = method == AGW() and module.endswith("project")  # whose rounding can hide a factor of two
-        for factor in (0, -1) if is_one_channel else (0, -1, 0.5, 2):
+        for factor in (0, -1, 0.5, 2):
             with planted(check, module, with_gradient_times(factor)), pytest.raises(WrongStep, match="was off by"):
                 verify(check)
 
@@ -78,6 +79,17 @@ def test_noise_in_place_of_the_trunks_is_caught_although_the_classifier_is_at_ch
     noise = planted(check, "trunks.shared", lambda maps: maps + (torch.rand_like(maps) - maps).detach())
     with noise, pytest.raises(WrongStep):
         verify(check)
+
+
+@pytest.mark.parametrize("rounding", [Gap(0.8, 0), Gap(0.4, 0.4), Gap(math.nan, math.nan)], ids=str)
+def test_a_bound_that_a_zeroed_or_negated_gradient_would_pass_is_no_check(generated, rounding):
+    check = check_of(generated, HCT())
+    check.rounding["gradient", "backbone"] = rounding
+    with pytest.raises(CannotCheck, match="rounding alone moves the gradient of backbone by"):
+        check.require_tight_bounds()
+    for factor in (0, -1):
+        with planted(check, "backbone", with_gradient_times(factor)), pytest.raises(WrongStep):
+            verify(check)
 
 
 def test_running_statistics_that_stand_still_are_caught(generated):
@@ -106,6 +118,7 @@ def test_every_weight_gets_a_gradient_in_the_check(generated, method):
 def test_an_honest_step_that_rounds_differently_passes(generated, method, seeds):
     for seed in seeds:
         check = check_of(generated, method, seed)
+        check.require_tight_bounds()
         check.step.dtype = torch.float32  # as far from eager bf16 as fusing kernels could take it
         verify(check)
 

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness import CAJ, DNS, HCT, PMT
 from harness.evaluation.embedding import embed_pixels
+from harness.kernels import swap
 from harness.methods.agw import AGW
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
@@ -16,9 +17,13 @@ from harness.methods.losses import distances
 from harness.methods.ssrl import SSRL
 from harness.methods.ssrl import network as ssrl_network
 from harness.runtime.precision import compute_dtype, computing_in
+from harness.training import tuning
+from harness.training.capture import CaptureBroke
+from harness.training.ladder import inductor, ladder
+from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED
 from harness.training.step import Step
-from harness.training.tuning import CAPTURED, COMPILED, EAGER, CaptureBroke, inductor, tune
-from tests.helpers import BASE, awaken, random_batch, small_network, small_recipe, warmed_up
+from tests.helpers import BASE, as_captured, awaken, random_batch, small_network, small_recipe, tune_unfolded, wrapping
+from tests.kernels.assemble import recorded_launches
 
 METHODS = [SSRL(), HIW(), DEEN(), AGW(), HCT(), CAJ(), DNS(), PMT()]
 METHODS += [replace(BASE, auxiliary="x"), HIW(triplet_positives="cross-modality")]
@@ -29,11 +34,6 @@ def step_of(method=BASE, dtype=torch.float32):
     recipe = small_recipe(method, people_per_batch=3)
     network = awaken(small_network(method, "regdb")).to(memory_format=torch.channels_last)
     return Step(network, recipe, method.loss_weights(), random_batch(recipe, draw=network.draw), dtype)
-
-
-def wrapping(function):
-    """Stands in for a compiler."""
-    return lambda *arguments: function(*arguments)
 
 
 class Uncapturable(TorchDispatchMode):
@@ -90,6 +90,27 @@ def test_each_pass_traces_as_one_graph_that_the_next_run_reuses(method):
     assert len(graphs) == compiled > 0
 
 
+@pytest.mark.parametrize("method", METHODS[:7], ids=lambda method: method.name)
+def test_every_resnet_traces_whole_when_folded_and_apart_from_its_plain_code(method):
+    """Each graph is only noted, so that no kernel has to be interpreted."""
+    chains = []
+
+    def backend(graph, inputs):
+        parts = [part for part in graph.modules() if isinstance(part, torch.fx.GraphModule)]
+        chains.append(sum("chain_forward" in str(node.target) for part in parts for node in part.graph.nodes))
+        return graph.forward
+
+    torch._dynamo.reset()
+    step, found = step_of(method, swap.PRECISION), {}
+    for rung in ladder(step, partial(torch.compile, fullgraph=True, dynamic=False, backend=backend), {})[:2]:
+        chains.clear()
+        step.compile_with(rung.compiler, rung.swaps)
+        with recorded_launches(), torch.no_grad():
+            step.losses()
+        found[rung.name] = max(chains)
+    assert found == {FOLDED: 1 if method.name in ("hiw", "deen") else 2, COMPILED: 0}
+
+
 def test_every_number_of_stripes_shares_one_compiled_trunk():
     graphs = []
     traced = partial(torch.compile, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph.forward)
@@ -132,7 +153,7 @@ def failing(*_):
     raise RuntimeError("no luck")
 
 
-def without_update(step):
+def without_update(step, beside):
     return step.losses
 
 
@@ -143,17 +164,17 @@ def doubling(function):
 @pytest.mark.parametrize(
     ("compiler", "capture", "rung", "reason"),
     [
-        (wrapping, warmed_up, COMPILED, ""),
-        (None, warmed_up, CAPTURED, ""),
-        (lambda function: failing, warmed_up, CAPTURED, "compiled and captured: no luck"),
-        (doubling, warmed_up, CAPTURED, "compiled and captured: its losses were"),
+        (wrapping, as_captured, COMPILED, ""),
+        (None, as_captured, CAPTURED, ""),
+        (lambda function: failing, as_captured, CAPTURED, "compiled and captured: no luck"),
+        (doubling, as_captured, CAPTURED, "compiled and captured: its losses were"),
         (wrapping, failing, EAGER, "compiled and captured: no luck; captured: no luck"),
         (wrapping, without_update, EAGER, "captured: the gradient of the whole network was off"),
     ],
 )
 def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, capture, rung, reason):
     plain, step = step_of(DEEN()), step_of(DEEN())
-    tuned = tune(step, compiler, capture, {})
+    tuned = tune_unfolded(step, compiler, capture)
     assert (tuned.rung, bool(tuned.fallback), reason in tuned.fallback) == (rung, bool(reason), True)
     for advance in (plain, tuned.advance):
         torch.manual_seed(1)
@@ -164,20 +185,37 @@ def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, captu
 def test_a_step_that_is_only_captured_keeps_its_streams(monkeypatch):
     forked = []
     monkeypatch.setattr(ssrl_network, "side_by_side", lambda f, calls: forked.append(1) or [f(*c) for c in calls])
-    tuned = tune(step_of(), lambda function: failing, warmed_up, {})
+    tuned = tune_unfolded(step_of(), lambda function: failing)
     forked.clear()
     tuned.advance()
     assert (tuned.rung, forked) == (CAPTURED, [1])
 
 
 def test_a_capture_that_broke_names_its_rung_and_only_that_one_is_skipped():
-    def breaking(_):
+    def breaking(*_):
         raise CaptureBroke("half-way")
 
-    with pytest.raises(CaptureBroke) as broke:
-        tune(step_of(), wrapping, breaking, {})
-    tuned = tune(step_of(), failing, warmed_up, {broke.value.rung: "half-way"})
+    announced = []
+    with pytest.raises(CaptureBroke):
+        tune_unfolded(step_of(), wrapping, breaking, announce=announced.append)
+    tuned = tune_unfolded(step_of(), failing, faults={announced[-1]: "half-way"})
     assert (tuned.rung, tuned.fallback) == (CAPTURED, "compiled and captured: half-way")
+
+
+def test_an_error_that_leaves_cuda_unusable_is_not_blamed_on_the_rungs_below(monkeypatch):
+    monkeypatch.setattr(tuning, "synchronize", failing)
+    announced = []
+    with pytest.raises(RuntimeError, match="no luck"):
+        tune_unfolded(step_of(), lambda function: failing, announce=announced.append)
+    assert announced == [COMPILED]
+
+
+def test_a_step_that_cannot_be_checked_is_captured_but_never_compiled(monkeypatch):
+    monkeypatch.setattr("harness.training.self_check.ROUNDING_FACTOR", 1e9)
+    tuned = tune_unfolded(step_of(), wrapping)
+    assert tuned.rung == CAPTURED
+    assert tuned.fallback.startswith("compiled and captured: it cannot be checked, because rounding alone moves")
+    assert tune_unfolded(step_of(), None, without_update).rung == EAGER
 
 
 @each_method
@@ -224,5 +262,5 @@ def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
 @pytest.mark.parametrize("method", METHODS[:8], ids=lambda method: method.name)
 def test_inductors_code_passes_the_self_check(method, dtype):
     torch._dynamo.reset()
-    tuned = tune(step_of(method, dtype), inductor, warmed_up, {})
+    tuned = tune_unfolded(step_of(method, dtype), inductor)
     assert (tuned.rung, tuned.fallback) == (COMPILED, "")

@@ -1,0 +1,39 @@
+"""What a workspace remembers of a card for a run: which rungs crashed, how fast they were, and their switches."""
+
+import time
+
+from msgspec.structs import replace
+
+from harness.runtime.environment import machine_name
+from harness.spec.run import RunSpec
+from harness.training.feed import Feed
+from harness.training.ladder import inductor, ladder
+from harness.training.rungs import timing_name
+from harness.training.step import Step
+from harness.training.tuning import Tuned, tune
+from harness.workspace.records import RungTimes
+from harness.workspace.run import Run
+from harness.workspace.store import Workspace
+
+FAULTS_LAST = 12 * 3600  # seconds; by the next night, what broke a rung may have been mended
+
+
+def tune_run(workspace: Workspace, run: Run, spec: RunSpec, feed: Feed, step: Step, *, compiles: bool) -> Tuned:
+    machine = machine_name(step.device)
+    name = timing_name(machine, spec)
+    known = workspace.rung_times(name) or RungTimes(machine=machine, seconds={})
+    next(feed.epoch(spec.seed, 0))
+    tuned = tune(
+        step,
+        ladder(step, inductor if compiles else None, known.switches),
+        faults={
+            fault.rung: fault.reason
+            for fault in run.noted().capture_faults
+            if fault.machine == machine and time.time() - fault.when < FAULTS_LAST
+        },
+        seconds=known.seconds,
+        announce=lambda rung: run.note(rung=rung, machine=machine),
+    )
+    if tuned.seconds:
+        workspace.save_rung_times(name, replace(known, seconds=dict(tuned.seconds)))
+    return tuned
