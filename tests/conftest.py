@@ -9,6 +9,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+os.environ["TRITON_INTERPRET"] = "0" if torch.cuda.is_available() else "1"  # read once, when Triton is imported
+
 from harness.cli import main
 from harness.data.sources import Sources
 from harness.workspace.store import Workspace
@@ -18,8 +20,6 @@ NO_GPU = "needs a CUDA device"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 for name in ("HARNESS_DATA_ROOT", "HARNESS_WORKSPACE", "HARNESS_CONFIG", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 

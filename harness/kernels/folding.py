@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck
 
 from harness.kernels import launch
-from harness.kernels.layers import channels_first, channels_last, convolved, strided
+from harness.kernels.layers import convolved, maps_of, rows_of, size_after, strided
 from harness.kernels.operators import AddedProjection, Chain
-from harness.kernels.reference import EPS, row_count
+from harness.kernels.reference import EPS
 
 Pair = tuple[nn.Conv2d, nn.BatchNorm2d]
 
@@ -32,40 +32,41 @@ def pairs_of(blocks: list[Bottleneck]) -> list[Pair]:
 
 
 def train_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
-    pairs, x = pairs_of(blocks), channels_last(maps)
-    out, statistics = Chain.apply(x, blocks[0].conv2.stride[0], *_parameters(pairs, x.dtype))
-    _remember(pairs, statistics, [row_count(x)] + [row_count(out)] * (len(pairs) - 1))
-    return channels_first(out)
+    pairs, x = pairs_of(blocks), rows_of(maps)
+    size, stride = list(maps.shape[2:]), blocks[0].conv2.stride[0]
+    out, statistics = Chain.apply(x, size, stride, *_parameters(pairs, x.dtype))
+    _remember(pairs, statistics, [len(x)] + [len(out)] * (len(pairs) - 1))
+    return maps_of(out, size_after(size, stride))
 
 
 def train_projection(pair: Pair, maps: Tensor, onto: Tensor) -> Tensor:
-    x = channels_last(maps)
-    out, statistics = AddedProjection.apply(x, channels_last(onto), *_parameters([pair], x.dtype))
-    _remember([pair], statistics, [row_count(x)])
-    return channels_first(out)
+    out, statistics = AddedProjection.apply(rows_of(maps), rows_of(onto), *_parameters([pair], maps.dtype))
+    _remember([pair], statistics, [len(out)])
+    return maps_of(out, list(maps.shape[2:]))
 
 
 def embed_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
-    layers, x = _with_running_statistics(pairs_of(blocks), maps.dtype), channels_last(maps)
+    layers = _with_running_statistics(pairs_of(blocks), maps.dtype)
+    x, size = rows_of(maps), list(maps.shape[2:])
     for number, block in enumerate(blocks):
         reduce, mix, expand = layers[3 * number : 3 * number + 3]
         stride = block.conv2.stride[0]
         hidden = launch.product(x, reduce.kernel.T, bias=reduce.offset, relu=True)
-        hidden = convolved(hidden, mix.kernel, stride, mix.offset.to(x.dtype)).relu_()
+        hidden = convolved(hidden, size, mix.kernel, stride, mix.offset.to(x.dtype)).relu_()
         if block.downsample is None:
             x = launch.product(hidden, expand.kernel.T, bias=expand.offset, residual=x, relu=True)
         else:
-            skipped, skip = strided(x, stride).contiguous(), layers[-1]
-            x = launch.product(
-                hidden, expand.kernel.T, skipped, skip.kernel.T, bias=expand.offset + skip.offset, relu=True
-            )
-    return channels_first(x)
+            skipped, skip = rows_of(strided(x, size, stride)), layers[-1]
+            offset = expand.offset + skip.offset
+            x = launch.product(hidden, expand.kernel.T, skipped, skip.kernel.T, bias=offset, relu=True)
+        size = size_after(size, stride)
+    return maps_of(x, size)
 
 
 def embed_projection(pair: Pair, maps: Tensor, onto: Tensor) -> Tensor:
     (layer,) = _with_running_statistics([pair], maps.dtype)
-    out = launch.product(channels_last(maps), layer.kernel.T, bias=layer.offset, residual=channels_last(onto))
-    return channels_first(out)
+    out = launch.product(rows_of(maps), layer.kernel.T, bias=layer.offset, residual=rows_of(onto))
+    return maps_of(out, list(maps.shape[2:]))
 
 
 def _as_matrix_if_1x1(kernel: Tensor) -> Tensor:

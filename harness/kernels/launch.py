@@ -1,4 +1,4 @@
-"""Each kernel as a function on tensors, whose last dimension is the channels.
+"""Each kernel as a function on tensors.
 
 On fake tensors they only allocate, which gives torch.compile its shapes.
 """
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
 from harness.kernels import source
-from harness.kernels.reference import EPS, row_count
+from harness.kernels.reference import EPS
 
 IS_INTERPRETED = triton.knobs.runtime.interpret  # Triton then runs kernels in NumPy, with no GPU
 WIDTH_STEP = 32  # every width must be a multiple of it
@@ -57,7 +57,7 @@ def start(kernel: Any, grid: Any, *arguments: object, **options: object) -> None
 
 def _start_pass(kernel: Any, x: Tensor, *arguments: object) -> None:
     """Each program goes down some columns of x."""
-    count, width = row_count(x), x.shape[-1]
+    count, width = x.shape
     columns = gcd(width, 64)
     grid = width // columns, min(triton.cdiv(count, PASS_ROWS), triton.cdiv(PASS_PROGRAMS, width // columns))
     start(kernel, grid, *arguments, count, width, ROWS=PASS_ROWS, COLUMNS=columns, num_warps=8)
@@ -88,8 +88,8 @@ def product(
     norm: Tensor | None = None,
     sums: Tensor | None = None,
 ) -> Tensor:
-    count, (inner, width) = row_count(a), b.shape
-    out = a.new_empty(*a.shape[:-1], width)
+    count, (inner, width) = len(a), b.shape
+    out = a.new_empty(count, width)
     inner2, strides2 = (0, (0, 0)) if b2 is None else (len(b2), b2.stride())
 
     def grid(tile: dict[str, int]) -> tuple[int]:

@@ -1,7 +1,10 @@
-"""A convolution and its batch norm in training, forward and backward. Maps are (N, H, W, C), and contiguous.
+"""A convolution and its batch norm in training, forward and backward.
 
 A *narrow* layer writes its convolution's output, and normalises that. A *folded* one puts the norm into its kernel
 first, and so never writes the map before the norm.
+
+Maps are matrices with a row for each position. Inductor would take any tensor of four dimensions for (N, C, H, W), and
+copy it to change its layout.
 """
 
 from collections.abc import Sequence
@@ -11,7 +14,8 @@ import torch
 from torch import Tensor
 
 from harness.kernels import launch
-from harness.kernels.reference import row_count
+
+Size = list[int]  # a map's height and width
 
 
 class Layer(NamedTuple):
@@ -55,7 +59,6 @@ class Zeros:
 
 def outer(a: Tensor, b: Tensor) -> Tensor:
     """a.T @ b over all positions, in fp32."""
-    a, b = a.flatten(0, -2), b.flatten(0, -2)
     if a.is_cuda:  # only there can a product of halves be kept in fp32
         return torch.mm(a.T, b, out_dtype=torch.float32)
     return a.T.float() @ b.float()
@@ -67,7 +70,7 @@ def normalised(before: Tensor, before_sums: Tensor, layer: Layer, after_sums: Te
 
 def folded(x: Tensor, x_sums: Tensor, layer: Layer, other_offset: Tensor | None = None) -> tuple[Folded, Tensor]:
     """With the offset, for which the layer gives x @ kernel.T + offset."""
-    covariances, means = launch.covariance(layer.kernel, outer(x, x), x_sums, row_count(x))
+    covariances, means = launch.covariance(layer.kernel, outer(x, x), x_sums, len(x))
     kernel, offset, norm = launch.fold(layer.kernel, covariances, means, layer.weight, layer.bias, other_offset)
     return Folded(kernel, covariances, means, norm), offset
 
@@ -85,37 +88,42 @@ def folded_backward(
     sums: Tensor | None = None,
 ) -> tuple[Tensor, Layer]:
     """The gradients of x and of the layer. With a `gate`, that of x goes on through the ReLU that made it."""
-    offset = zeros.vector(x.shape[-1])
+    offset = zeros.vector(x.shape[1])
     d_kernel, d_weight, d_bias, sloped = launch.fold_backward(
-        outer(gradient, x), gradient_sums, layer.kernel, *kept, offset, row_count(x)
+        outer(gradient, x), gradient_sums, layer.kernel, *kept, offset, len(x)
     )
     through_variance = launch.variance_backward(sloped, layer.kernel, kept.means, offset)
     d_x = launch.product(gradient, kept.kernel, x, through_variance, bias=offset, gate=gate, norm=norm, sums=sums)
     return d_x, Layer(d_kernel, d_weight, d_bias)
 
 
-def channels_last(maps: Tensor) -> Tensor:
-    """(N, C, H, W) to (N, H, W, C). It copies nothing if they lie so already."""
-    return maps.permute(0, 2, 3, 1).contiguous()
+def rows_of(maps: Tensor) -> Tensor:
+    """(N, C, H, W) to (N * H * W, C). It copies nothing if the maps are channels-last."""
+    return maps.permute(0, 2, 3, 1).flatten(0, 2).contiguous()
 
 
-def channels_first(maps: Tensor) -> Tensor:
-    return maps.permute(0, 3, 1, 2)
+def maps_of(rows: Tensor, size: Size) -> Tensor:
+    return rows.view(-1, *size, rows.shape[1]).permute(0, 3, 1, 2)
 
 
-def convolved(x: Tensor, kernel: Tensor, stride: int, bias: Tensor | None = None) -> Tensor:
+def size_after(size: Size, stride: int) -> Size:
+    return [(side + stride - 1) // stride for side in size]
+
+
+def strided(x: Tensor, size: Size, stride: int) -> Tensor:
+    """The positions that a 1x1 convolution of this stride reads, as maps that are a view of x."""
+    return maps_of(x, size)[:, :, ::stride, ::stride]
+
+
+def convolved(x: Tensor, size: Size, kernel: Tensor, stride: int, bias: Tensor | None = None) -> Tensor:
     """A 3x3 convolution, which stays cuDNN's."""
-    return channels_last(torch.conv2d(channels_first(x), kernel, bias, stride, 1))
+    return rows_of(torch.conv2d(maps_of(x, size), kernel, bias, stride, 1))
 
 
-def convolved_backward(gradient: Tensor, x: Tensor, kernel: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+def convolved_backward(gradient: Tensor, x: Tensor, size: Size, kernel: Tensor, stride: int) -> tuple[Tensor, Tensor]:
     d_x, d_kernel, _ = torch.ops.aten.convolution_backward(
-        channels_first(gradient), channels_first(x), kernel, bias_sizes=None, stride=[stride, stride], padding=[1, 1],
-        dilation=[1, 1], transposed=False, output_padding=[0, 0], groups=1, output_mask=[True, True, False],
+        maps_of(gradient, size_after(size, stride)), maps_of(x, size), kernel, bias_sizes=None, stride=[stride, stride],
+        padding=[1, 1], dilation=[1, 1], transposed=False, output_padding=[0, 0], groups=1,
+        output_mask=[True, True, False],
     )  # fmt: skip
-    return channels_last(d_x), d_kernel.contiguous(memory_format=torch.channels_last)
-
-
-def strided(x: Tensor, stride: int) -> Tensor:
-    """The positions that a 1x1 convolution of this stride reads."""
-    return x[:, ::stride, ::stride]
+    return rows_of(d_x), d_kernel.contiguous(memory_format=torch.channels_last)

@@ -18,13 +18,17 @@ from harness.kernels.layers import (
     Folded,
     Layer,
     Normalised,
+    Size,
     Zeros,
     convolved,
     convolved_backward,
     folded,
     folded_backward,
+    maps_of,
     normalised,
     outer,
+    rows_of,
+    size_after,
     strided,
 )
 from harness.methods.network import in_fp32
@@ -79,7 +83,7 @@ def _statistics(layers: Sequence[Normalised | Folded]) -> Tensor:
 
 
 @_operator
-def chain_forward(x: Tensor, parameters: list[Tensor], stride: int) -> list[Tensor]:
+def chain_forward(x: Tensor, parameters: list[Tensor], size: Size, stride: int) -> list[Tensor]:
     blocks, shortcut, zeros = _chain_of(parameters)
     kept: list[Normalised | Folded] = []
     kept_of_shortcut, outputs = [], []
@@ -87,25 +91,26 @@ def chain_forward(x: Tensor, parameters: list[Tensor], stride: int) -> list[Tens
         reduced_sums, mixed_sums, hidden_sums = (zeros.sums(len(block.mix.weight)) for _ in range(3))
         reduced = launch.product(x, block.reduce.kernel.T, sums=reduced_sums)
         reduce = normalised(reduced, reduced_sums, block.reduce)
-        mixed = convolved(reduce.after, block.mix.kernel, stride if number == 0 else 1)
+        mixed = convolved(reduce.after, size, block.mix.kernel, stride)
         mix = normalised(mixed, launch.column_sums(mixed, mixed_sums), block.mix, hidden_sums)
         expand, offset = folded(mix.after, hidden_sums, block.expand)
         if number == 0 and shortcut:
-            skipped = strided(x, stride).contiguous()
-            skip, offset = folded(skipped, launch.column_sums(skipped, zeros.sums(x.shape[-1])), shortcut, offset)
+            skipped = rows_of(strided(x, size, stride))
+            skip, offset = folded(skipped, launch.column_sums(skipped, zeros.sums(x.shape[1])), shortcut, offset)
             x = launch.product(mix.after, expand.kernel.T, skipped, skip.kernel.T, bias=offset, relu=True)
             kept_of_shortcut.append(skip)
         else:
             x = launch.product(mix.after, expand.kernel.T, bias=offset, residual=x, relu=True)
         kept += [reduce, mix, expand]
         outputs.append(x)
+        size, stride = size_after(size, stride), 1
     kept += kept_of_shortcut
     return [outputs[-1], _statistics(kept), *outputs[:-1], *_flat(kept)]
 
 
 @_operator
 def chain_backward(
-    gradient: Tensor, x: Tensor, parameters: list[Tensor], stride: int, out: Tensor, saved: list[Tensor]
+    gradient: Tensor, x: Tensor, parameters: list[Tensor], size: Size, stride: int, out: Tensor, saved: list[Tensor]
 ) -> list[Tensor]:
     """The gradient of x, then of each parameter."""
     blocks, shortcut, zeros = _chain_of(parameters)
@@ -115,31 +120,32 @@ def chain_backward(
 
     # `d_sum` is the gradient of a block's branch plus its shortcut, which is what its last ReLU takes.
     d_sum = torch.empty_like(out)
-    sums = launch.column_sums(gradient, zeros.sums(out.shape[-1]), gate=out, out=d_sum)
+    sums = launch.column_sums(gradient, zeros.sums(out.shape[1]), gate=out, out=d_sum)
     gradients: list[Layer] = []
     for number in reversed(range(len(blocks))):
-        block, block_stride = blocks[number], stride if number == 0 else 1
-        d_reduced, of_block = _branch_backward(d_sum, sums, inputs[number], block, kept[number], block_stride, zeros)
+        block = blocks[number]
+        geometry = (size, stride) if number == 0 else (size_after(size, stride), 1)
+        d_reduced, of_block = _branch_backward(d_sum, sums, inputs[number], block, kept[number], *geometry, zeros)
         gradients[:0] = of_block
         if number > 0:  # the block before ends in a ReLU, so this product also goes back through that
-            sums = zeros.sums(out.shape[-1])
+            sums = zeros.sums(out.shape[1])
             d_sum = launch.product(d_reduced, block.reduce.kernel, residual=d_sum, gate=inputs[number], sums=sums)
 
     d_skipped = d_sum
     if shortcut:
-        skipped = strided(x, stride).contiguous()
+        skipped = rows_of(strided(x, size, stride))
         d_skipped, of_shortcut = folded_backward(d_sum, sums, skipped, shortcut, _take(Folded, flat), zeros)
         gradients.append(of_shortcut)
     if stride == 1:
         d_x = launch.product(d_reduced, blocks[0].reduce.kernel, residual=d_skipped)
     else:
         d_x = launch.product(d_reduced, blocks[0].reduce.kernel)
-        strided(d_x, stride).add_(d_skipped)
+        strided(d_x, size, stride).add_(maps_of(d_skipped, size_after(size, stride)))
     return [d_x, *_flat(gradients)]
 
 
 def _branch_backward(
-    gradient: Tensor, gradient_sums: Tensor, x: Tensor, block: Block, kept: Kept, stride: int, zeros: Zeros
+    gradient: Tensor, gradient_sums: Tensor, x: Tensor, block: Block, kept: Kept, size: Size, stride: int, zeros: Zeros
 ) -> tuple[Tensor, Block]:
     """The gradients of its first convolution's output, and of its layers."""
     reduce, mix, expand = kept
@@ -148,7 +154,7 @@ def _branch_backward(
         gradient, gradient_sums, mix.after, block.expand, expand, zeros, gate=mix.before, norm=mix.norm, sums=mixed_sums
     )
     d_mixed, *of_mix_norm = launch.normalise_backward(d_hidden, mixed_sums, mix.before, mix.norm)
-    d_hidden, d_mix_kernel = convolved_backward(d_mixed, reduce.after, block.mix.kernel, stride)
+    d_hidden, d_mix_kernel = convolved_backward(d_mixed, reduce.after, size, block.mix.kernel, stride)
     launch.column_sums(d_hidden, reduced_sums, gate=reduce.before, norm=reduce.norm)
     d_reduced, *of_reduce_norm = launch.normalise_backward(d_hidden, reduced_sums, reduce.before, reduce.norm)
     d_reduce_kernel = outer(d_reduced, x).to(x.dtype)
@@ -159,7 +165,7 @@ def _branch_backward(
 def projection_forward(x: Tensor, onto: Tensor, parameters: list[Tensor]) -> list[Tensor]:
     """onto + batch_norm(x @ kernel.T)."""
     layer = Layer(*parameters)
-    kept, offset = folded(x, launch.column_sums(x, Zeros([layer]).sums(x.shape[-1])), layer)
+    kept, offset = folded(x, launch.column_sums(x, Zeros([layer]).sums(x.shape[1])), layer)
     return [launch.product(x, kept.kernel.T, bias=offset, residual=onto), _statistics([kept]), *kept]
 
 
@@ -167,16 +173,16 @@ def projection_forward(x: Tensor, onto: Tensor, parameters: list[Tensor]) -> lis
 def projection_backward(gradient: Tensor, x: Tensor, parameters: list[Tensor], saved: list[Tensor]) -> list[Tensor]:
     layer = Layer(*parameters)
     zeros = Zeros([layer])
-    sums = launch.column_sums(gradient, zeros.sums(gradient.shape[-1]))
+    sums = launch.column_sums(gradient, zeros.sums(gradient.shape[1]))
     d_x, of_layer = folded_backward(gradient, sums, x, layer, Folded(*saved), zeros)
     return [d_x, *of_layer]
 
 
 class Chain(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, stride: int, *parameters: Tensor) -> tuple[Tensor, Tensor]:
-        out, statistics, *saved = chain_forward(x, list(parameters), stride)
-        context.stride, context.count = stride, len(parameters)
+    def forward(context: Any, x: Tensor, size: Size, stride: int, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        out, statistics, *saved = chain_forward(x, list(parameters), size, stride)
+        context.size, context.stride, context.count = size, stride, len(parameters)
         context.save_for_backward(x, out, *parameters, *saved)
         context.mark_non_differentiable(statistics)
         return out, statistics
@@ -185,8 +191,8 @@ class Chain(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         x, out, *rest = context.saved_tensors
         parameters, saved = rest[: context.count], rest[context.count :]
-        d_x, *gradients = chain_backward(gradient.contiguous(), x, parameters, context.stride, out, saved)
-        return d_x, None, *gradients
+        d_x, *gradients = chain_backward(gradient.contiguous(), x, parameters, context.size, context.stride, out, saved)
+        return d_x, None, None, *gradients
 
 
 class AddedProjection(torch.autograd.Function):

@@ -6,12 +6,8 @@ from torch import Tensor
 EPS = 1e-5  # torch's default for a batch norm
 
 
-def row_count(x: Tensor) -> int:
-    return x.numel() // x.shape[-1]
-
-
 def _summed(x: Tensor) -> Tensor:
-    return x.flatten(0, -2).sum(dim=0, dtype=torch.float32)
+    return x.sum(dim=0, dtype=torch.float32)
 
 
 def _through_relu(gradient: Tensor, gate: Tensor, norm: Tensor | None) -> Tensor:
@@ -68,7 +64,7 @@ def column_sums(
 def normalise(
     x: Tensor, x_sums: Tensor, weight: Tensor, bias: Tensor, sums: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    mean, mean_square = x_sums / row_count(x)
+    mean, mean_square = x_sums / len(x)
     variance = (mean_square - mean.square()).relu()
     scale = weight * (variance + EPS).rsqrt()
     shift = bias - mean * scale
@@ -84,7 +80,7 @@ def normalise_backward(
     mean, variance, scale, _ = norm
     inverse = (variance + EPS).rsqrt()
     d_bias, d_weight = gradient_sums[0].clone(), gradient_sums[1] * inverse
-    through_statistics = (d_bias + d_weight * (x - mean) * inverse) / row_count(x)
+    through_statistics = (d_bias + d_weight * (x - mean) * inverse) / len(x)
     d_x = scale * (_through_relu(gradient, x, norm) - through_statistics)
     return d_x.to(x.dtype), d_weight, d_bias
 

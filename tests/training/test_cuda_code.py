@@ -58,9 +58,9 @@ def test_every_tile_assembles_at_hiw_nets_real_shapes(card):
     ("part", "rung", "launches", "gigabytes"),
     [
         ("ssrl", "folded", 900, 18),
-        ("hiw-regdb", "folded", 1000, 60),
+        ("hiw-regdb", "folded", 900, 60),
         ("ssrl", "compiled", 1250, 24.8),
-        ("hiw-regdb", "compiled", 1100, 86.5),
+        ("hiw-regdb", "compiled", 1100, 80),
     ],
 )
 def test_a_full_size_step_keeps_to_its_launches_and_bytes(part, rung, launches, gigabytes):

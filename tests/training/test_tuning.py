@@ -20,7 +20,7 @@ from harness.runtime.precision import compute_dtype, computing_in
 from harness.training import tuning
 from harness.training.capture import CaptureBroke
 from harness.training.ladder import inductor, ladder
-from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED
+from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED, STEM_ON_CELLS
 from harness.training.step import Step
 from tests.helpers import BASE, as_captured, awaken, random_batch, small_network, small_recipe, tune_unfolded, wrapping
 from tests.kernels.assemble import recorded_launches
@@ -264,3 +264,13 @@ def test_inductors_code_passes_the_self_check(method, dtype):
     torch._dynamo.reset()
     tuned = tune_unfolded(step_of(method, dtype), inductor)
     assert (tuned.rung, tuned.fallback) == (COMPILED, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [SSRL(), HIW(), AGW()], ids=lambda method: method.name)
+def test_inductors_code_around_our_kernels_passes_the_self_check(method):
+    torch._dynamo.reset()
+    step = step_of(method, swap.PRECISION)
+    folded = ladder(step, inductor, {FOLDED: (STEM_ON_CELLS,)})[0]
+    tuned = tuning.tune(step, [folded], capture=as_captured)
+    assert (tuned.rung, tuned.fallback) == (FOLDED, "")
