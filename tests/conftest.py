@@ -11,6 +11,7 @@ from hypothesis import settings
 
 os.environ["TRITON_INTERPRET"] = "0" if torch.cuda.is_available() else "1"  # read once, when Triton is imported
 
+from harness.base.processes import collect_garbage_less_often
 from harness.cli import main
 from harness.data.sources import Sources
 from harness.workspace.store import Workspace
@@ -20,6 +21,7 @@ NO_GPU = "needs a CUDA device"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+collect_garbage_less_often()
 for name in ("HARNESS_DATA_ROOT", "HARNESS_WORKSPACE", "HARNESS_CONFIG", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 

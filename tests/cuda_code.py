@@ -39,6 +39,7 @@ int cudaStreamIsCapturing(void *s, int *c) { *c = 0; return 0; }
 int cuDevicePrimaryCtxGetState(int d, unsigned *f, int *on) { *f = 0; *on = 1; return 0; }
 """
 FOLDER = "CUDA_CODE_FOLDER"
+KERNEL = re.compile(r"^import triton\n.*?^def triton_\w+\(.*?(?=^\S)", re.MULTILINE | re.DOTALL)  # with its imports
 
 
 def again_with_a_stand_in_driver(major, minor):
@@ -207,9 +208,7 @@ def assemble(codes, capability, folder):
     from triton.backends.compiler import GPUTarget
 
     kernels = {}
-    for source in (
-        found for code in codes for found in re.findall(r"async_compile\.triton\('\w+', '''(.*?)'''", code, re.S)
-    ):
+    for source in (found for code in codes for found in KERNEL.findall(code)):
         *header, function = ast.parse(source).body
         meta = next(word.value for word in function.decorator_list[0].keywords if word.arg == "triton_meta")
         signature = ast.literal_eval(meta.values[[key.value for key in meta.keys].index("signature")])

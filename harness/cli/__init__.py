@@ -7,6 +7,7 @@ from types import FrameType
 
 from harness.base.console import say
 from harness.base.errors import InputError, RunFailed
+from harness.base.processes import collect_garbage_less_often
 from harness.cli import bench, compare, data, doctor, housekeeping, inspect, models, report, run, search  # noqa: F401  (they register)
 from harness.cli.options import app
 from harness.execution.tasks import explain
@@ -17,6 +18,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     for name in ("SIGTERM", "SIGHUP"):  # unless nohup has set it to be ignored

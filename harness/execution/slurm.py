@@ -39,29 +39,23 @@ class TrainingJob(Resumable):
     device: str
 
     def __call__(self) -> None:
-        self.context.enter()
-        try:
-            device = usable_devices(self.device)[0]
-        except InputError as error:
-            tasks.record(self.context.workspace.run(self.run_id), tasks.failure(error))
-            raise
-        while self._train(device).state == "restart":
+        while self._train().state == "restart":
             pass
 
-    def _train(self, device: str) -> Outcome:
+    def _train(self) -> Outcome:
         """In a worker, so that the job outlives a crash of a rung."""
         with Worker(self.context) as worker:
             try:
-                worker.call(_leave_signals_to_the_job)
-                return worker.call(tasks.train, device, self.run_id)
-            except WorkerDied as error:
+                return worker.call(_train_in_a_job, self.device, self.run_id)
+            except (WorkerDied, InputError) as error:
                 return tasks.after_error(self.context.workspace.run(self.run_id), error)
 
 
-def _leave_signals_to_the_job(_: WorkerContext) -> None:
-    """Slurm warns every process of a job. submitit answers in the first, and the worker ends with that one."""
+def _train_in_a_job(context: WorkerContext, device: str, run_id: str) -> Outcome:
+    # Slurm warns every process of a job. submitit answers in the first, and the worker ends with that one.
     for name in STOP_SIGNALS:
         signal.signal(signal.Signals[name], signal.SIG_IGN)
+    return tasks.train(context, usable_devices(device)[0], run_id)
 
 
 @dataclass(frozen=True)

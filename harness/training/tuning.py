@@ -1,5 +1,6 @@
 """Finds the highest rung that passes the self-check on this card and, if it is the folded one, the timing too."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -94,6 +95,7 @@ class Trial:
         if name in self.faults:
             return None
         self.announce(name)
+        gc.collect()  # what an earlier attempt left may hold the card's memory
         try:
             return build()
         except CaptureBroke:

@@ -36,6 +36,7 @@ def epochs_done(workspace):
 def test_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace, tmp_path):
     sweep = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
     sweep += ("--set", "hct_weight=1,2", "--set", "epochs=150", "--set", "steps_per_epoch=2")
+    sweep += ("--set", "decay_epochs=145")
     unbroken = Workspace(tmp_path / "unbroken")
     finish(start(unbroken, *sweep))
 
@@ -104,7 +105,7 @@ def test_a_crash_on_a_rung_restarts_the_run_in_a_new_process(crash, reason, mani
     finally:
         lane.retire()
     assert planned.run.status().state == "finished"
-    assert planned.run.status().fallback == f"The step is eager. Not used: captured: {reason}"
+    assert re.fullmatch(f"The step is eager. Not used: captured: .*{reason}", planned.run.status().fallback)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])

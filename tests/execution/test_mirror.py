@@ -1,6 +1,7 @@
 """MLflow is a mirror, and its failures lose nothing."""
 
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -10,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from urllib.request import urlopen
 
 import pytest
+import sqlalchemy
 from msgspec.structs import replace
 
 from harness.bench.stand_ins import fill
@@ -50,12 +52,15 @@ def test_a_protocol_that_is_scored_later_in_the_same_night_is_mirrored(workspace
     assert list(filter(None, found)) == [result.scores["all"].map]
 
 
-def test_a_locked_store_warns_and_catches_up_later(workspace, capsys):
+def test_a_locked_store_warns_and_catches_up_later(workspace, capsys, monkeypatch):
+    text = sqlalchemy.sql.text  # MLflow would wait 20 s for each run
+    monkeypatch.setattr(
+        sqlalchemy.sql, "text", lambda sql: text(re.sub(r"busy_timeout = \d+", "busy_timeout = 100", sql))
+    )
     workspace.create()
     Mirror(workspace).sync()
     filled(workspace, "ssrl/table4", seeds=1)
     mirror = Mirror(workspace)
-    mirror.store.remote = f"{mirror.store.uri}?timeout=0.1"
     with closing(sqlite3.connect(mirror.store.database)) as lock:
         lock.execute("BEGIN IMMEDIATE")
         assert not mirror.try_sync()

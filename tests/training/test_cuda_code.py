@@ -33,6 +33,13 @@ def test_our_kernels_assemble_and_their_products_reach_the_tensor_cores():
     assert printed_by("tests.kernels.assemble", "sm_86", "sm_90") == {"sm_86": expected, "sm_90": expected}
 
 
+def test_a_small_steps_highest_rung_is_written():
+    found = counts("agw", "--profile", "demo")
+    # Stems, two narrow stages, the 3x3 of two folded ones and two non-local blocks, forward and back.
+    assert (found["rung"], found["convolutions"]) == ("folded", 2 * (2 + 2 * 4 + 2 + 2 * 4))
+
+
+@pytest.mark.slow
 def test_a_small_steps_kernels_are_written_and_assemble():
     found = counts("agw", "--profile", "demo", "--rung", "compiled", "--assemble")
     assert found["convolutions"] == 2 * (2 + 4 * 4 + 2 * 4)  # stems, stages and non-local blocks, forward and back

@@ -1,5 +1,6 @@
 """Whole runs on a CPU that stands in for a card: which rung they take, what they remember, and what a crash costs."""
 
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -80,14 +81,27 @@ def rung_and_reason(run):
     return environment.rung, environment.fallback or ""
 
 
-def test_the_folded_rung_wins_once_for_each_card_and_method(card, train, monkeypatch):
+def test_the_folded_rung_wins_once_for_each_card_and_method(card, train):
     assert rung_and_reason(train()[0]) == (FOLDED, "")
     assert card.timed == [0.008, 0.010]
     assert rung_and_reason(train(seed=1)[0]) == (FOLDED, "")
     assert len(card.timed) == 2
+
+
+def test_another_torch_dataset_or_size_is_timed_apart(sources, monkeypatch):
+    def name(spec):
+        return timing_name(machine_name(torch.device("cpu")), spec)
+
+    spec = short_spec(sources, HCT())
+    assert name(replace(spec, method=HCT(margin=1), trial=2)) == name(spec)
+    names = {
+        name(spec),
+        name(replace(spec, dataset="regdb")),
+        name(short_spec(sources, HCT(), **TINY)),
+        name(short_spec(sources)),
+    }
     monkeypatch.setattr(torch, "__version__", "9")
-    train(seed=2)
-    assert len(card.timed) == 4
+    assert len({*names, name(spec)}) == 5
 
 
 def test_a_slow_kernel_loses_the_timing_and_is_not_tried_again(card, train, monkeypatch):
