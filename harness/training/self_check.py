@@ -19,12 +19,15 @@ from harness.training.step import Snapshot, Step
 
 Advance = Callable[[], Tensor]  # takes one step on the batch that is in place, and returns its losses
 Part = tuple[str, str]  # what changed, and the module that it changed in
+# By what changed and the tensor's name: the squared lengths of two effects' difference, of the one, and of the other.
+Squares = dict[tuple[str, str], np.ndarray]
 
 ROUNDING_TRIALS = 4
 LEAST_BOUND = 0.1  # of a module's own change
 ROUNDING_FACTOR = 2.5
 LOSS_TOLERANCE = 0.1
 FEWEST_CHANNELS = 16  # a narrower module's rounding is too erratic, so it is checked as part of its parent
+CANCELLED_SHARE = 0.1  # of a bias with no true gradient, of which compiled code rounds up to ten times as much
 MOST_OVERFLOWS = 12
 CLEARANCE = 2.0  # standard deviations
 NORM_WEIGHT = 0.05  # to twice that
@@ -71,7 +74,9 @@ class SelfCheck:
             self._avoid_overflow()
             self.eager = self.effect_of(step)
             trials = range(1, ROUNDING_TRIALS + 1)
-            moved = [_gaps(self.effect_of(step, self._nudged(seed), seed), self.eager) for seed in trials]
+            squares = [_squares(self.effect_of(step, self._nudged(seed), seed), self.eager) for seed in trials]
+        self.cancelled = _cancelled_biases(squares)
+        moved = [self._gaps(trial) for trial in squares]
         self.rounding = {part: _widest([gaps[part] for gaps in moved]) for part in moved[0]}
 
     def effect_of(self, advance: Advance, start: Snapshot | None = None, seed: int = 0) -> Effect:
@@ -105,7 +110,7 @@ class SelfCheck:
         slack = LOSS_TOLERANCE * abs(expected.losses[0].item()) / 10
         if not torch.allclose(found.losses, expected.losses, rtol=LOSS_TOLERANCE, atol=slack):
             raise WrongStep(f"its losses were {found.losses.tolist()}, not {expected.losses.tolist()}")
-        for (kind, module), gap in _gaps(found, expected).items():
+        for (kind, module), gap in self._gaps(_squares(found, expected)).items():
             bound = WIDEST_BOUND if self._is_too_wide((kind, module)) else self.bound((kind, module))
             if not gap.is_within(bound):
                 raise WrongStep(
@@ -118,6 +123,22 @@ class SelfCheck:
         kind, module = part
         distance, length = _widest([self.rounding[kind, outer] for outer in _modules_around(f"{module}.")])
         return Gap(LEAST_BOUND + ROUNDING_FACTOR * distance, LEAST_BOUND + ROUNDING_FACTOR * max(distance / 4, length))
+
+    def _gaps(self, squares: Squares) -> dict[Part, Gap]:
+        sums: dict[Part, np.ndarray] = defaultdict(lambda: np.zeros(3))
+        channels: Counter[Part] = Counter()
+        for (kind, name), of_tensor in squares.items():
+            share = CANCELLED_SHARE if name in self.cancelled else 1
+            for module in _modules_around(name):
+                sums[kind, module] += share**2 * of_tensor
+                channels[kind, module] += len(torch.atleast_1d(self.eager.changes[kind, name]))
+        gaps = {}
+        for (kind, module), totals in sums.items():
+            if channels[kind, module] >= FEWEST_CHANNELS or "." not in module:
+                apart, length, due_length = np.sqrt(totals).tolist()
+                larger = max(length, due_length) or 1.0
+                gaps[kind, module] = Gap(apart / larger, abs(length - due_length) / larger)
+        return gaps
 
     def _is_too_wide(self, part: Part) -> bool:
         bound = self.bound(part)
@@ -197,20 +218,17 @@ def _widest(gaps: list[Gap]) -> Gap:
     return Gap(*np.max(gaps, axis=0).tolist())
 
 
-def _gaps(found: Effect, expected: Effect) -> dict[Part, Gap]:
+def _squares(found: Effect, expected: Effect) -> Squares:
     changes, dues = [found.changes[key] for key in expected.changes], list(expected.changes.values())
     lengths = [torch.stack(torch._foreach_norm(own)) for own in (torch._foreach_sub(changes, dues), changes, dues)]
-    squares = torch.stack(lengths, dim=1).cpu().double().square().numpy()
-    sums: dict[Part, np.ndarray] = defaultdict(lambda: np.zeros(3))
-    channels: Counter[Part] = Counter()
-    for ((kind, name), due), own in zip(expected.changes.items(), squares, strict=True):
-        for module in _modules_around(name):
-            sums[kind, module] += own
-            channels[kind, module] += len(torch.atleast_1d(due))
-    gaps = {}
-    for (kind, module), totals in sums.items():
-        if channels[kind, module] >= FEWEST_CHANNELS or "." not in module:
-            apart, length, due_length = np.sqrt(totals).tolist()
-            larger = max(length, due_length) or 1.0
-            gaps[kind, module] = Gap(apart / larger, abs(length - due_length) / larger)
-    return gaps
+    return dict(zip(expected.changes, torch.stack(lengths, dim=1).cpu().double().square().numpy(), strict=True))
+
+
+def _cancelled_biases(trials: list[Squares]) -> set[str]:
+    """Those whose gradient is other in every trial. A later norm takes them out, so it is nothing but rounding."""
+    cancelled = set()
+    for kind, name in trials[0]:
+        apart, _, due = sum((trial[kind, name] for trial in trials), start=np.zeros(3))
+        if kind == "gradient" and name.endswith("bias") and apart > due:
+            cancelled.add(name)
+    return cancelled

@@ -92,6 +92,16 @@ def test_a_bound_that_a_zeroed_or_negated_gradient_would_pass_is_no_check(genera
             verify(check)
 
 
+def test_a_bias_that_a_norm_cancels_counts_less_but_a_gross_fault_in_it_still_shows(generated):
+    check, gate = check_of(generated, AGW()), "backbone.stages.1.0.1.project.1"
+    assert f"{gate}.bias" in check.cancelled
+    assert "backbone.stages.1.0.0.bn1.bias" not in check.cancelled
+    large = 20 * check.eager.changes["gradient", f"{gate}.weight"]
+    check.step.network.get_submodule(gate).bias.register_hook(lambda gradient: gradient + large)
+    with pytest.raises(WrongStep, match="the gradient of"):
+        verify(check)
+
+
 def test_running_statistics_that_stand_still_are_caught(generated):
     check = check_of(generated, AGW())
     check.step.network.backbone.stems.visible.bn1.momentum = 0

@@ -262,7 +262,11 @@ def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
 @pytest.mark.parametrize("method", METHODS[:8], ids=lambda method: method.name)
 def test_inductors_code_passes_the_self_check(method, dtype):
     torch._dynamo.reset()
-    tuned = tune_unfolded(step_of(method, dtype), inductor)
+    step = step_of(method, dtype)
+    # White noise gives every image the same features, and attention then has nothing but rounding to attend to.
+    coarse = step.batch.pixels[:, ::8, ::8].repeat_interleave(8, dim=1).repeat_interleave(8, dim=2)
+    step.batch.pixels.copy_(coarse)
+    tuned = tune_unfolded(step, inductor)
     assert (tuned.rung, tuned.fallback) == (COMPILED, "")
 
 
