@@ -23,6 +23,7 @@ Part = tuple[str, str]  # what changed, and the module that it changed in
 Squares = dict[tuple[str, str], np.ndarray]
 
 ROUNDING_TRIALS = 4
+WEIGHT_DRAWS = 3  # about one in a hundred leaves a channel so near a kink that no bound is tight
 LEAST_BOUND = 0.1  # of a module's own change
 ROUNDING_FACTOR = 2.5
 LOSS_TOLERANCE = 0.1
@@ -69,12 +70,20 @@ class SelfCheck:
 
     def __init__(self, step: Step) -> None:
         self.step = step
-        self.start = _revealing(step)
-        with without_dropout(step.network):
+        untrained = step.snapshot()
+        for draw in range(WEIGHT_DRAWS):
+            step.restore(untrained)
+            self.start = _revealing(step, draw)
+            self._measure_rounding()
+            if not any(self._is_too_wide(part) for part in self.rounding):
+                break
+
+    def _measure_rounding(self) -> None:
+        with without_dropout(self.step.network):
             self._avoid_overflow()
-            self.eager = self.effect_of(step)
+            self.eager = self.effect_of(self.step)
             trials = range(1, ROUNDING_TRIALS + 1)
-            squares = [_squares(self.effect_of(step, self._nudged(seed), seed), self.eager) for seed in trials]
+            squares = [_squares(self.effect_of(self.step, self._nudged(seed), seed), self.eager) for seed in trials]
         self.cancelled = _cancelled_biases(squares)
         moved = [self._gaps(trial) for trial in squares]
         self.rounding = {part: _widest([gaps[part] for gaps in moved]) for part in moved[0]}
@@ -180,7 +189,7 @@ def without_dropout(network: nn.Module) -> Iterator[None]:
             layer.train(network.training)
 
 
-def _revealing(step: Step) -> Snapshot:
+def _revealing(step: Step, draw: int) -> Snapshot:
     """Weights under which a fault shows, and rounding does not.
 
     The ReLUs that rounding tips over can change all of a deep network's gradient, so each batch norm's channels are
@@ -189,11 +198,11 @@ def _revealing(step: Step) -> Snapshot:
     A block that ends in a weight of zero gets no gradient, so that gate is opened: only just, which gives the block a
     gradient and keeps its rounding out of the trunk.
     """
-    start, generator = step.snapshot(step.device), torch.Generator(step.device).manual_seed(0)
+    start, generator = step.snapshot(step.device), torch.Generator(step.device).manual_seed(draw)
     for name, layer in step.network.named_modules():
         if isinstance(layer, nn.BatchNorm2d) and layer.affine and layer.weight.any():
             weight = start.tensors[f"{name}.weight"].uniform_(NORM_WEIGHT, 2 * NORM_WEIGHT, generator=generator)
-            is_open = torch.arange(len(weight), device=step.device) % 4 < 3
+            is_open = (torch.arange(len(weight), device=step.device) + draw) % 4 < 3
             start.tensors[f"{name}.bias"] = CLEARANCE * torch.where(is_open, weight, -weight)
         if isinstance(layer, nn.LayerNorm):
             for own, _ in layer.named_parameters(prefix=name):
