@@ -33,7 +33,8 @@ def epochs_done(workspace):
     return sum(run.status().epoch for run in workspace.runs())
 
 
-def test_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace, tmp_path):
+@pytest.mark.parametrize("kills", [5, pytest.param(20, marks=pytest.mark.slow)])
+def test_a_sweep_killed_again_and_again_ends_as_an_unbroken_one(kills, manifest, workspace, tmp_path):
     sweep = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
     sweep += ("--set", "hct_weight=1,2", "--set", "epochs=150", "--set", "steps_per_epoch=2")
     sweep += ("--set", "decay_epochs=145")
@@ -41,7 +42,7 @@ def test_a_sweep_killed_twenty_times_ends_as_an_unbroken_one(manifest, workspace
     finish(start(unbroken, *sweep))
 
     chance = random.Random(0)
-    for kill in range(20):
+    for kill in range(kills):
         before, process = epochs_done(workspace), start(workspace, *sweep)
         if kill % 3:  # while it trains and saves; otherwise while it starts
             wait_until(lambda: epochs_done(workspace) > before or process.poll() is not None)  # noqa: B023

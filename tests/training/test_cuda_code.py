@@ -33,6 +33,7 @@ def test_our_kernels_assemble_and_their_products_reach_the_tensor_cores():
     assert printed_by("tests.kernels.assemble", "sm_86", "sm_90") == {"sm_86": expected, "sm_90": expected}
 
 
+@pytest.mark.slow
 def test_a_small_steps_highest_rung_is_written():
     found = counts("agw", "--profile", "demo")
     # Stems, two narrow stages, the 3x3 of two folded ones and two non-local blocks, forward and back.

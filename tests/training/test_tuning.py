@@ -90,7 +90,11 @@ def test_each_pass_traces_as_one_graph_that_the_next_run_reuses(method):
     assert len(graphs) == compiled > 0
 
 
-@pytest.mark.parametrize("method", METHODS[:7], ids=lambda method: method.name)
+@pytest.mark.parametrize(
+    "method",
+    [HIW(), AGW(), *(pytest.param(kind(), marks=pytest.mark.slow) for kind in (SSRL, DEEN, HCT, CAJ, DNS))],
+    ids=lambda method: method.name,
+)
 def test_every_resnet_traces_whole_when_folded_and_apart_from_its_plain_code(method):
     """Each graph is only noted, so that no kernel has to be interpreted."""
     chains = []
