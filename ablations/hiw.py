@@ -18,7 +18,7 @@ ablation = partial(
     repeats_are_trials=True,
     guess="the mean of RegDB's ten trials is our guess at the paper's setting",
 )
-feature_maps = partial(Picture, draw="activations.feature_maps", dataset="regdb", needs_masks=True, shows_people=True)
+feature_maps = partial(Picture, draw="activations.feature_maps", dataset="regdb")
 
 _COMPONENTS = (
     Row("Base", BASE),
@@ -54,7 +54,7 @@ TABLE_4 = ablation(
     id="hiw/table4",
     title="Wavelet kernel sizes",
     rows=_KERNELS,
-    is_sweep=True,
+    kind="sweep",
     claims=(is_best("Kernels 3 and 5 are best", "3x3+5x5", _KERNELS, RANK_1),),
     notes=("The prose's list of pairs is garbled. These three are our reading of it.",),
 )
@@ -65,7 +65,7 @@ TABLE_5 = ablation(
     title="The weight of the shape loss",
     rows=_WEIGHTS,
     plot="lines",
-    is_sweep=True,
+    kind="sweep",
     claims=(is_best("A shape weight of 0.1 is best", "alpha_s=0.1 alpha_m=0.9", _WEIGHTS, RANK_1),),
     notes=("The prose names the weights 0.1 to 0.3. We go on to 0.5.",),
 )
@@ -107,13 +107,13 @@ ASSUMPTIONS = (
         id="hiw/assumptions",
         title="Other readings of HIW-Net",
         rows=(Row("Our reading", FULL), *(Row(other.text, FULL.under(other.name)) for other in HIW.readings)),
-        against_first_row=True,
+        kind="readings",
         notes=(MAY_COLLAPSE,),
     ),
     ablation(
         id="hiw/assumptions-baseline",
         title="Other readings of HIW-Net's baseline",
         rows=(Row("Our reading", BASE), Row("AGW", AGW())),
-        against_first_row=True,
+        kind="readings",
     ),
 )

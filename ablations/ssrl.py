@@ -72,7 +72,7 @@ FIGURE_8 = Table(
     columns=columns("sysu", "all"),
     rows=_LAMBDA_2,
     plot="lines",
-    is_sweep=True,
+    kind="sweep",
     claims=(is_best("λ2 = 1 is best", "lambda2=1.0", _LAMBDA_2, RANK_1, "ial"),),
 )
 
@@ -83,7 +83,7 @@ FIGURE_9 = Table(
     columns=columns("sysu", "all"),
     rows=_LAMBDA_3,
     plot="lines",
-    is_sweep=True,
+    kind="sweep",
     claims=(is_best("λ3 = 2 is best", "lambda3=2.0", _LAMBDA_3, RANK_1, "isl"),),
 )
 
@@ -94,7 +94,7 @@ FIGURE_10 = Table(
     columns=columns("sysu", "all"),
     rows=_PARTS,
     plot="lines",
-    is_sweep=True,
+    kind="sweep",
     claims=(is_best("Six parts are best", "p=6", _PARTS, RANK_1),),
 )
 
@@ -106,7 +106,7 @@ ASSUMPTIONS = (
         title="Other readings of SSRL",
         columns=COLUMNS,
         rows=(Row("Our reading", FULL), *(Row(other.text, FULL.under(other.name)) for other in SSRL.readings)),
-        against_first_row=True,
+        kind="readings",
         notes=(MAY_COLLAPSE,),
     ),
 )

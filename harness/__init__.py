@@ -1,8 +1,5 @@
 """The public Python API: all that a file declaring its own method, dataset or paper needs. See docs/extending.md."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from harness.base.errors import InputError
 from harness.base.folders import Folder
 from harness.data import datasets  # noqa: F401  (registers them)
@@ -22,13 +19,13 @@ from harness.spec.paper import Paper
 from harness.spec.protocol import Protocol
 from harness.spec.recipe import ParameterGroup, Recipe
 
-if TYPE_CHECKING:
-    from harness.data.augment import draw_augmentations, exchange_channels, retouch
-    from harness.methods.blocks import Neck, TwoStreamResNet, by_inner_product, generalised_mean
-    from harness.methods.losses import batch_hard_triplet, centres, distances, weighted_triplet_gaps
-    from harness.methods.network import Batch, Network, in_fp32
-    from harness.planning.models import load_model
-    from reports.gather import results
+# These import torch or pandas, which `list`, `plan` and `status` must not wait for.
+lazy from harness.data.augment import draw_augmentations, exchange_channels, retouch
+lazy from harness.methods.blocks import Neck, TwoStreamResNet, by_inner_product, generalised_mean
+lazy from harness.methods.losses import batch_hard_triplet, centres, distances, weighted_triplet_gaps
+lazy from harness.methods.network import Batch, Network, in_fp32
+lazy from harness.planning.models import load_model
+lazy from harness.scores.frame import results
 
 __all__ = [
     "AGW", "CAJ", "DEEN", "DNS", "HCT", "HIW", "PMT", "SSRL", "AddedRow", "Batch", "Claim", "Column", "Dataset",
@@ -37,20 +34,3 @@ __all__ = [
     "by_inner_product", "centres", "columns", "distances", "draw_augmentations", "exchange_channels",
     "generalised_mean", "in_fp32", "load_model", "results", "retouch", "weighted_triplet_gaps",
 ]  # fmt: skip
-
-# These import torch or pandas, which `list`, `plan` and `status` must not wait for.
-_ON_FIRST_USE = {
-    "harness.data.augment": ("draw_augmentations", "exchange_channels", "retouch"),
-    "harness.methods.network": ("Batch", "Network", "in_fp32"),
-    "harness.methods.blocks": ("Neck", "TwoStreamResNet", "by_inner_product", "generalised_mean"),
-    "harness.methods.losses": ("batch_hard_triplet", "centres", "distances", "weighted_triplet_gaps"),
-    "harness.planning.models": ("load_model",),
-    "reports.gather": ("results",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _ON_FIRST_USE.items():
-        if name in names:
-            return getattr(import_module(module), name)
-    raise AttributeError(f"module 'harness' has no attribute {name!r}")

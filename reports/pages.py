@@ -1,102 +1,103 @@
 """Everything that a report shows. Pages and exports all render these objects."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.base.console import plural
-from harness.base.files import digest
-from harness.spec.artifacts import Column, Picture, Row, Table
+from harness.planning.estimates import time_left
+from harness.scores.runs import StoredRun
+from harness.scores.versions import Version
+from harness.spec.artifacts import Column, Declared, Picture, Row
 from harness.spec.dataset import dataset_title
 from harness.spec.paper import Paper
-from harness.spec.published import Published
+from harness.spec.published import LITERATURE, Published
+from harness.spec.setting import Setting
 from harness.workspace.merge import mixed_masks
-from harness.workspace.records import TROUBLED, PictureRecord
-from harness.workspace.requests import Request, Setting
+from harness.workspace.records import TROUBLED, DrawingRecord
+from harness.workspace.requests import Request
 from harness.workspace.store import Workspace
-from reports.results_file import PictureResult, Results
-from reports.stored import Group, StoredRun
-from reports.verdicts.cells import Cell
-from reports.verdicts.claims import Judgement
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from reports.cells import Cell
+from reports.claims import ShownClaim
 
 
-@dataclass
+@dataclass(frozen=True)
 class Line:
     row: Row
-    cells: list[Cell]
-
-    @property
-    def is_quoted(self) -> bool:
-        return self.cells[0].state == "quoted"
+    cells: Sequence[Cell]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Page:
-    """One artifact under one setting, on one set of inputs."""
+    """Shows one version of an artifact."""
 
-    request: Request
-    paper: Paper | None = None
-    inputs: str = ""  # what tells it from the artifact's other pages under this setting, if it has any
-    is_latest: bool = True  # of those
-    groups: dict[tuple[str, str], list[Group]] = field(default_factory=dict)  # by dataset and row: each trial's
-    frame: DataFrame | None = None  # its counted lines, if it has any
-    lines: list[Line] = field(default_factory=list)
-    claimed_cells: list[Cell] = field(default_factory=list)  # those that claims can draw on: a picture has no lines
-    judgements: list[Judgement] = field(default_factory=list)
-    record: PictureRecord | None = None  # the caption and numbers of what was drawn or counted
-    folder: Path | None = None  # where that is
-    literature: list[Published] = field(default_factory=list)
+    version: Version
+    lines: Sequence[Line]  # a picture has none
+    claims: Sequence[ShownClaim]
+    is_open: bool  # further repeats could still decide something
 
     @property
-    def artifact(self) -> Table | Picture:
+    def request(self) -> Request:
+        return self.version.request
+
+    @property
+    def artifact(self) -> Declared:
         return self.request.artifact
 
-    @cached_property
-    def runs(self) -> list[StoredRun]:
-        return list({r.id: r for trials in self.groups.values() for group in trials for r in group.runs}.values())
-
-    @cached_property
-    def missing(self) -> list[str]:
-        """The ids of runs whose folder is gone."""
-        return list(dict.fromkeys(name for trials in self.groups.values() for g in trials for name in g.missing))
-
-    @cached_property
+    @property
     def name(self) -> str:
-        version = "" if self.is_latest else f"-{digest(self.request.groups)[:8]}"
-        return f"{self.request.setting.key}-{self.artifact.paper}-{self.artifact.number}{version}"
+        return self.version.name
+
+    @property
+    def inputs(self) -> str:
+        return self.version.inputs
+
+    @property
+    def runs(self) -> list[StoredRun]:
+        return self.version.runs
+
+    @property
+    def record(self) -> DrawingRecord | None:
+        return self.version.record
 
     @property
     def paper_title(self) -> str:
-        return self.paper.title if self.paper else self.artifact.paper
+        return self.version.paper.title if self.version.paper else self.artifact.paper
 
     @property
     def short_title(self) -> str:
-        paper, number = self.paper_title, self.artifact.number
-        digits = number.removeprefix("table").removeprefix("fig")
-        return f"{paper} {self.artifact.kind.capitalize()} {digits}" if digits.isdecimal() else paper
+        digits = self.artifact.number.removeprefix("table").removeprefix("fig")
+        if not digits.isdecimal():
+            return self.paper_title
+        return f"{self.paper_title} {self.artifact.noun.capitalize()} {digits}"
 
     @property
     def title(self) -> str:
-        return f"{self.short_title}: {self.artifact.title}" + (f" ({self.inputs})" if self.inputs else "")
+        title = f"{self.short_title}: {self.artifact.title}"
+        return f"{title} ({self.inputs})" if self.inputs else title
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
-        return [cell for line in self.lines for cell in line.cells]
+        return [*line.cells for line in self.lines]
 
     @property
     def rerun_lines(self) -> list[Line]:
-        return [line for line in self.lines if not line.is_quoted]
+        return [line for line in self.lines if not line.row.is_quoted]
+
+    @property
+    def literature(self) -> list[Published]:
+        """A comparison lists what other sources report on its datasets."""
+        if self.artifact.kind != "comparison":
+            return []
+        numbers, datasets = self.version.numbers.values(), self.artifact.datasets
+        return [number for number in numbers if number.artifact == LITERATURE and number.dataset in datasets]
 
     @property
     def mask_sources(self) -> list[str]:
-        return sorted({found.masks for run in self.runs for found in run.environments} - {""})
+        return sorted({environment.masks for run in self.runs for environment in run.environments} - {""})
 
     @property
     def mixes_masks(self) -> bool:
@@ -104,44 +105,56 @@ class Page:
 
     @cached_property
     def headings(self) -> dict[str, list[int]]:
-        """The columns' positions, under each dataset and protocol."""
-        columns = [cell.column for cell in self.lines[0].cells] if self.lines else []
-        named = groupby(range(len(columns)), key=lambda position: self.heading(columns[position]))
-        found: dict[str, list[int]] = {}
-        for heading, positions in named:
-            found[heading + " " * (heading in found) * len(found)] = list(positions)
-        return found
+        """Gives the columns' positions, under each dataset and protocol."""
+        headings: dict[str, list[int]] = {}
+        if not self.lines:
+            return headings
+        columns = self.artifact.columns
+        for heading, positions in groupby(range(len(columns)), key=lambda position: self.heading(columns[position])):
+            while heading in headings:  # it comes again further right, and needs a key of its own
+                heading += " "
+            headings[heading] = list(positions)
+        return headings
 
     def heading(self, column: Column) -> str:
         setting = self.request.setting
         heading = column.heading.replace("Own data", setting.dataset) if setting.manifest else column.heading
-        return f"Generated stand-in for {heading}" if setting.generated and column.dataset else heading
+        return f"Generated stand-in for {heading}" if setting.generated and not column.is_cost else heading
 
-    @property
+    @cached_property
     def progress(self) -> str:
-        """Its true state, in a few words."""
-        states = Counter(run.state for run in self.runs) + Counter({"lost": len(self.missing)})
-        done, unasked = (
-            states["finished"],
-            {row for (_, row), own in self.groups.items() if not any(g.runs for g in own)},
-        )
-        lacking = [
-            f"{done} of {plural(states.total(), 'run')}" * (done < states.total()),
-            *(f"{states[s]} {s}" for s in ("running", "interrupted", *TROUBLED) if states[s]),
-            *(f"{dataset_title(name)} blocked" for name in self.request.blocked),
-            f"{plural(len(unasked), 'row')} not run" * bool(unasked and states),
-            "some columns not scored" * self.lacks_scores,
-            "cost not counted" * bool(self.lines and self.groups and self.request.picture and not self.record),
-            *(f"{dataset_title(name)} not run" for name in self.unasked_datasets if self.groups),
-        ]
-        if isinstance(self.artifact, Picture) or not self.artifact.datasets:
-            made = "drawn" if isinstance(self.artifact, Picture) else "counted"
-            return ", ".join(filter(None, [made if self.record else f"not {made}", *lacking]))
-        return ", ".join(filter(None, lacking)) or ("complete" if done else "not run")
+        """Says its true state, in a few words."""
+        lacking = self._lacking()
+        if isinstance(self.artifact, Picture):
+            return ", ".join(["drawn" if self.record else "not drawn", *lacking])
+        if self.artifact.kind == "cost":
+            return "counted" if self.record else "not counted"
+        if lacking:
+            return ", ".join(lacking)
+        return "complete" if self.runs else "not run"
+
+    def _lacking(self) -> list[str]:
+        groups = self.version.groups
+        states = Counter(run.state for run in self.runs) + Counter({"lost": len(self.version.missing)})
+        lacking = []
+        if states["finished"] < states.total():
+            lacking.append(f"{states['finished']} of {plural(states.total(), 'run')}")
+        lacking += [f"{states[state]} {state}" for state in ("running", "interrupted", *TROUBLED) if states[state]]
+        lacking += [f"{dataset_title(name)} blocked" for name in self.request.blocked]
+        rows_not_run = {label for (_, label), trials in groups.items() if not any(group.runs for group in trials)}
+        if rows_not_run and states:
+            lacking.append(f"{plural(len(rows_not_run), 'row')} not run")
+        if self.lacks_scores:
+            lacking.append("some columns not scored")
+        if self.lines and groups and self.request.drawing and not self.record:
+            lacking.append("cost not counted")
+        if groups:
+            lacking += [f"{dataset_title(name)} not run" for name in self.unasked_datasets]
+        return lacking
 
     @property
     def lacks_scores(self) -> bool:
-        return any(run.scores and cell.column.protocol not in run.scores for cell in self.cells for run in cell.runs)
+        return any(run.scores and not run.has_score(cell.column) for cell in self.cells for run in cell.all_runs)
 
     @property
     def unasked_datasets(self) -> list[str]:
@@ -149,40 +162,31 @@ class Page:
 
     @property
     def is_all_asked_for(self) -> bool:
-        asked = all(any(group.runs or group.missing for group in trials) for trials in self.groups.values())
-        return (
-            asked
-            and not (self.unasked_datasets or self.lacks_scores)
-            and bool(self.groups or self.request.picture or self.request.blocked)
-        )
-
-    @property
-    def is_open(self) -> bool:
-        """Whether further repeats could still decide something."""
-        return any(cell.is_open for cell in self.cells) or any(judged.open_cells for judged in self.judgements)
+        groups, request = self.version.groups, self.request
+        if self.unasked_datasets or self.lacks_scores or not (groups or request.drawing or request.blocked):
+            return False
+        return all(any(group.runs or group.missing for group in trials) for trials in groups.values())
 
 
-@dataclass
+@dataclass(frozen=True)
 class Section:
     setting: Setting
     pages: list[Page]
     was_requested: bool = True
 
 
-@dataclass
+@dataclass(frozen=True)
 class Report:
     sections: list[Section]
     runs: list[StoredRun]
     requests: list[Request]  # oldest first
-    frame: DataFrame
     tolerance: float
     papers: list[Paper]
     workspace: Workspace
-    time_left: Callable[[Iterable[str]], str] = lambda _: ""  # of some runs, by id
 
     @property
     def problems(self) -> list[str]:
-        """Those found so far: some files are read only when a page needs them."""
+        """These are the ones found so far: some files are read only when a page needs them."""
         return self.workspace.problems.described(self.workspace.root)
 
     @property
@@ -190,50 +194,42 @@ class Report:
         *others, last = [paper.title for paper in self.papers if paper.doi or paper.listed]
         return f"Do {', '.join(others)} and {last} reproduce?" if others else f"Does {last} reproduce?"
 
-    @property
+    @cached_property
     def pages(self) -> list[Page]:
-        return [page for section in self.sections for page in section.pages]
+        return [*section.pages for section in self.sections]
 
     @property
     def exported_pages(self) -> list[Page]:
         """The papers' own tables are left out of a workspace that holds only other settings."""
         sections = [section for section in self.sections if section.was_requested] or self.sections
-        return [page for section in sections for page in section.pages]
+        return [*section.pages for section in sections]
 
     @cached_property
     def rows_by_run(self) -> dict[str, list[tuple[Page, str]]]:
-        """Each page that shows a run, with its row there."""
-        found = defaultdict(list)
+        """Gives each page that shows a run, with its row there."""
+        places = defaultdict(list)
         for page in self.pages:
-            for (_, row), trials in page.groups.items():
-                for run in (run for group in trials for run in group.runs):
-                    found[run.id].append((page, row))
-        return found
+            for (_, label), trials in page.version.groups.items():
+                for run in [*group.runs for group in trials]:
+                    places[run.id].append((page, label))
+        return places
+
+    def drawing_folder(self, page: Page) -> Path:
+        return self.workspace.drawing_folder(page.request.drawing)
+
+    def time_left(self, run_ids: Iterable[str]) -> str:
+        return time_left(self.workspace, [self.workspace.run(name) for name in run_ids])
 
     def with_its_rivals(self, page: Page) -> list[Page]:
-        """The page, and those whose commands train the rows that it only shows."""
+        """Gives the page, and those whose commands train the rows that it only shows."""
         shown = page.request.all_groups() - page.request.own_groups()
         return [page, *(other for other in self.pages if shown & other.request.seeds.keys())]
 
     def other_readings(self, page: Page) -> list[Page]:
-        """The `assumptions` tables of the same paper and setting."""
-        alike = [
-            p
-            for p in self.pages
-            if (p.request.setting, p.artifact.paper) == (page.request.setting, page.artifact.paper)
+        """Gives the tables of readings of the same paper and setting."""
+        return [
+            other
+            for other in self.pages
+            if other is not page and other.artifact.kind == "readings"
+            if (other.request.setting, other.artifact.paper) == (page.request.setting, page.artifact.paper)
         ]
-        return [p for p in alike if getattr(p.artifact, "against_first_row", False) and p is not page]
-
-    def results(self) -> Results:
-        pages = [(page, page.inputs or None) for page in self.exported_pages]
-        return Results(
-            tolerance=self.tolerance,
-            cells=[cell.result(inputs) for page, inputs in pages for cell in page.cells],
-            claims=[judged.result(inputs) for page, inputs in pages for judged in page.judgements],
-            pictures=[
-                PictureResult(page.artifact.id, page.request.setting.profile, page.record.numbers, inputs)
-                for page, inputs in pages
-                if page.record and isinstance(page.artifact, Picture)
-            ],
-            problems=self.problems,
-        )

@@ -12,7 +12,7 @@ from harness.workspace.requests import Request
 from reports.pages import Page, Report
 
 
-@dataclass
+@dataclass(frozen=True)
 class Work:
     command: str  # empty for requests of format 1, which kept none
     asked: set[str]  # runs, by id
@@ -22,41 +22,62 @@ class Work:
 
     @property
     def text(self) -> str:
-        runs = f"{len(self.left)} of {plural(len(self.asked), 'run')} to train" if self.left else ""
-        drawn = [isinstance(page.artifact, Picture) for page in self.pages if page.artifact.id in self.to_draw]
-        figures = f"{plural(sum(drawn), 'figure')} to draw" * any(drawn)
-        costs = f"the cost in {plural(drawn.count(False), 'table')} to count" * (not all(drawn))
-        return " and ".join(filter(None, [runs, figures, costs]))
+        to_draw = [page.artifact for page in self.pages if page.artifact.id in self.to_draw]
+        figures = sum(isinstance(artifact, Picture) for artifact in to_draw)
+        parts = []
+        if self.left:
+            parts.append(f"{len(self.left)} of {plural(len(self.asked), 'run')} to train")
+        if figures:
+            parts.append(f"{plural(figures, 'figure')} to draw")
+        if tables := len(to_draw) - figures:
+            parts.append(f"the cost in {plural(tables, 'table')} to count")
+        return " and ".join(parts)
 
 
 def unfinished(report: Report, pages: Sequence[Page], *, narrowed: bool = False) -> list[Work]:
-    """The fewest commands that finish these pages: as they were typed, or `narrowed` to each page's artifact."""
-    latest = {(page.request.setting, page.artifact.id): page for page in pages if page.is_latest}
-    by_command: dict[str, dict[tuple, Request]] = defaultdict(dict)
+    """Finds the fewest commands that finish these pages: as they were typed, or `narrowed` to each page's artifact."""
+    latest = {(page.request.setting, page.artifact.id): page for page in pages if page.version.is_latest}
+    by_command: dict[str, dict[Page, Request]] = defaultdict(dict)
     for request in report.requests:
-        page = latest.get(place := (request.setting, request.artifact.id))
+        page = latest.get((request.setting, request.artifact.id))
         if page and not request.is_spare and request.own_groups() <= page.request.all_groups():
-            by_command[request.command(*() if narrowed else request.targets)][place] = request
-    settled, found = {run.id for run in report.runs if run.state in SETTLED}, []
-    for command, requests in by_command.items():
-        asked, waiting, to_draw = set(), [], set()
-        for place, request in requests.items():
-            page, own = latest[place], {run_id(g, seed) for g, n in request.seeds.items() for seed in range(n)}
-            own = own if request.options else {run.id for run in page.runs}
-            to_draw |= {page.artifact.id} if request.picture and not request.picture_record(report.workspace) else set()
-            waiting += [page] if own - settled or page.artifact.id in to_draw else []
-            asked |= own
-        found.append(Work(command, asked, asked - settled, to_draw, waiting))
+            by_command[request.command() if narrowed else request.typed_command()][page] = request
+    settled = {run.id for run in report.runs if run.state in SETTLED}
+    candidates = [_work(command, requests, settled, report) for command, requests in by_command.items()]
+    candidates.sort(key=lambda work: (bool(work.command), len(work.left), len(work.to_draw)))
+
     chosen: list[Work] = []
-    for work in sorted(found, key=lambda work: (bool(work.command), len(work.left), len(work.to_draw)))[::-1]:
-        if work.left.difference(*(w.left for w in chosen)) or work.to_draw.difference(*(w.to_draw for w in chosen)):
+    covered: set[str] = set()
+    for work in reversed(candidates):
+        if (work.left | work.to_draw) - covered:
             chosen.append(work)
+            covered |= work.left | work.to_draw
     return chosen
 
 
+def _work(command: str, requests: dict[Page, Request], settled: set[str], report: Report) -> Work:
+    asked: set[str] = set()
+    to_draw, waiting = set(), []
+    for page, request in requests.items():
+        if request.arguments:
+            runs = {run_id(group, seed) for group, seeds in request.seeds.items() for seed in range(seeds)}
+        else:
+            runs = {run.id for run in page.runs}
+        asked |= runs
+        if request.drawing and not request.drawing_record(report.workspace):
+            to_draw.add(page.artifact.id)
+        if runs - settled or page.artifact.id in to_draw:
+            waiting.append(page)
+    return Work(command, asked, asked - settled, to_draw, waiting)
+
+
 def commands_for(pages: Sequence[Page], **changes: str) -> list[str]:
-    """Those that run these pages whole: one, unless they are on different inputs."""
+    """Gives the commands that run these pages whole. That is one, unless they are on different inputs."""
     by_options = defaultdict(list)
-    for page in (page for page in pages if page.is_latest and page.request.options):
-        by_options[page.request.whole_command("", **changes)].append(page)
-    return [own[0].request.whole_command(*(page.artifact.id for page in own), **changes) for own in by_options.values()]
+    for page in pages:
+        if page.version.is_latest and page.request.arguments:
+            by_options[page.request.whole_command("", **changes)].append(page.request)
+    return [
+        requests[0].whole_command(*(request.artifact.id for request in requests), **changes)
+        for requests in by_options.values()
+    ]

@@ -6,12 +6,15 @@ import re
 from contextlib import nullcontext
 from dataclasses import replace
 
+from ablations.ssrl import TABLE_3
+from harness.base.files import write_text
 from harness.base.serialisation import encode
 from harness.bench.stand_ins import fill, finish_with
 from harness.data.sources import Sources
 from harness.spec.artifacts import Row
-from reports.gather import gather
-from tests.helpers import CATALOG, jobs_for
+from harness.workflow.reporting import Reporter
+from reports import results_file
+from tests.helpers import jobs_for, jobs_of
 
 AWKWARD = ("<script>alert(1)</script>", "=1+1", "a_b&c%", "[x]|$\\{~^#")
 RANK_1 = {"Base": 58.7, "Base+DB": 68.8, "Base+DB+IAL": 65.0, "Base+DB+ISL": 68.9, "Base+DB+IAL+ISL": 80.0}
@@ -22,20 +25,20 @@ def made_up(job, label, spec):
     return (known or 70 + len(label)) + (0, 0.2, -0.2, 0.1)[spec.seed] + (spec.trial - 1) / 3
 
 
+def with_seeds(jobs, seeds):
+    return [replace(job, repeats=dict.fromkeys(job.repeats, seeds)) for job in jobs]
+
+
 def filled(workspace, *targets, seeds=3, **choices):
-    jobs = jobs_for(*targets, **choices)
-    fill(workspace, jobs, seeds, made_up)
+    jobs = with_seeds(jobs_for(*targets, **choices), seeds)
+    fill(workspace, jobs, made_up)
     return jobs
 
 
 def with_awkward_names(workspace):
-    (job,) = jobs_for("ssrl/table3")
-    rows = tuple(Row(label, row.method) for label, row in zip(AWKWARD, job.artifact.rows, strict=False))
-    job.specs = {"sysu": dict(zip(AWKWARD, job.specs["sysu"].values(), strict=False))}
-    job.repeats = {("sysu", label): 1 for label in AWKWARD}
-    job.artifact = replace(job.artifact, id="mine/table1", title=AWKWARD[0], rows=rows, claims=(), ticks=())
-    job.setting = replace(job.setting, dataset=" ".join(AWKWARD))
-    fill(workspace, [job], 2, made_up)
+    rows = tuple(Row(label, row.method) for label, row in zip(AWKWARD, TABLE_3.rows, strict=False))
+    (job,) = jobs_of(replace(TABLE_3, id="mine/table1", title=AWKWARD[0], rows=rows, claims=(), ticks=()), seeds=2)
+    fill(workspace, [replace(job, setting=replace(job.setting, dataset=" ".join(AWKWARD)))], made_up)
 
 
 def spoil(workspace, spec, state="pending", reason=""):
@@ -66,11 +69,11 @@ def trained_by_magic(monkeypatch, score=lambda spec: 70.0, most=math.inf):
         return []
 
     monkeypatch.setattr(Sources, "fingerprint", lambda *_: "data")
-    monkeypatch.setattr("harness.planning.resolve.mask_source", lambda *_: "supplied")
+    monkeypatch.setattr("harness.planning.inputs.mask_source", lambda *_: "supplied")
     monkeypatch.setattr("harness.execution.execute.execute", execute)
     monkeypatch.setattr("harness.execution.execute.prepared_lanes", lambda *_, **__: nullcontext([]))
-    monkeypatch.setattr("harness.execution.mirror.Mirror.try_sync", lambda self: True)
-    monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
+    monkeypatch.setattr("harness.tracking.mirror.Mirror.try_sync", lambda self: True)
+    monkeypatch.setattr("reports.render.plots.save_all", lambda charts: [write_text(file, "") for file in charts])
 
 
 def text_of(file):
@@ -79,8 +82,8 @@ def text_of(file):
 
 
 def report_of(workspace):
-    return gather(workspace, CATALOG.papers.values(), CATALOG.published(), 1.5)
+    return Reporter(workspace).report()
 
 
 def results_of(workspace):
-    return encode(report_of(workspace).results())
+    return encode(results_file.results_of(report_of(workspace)))

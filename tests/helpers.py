@@ -19,7 +19,8 @@ from harness.execution import tasks
 from harness.methods.network import blank_batch, no_draws
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.jobs import Target
+from harness.planning.resolve import Choices, Resolver
 from harness.planning.revisions import code_digest
 from harness.spec.method import Setup
 from harness.spec.profiles import under_profile
@@ -121,7 +122,12 @@ def train_here(workspace, sources, spec, device="cpu"):
 
 def jobs_for(*targets, **choices):
     """Resolved under the paper profile by default, with no data."""
-    return Resolver(RunOptions(**choices), Sources(Path(), generated=True)).jobs(CATALOG.select(targets))
+    return Resolver(Choices(**choices), Sources(Path(), generated=True)).jobs(CATALOG.select(targets))
+
+
+def jobs_of(*artifacts, **choices):
+    """Does the same for artifacts that no plugin declares."""
+    return Resolver(Choices(**choices), Sources(Path(), generated=True)).jobs(list(map(Target.of, artifacts)))
 
 
 def start(workspace, *words, environment=None, **options):

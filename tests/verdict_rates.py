@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from reports.verdicts.statistics import Contest, Sample, claim_verdict, number_verdict, shared_noise
+from harness.verdicts.statistics import Contest, Sample, claim_verdict, number_verdict, shared_noise
 from tests.helpers import CATALOG
 
 NOISE, TOLERANCE, LOOKS = 0.6, 1.5, range(2, 12)
@@ -31,9 +31,9 @@ def errors(random, heavy_tails=False):
     return NOISE * (random.standard_t(4, shape) / 2**0.5 if heavy_tails else random.standard_normal(shape))
 
 
-def samples(rows, first_look=2):
-    noises = zip(rows, shared_noise(rows), shared_noise([values[:first_look] for values in rows]), strict=True)
-    return [Sample(values, noise, first_look, first_noise) for values, noise, first_noise in noises]
+def samples(rows, interim_size=2):
+    noises = zip(rows, shared_noise(rows), shared_noise([values[:interim_size] for values in rows]), strict=True)
+    return [Sample(values, noise, interim_size, interim_noise) for values, noise, interim_noise in noises]
 
 
 def verdict_on(found, winner, rivals):
@@ -82,7 +82,7 @@ def alone(papers, runs):
     rows = np.random.default_rng(runs).normal(0, NOISE, (papers, LOOKS[-1])).tolist()
 
     def is_reproduced(values, published):
-        return number_verdict(samples([values], first_look=3)[0], published, TOLERANCE) == "reproduced"
+        return number_verdict(samples([values], interim_size=3)[0], published, TOLERANCE) == "reproduced"
 
     wrong = [any(is_reproduced(row[:count], TOLERANCE) for count in range(2, runs + 1)) for row in rows]
     return np.mean([is_reproduced(row[:runs], 0) for row in rows]), np.mean(wrong)

@@ -8,7 +8,7 @@ from harness.bench import Measure
 from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
 from harness.planning.estimates import steps_per_epoch
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.resolve import Choices, Resolver
 from harness.spec.run import RunSpec, changed_fields
 
 NOTE = "each variant timed as its full model, cold compile cache, one device; without masks, caches and pictures"
@@ -17,7 +17,7 @@ RELEASED = Sources(Path())  # only for the datasets' declared counts
 
 def specs_of(target: str) -> list[RunSpec]:
     """Its distinct runs, bound to no data."""
-    jobs = Resolver(RunOptions(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
+    jobs = Resolver(Choices(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
     specs = (spec for job in jobs for _, _, spec in job.runs())
     return list({spec.id: replace(spec, data="") for spec in specs}.values())
 

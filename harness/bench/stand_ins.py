@@ -10,7 +10,7 @@ from PIL import Image
 
 from harness.data.datasets.sysu import INFRARED_CAMERAS
 from harness.data.index import DatasetIndex, Split
-from harness.planning.resolve import Job
+from harness.planning.jobs import Job
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import MODALITIES, Shot, dataset_named
 from harness.spec.recipe import EVALUATE_EVERY
@@ -68,11 +68,10 @@ def write_images(folder: Path, count: int, *, tested_one_in: int = 4) -> Path:
     return folder / "manifest.csv"
 
 
-def fill(workspace: Workspace, jobs: list[Job], seeds: int, score: Callable[[Job, str, RunSpec], float]) -> None:
+def fill(workspace: Workspace, jobs: list[Job], score: Callable[[Job, str, RunSpec], float]) -> None:
     """Finished run folders in which every metric is what `score` says for the job, row and spec."""
     workspace.create()
     for job in jobs:
-        job.repeats = dict.fromkeys(job.repeats, seeds)
         save_request(workspace, job.request())
         for _, label, spec in job.runs():
             if not (run := workspace.run(spec.id)).found_record:

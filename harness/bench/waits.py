@@ -1,5 +1,6 @@
 """Everything else that users wait for: scoring, the cache, masks, pictures and the commands."""
 
+import math
 import subprocess
 import sys
 import time
@@ -28,7 +29,7 @@ from harness.methods.agw import AGW
 from harness.methods.build import build_network
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.resolve import Choices, Resolver
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
 from harness.spec.dataset import MANIFEST
@@ -127,10 +128,15 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
         yield Measure("commands", " ".join(words[:2]).removesuffix(" --workspace"), "s", _command(words))
 
     workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
-    tables = [artifact for artifact in Catalog().listed if isinstance(artifact, Table)]
-    jobs = Resolver(RunOptions(profile="demo"), Sources(workspace.cache, generated=True)).jobs(tables)
-    seeds = -(-RUNS * scale // len({spec.id for job in jobs for _, _, spec in job.runs()}))
-    fill(workspace, jobs, seeds, lambda *_: random.uniform(60, 70))
+    tables = [target for target in Catalog().select(["all"]) if isinstance(target.artifact, Table)]
+    sources = Sources(workspace.cache, generated=True)
+    once = Resolver(Choices(profile="demo"), sources).jobs(tables)
+    seeds = math.ceil(RUNS * scale / len({spec.id for job in once for _, _, spec in job.runs()}))
+    fill(
+        workspace,
+        Resolver(Choices(profile="demo", seeds=seeds), sources).jobs(tables),
+        lambda *_: random.uniform(60, 70),
+    )
     full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"
     yield Measure("commands", f"status, {runs}", "s", _command(["status", *full]))
     yield Measure(

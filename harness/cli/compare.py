@@ -36,10 +36,13 @@ def compare(
     """Show how two runs differ: in their specs, curves, cameras, people and single queries."""
     from harness.figures.comparison import curves, disagreements
     from harness.figures.grids import save_picture
-    from reports.stored import StoredRun
+    from harness.scores.runs import StoredRun
 
-    runs = [options.store.find_run(name) for name in (run_a, run_b)]
-    folder, stored = options.store.root / "comparisons" / f"{runs[0].id}_{runs[1].id}", list(map(StoredRun, runs))
+    runs = [options.opened_workspace.find_run(name) for name in (run_a, run_b)]
+    folder, stored = (
+        options.opened_workspace.root / "comparisons" / f"{runs[0].id}_{runs[1].id}",
+        list(map(StoredRun, runs)),
+    )
     a, b = (_flat(run) for run in runs)
     differing = {name: [a.get(name), b.get(name)] for name in a | b if a.get(name) != b.get(name)}
     pictures, parts = dict[str, Path](), dict[str, "Breakdown"]()
@@ -115,7 +118,9 @@ def _comparison(options: Options, runs: list[Run], protocol: str) -> Comparison 
 def _dataset_of(options: Options, run: Run) -> DatasetIndex:
     """From where the run's command found it, unless the options say where it is now."""
     spec = run.record.spec
-    asked = [request.options for request in requests_by_group(all_requests(options.store))[run.record.group]]
+    asked = [
+        request.arguments for request in requests_by_group(all_requests(options.opened_workspace))[run.record.group]
+    ]
     then = next(filter(None, reversed(asked)), {})
     root, typed = (next(iter(then.get(name, ())), None) for name in ("data-root", "dataset"))
     is_generated = spec.data.startswith("generated")

@@ -51,7 +51,7 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
         _check_images(dataset)
     counts = [
         {"name": d.name, **d.counts()._asdict(), "trials": len(d.splits), "folder": str(d.folder)}
-        | {"test_images_also_in_training": _copies(d, options.store.cache)}
+        | {"test_images_also_in_training": _copies(d, options.opened_workspace.cache)}
         for d in datasets
     ]
     if as_json:
@@ -95,13 +95,13 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
     rows = [(row.method, name) for a in options.catalog.listed for row in a.rows for name in a.datasets]
     methods = {name: method for method, name in rows if method and method.needs_masks}
     datasets, _ = _datasets(options, sorted(methods))
-    options.store.create()
+    options.opened_workspace.create()
     for dataset in datasets:
         name, method = dataset.name, methods.get(dataset.name) or next(iter(methods.values()))
         recipe = recipe_for(method, name, options.chosen_profile)
         supplied, images = is_supplied(sources, dataset), sources.images(name, recipe)
         masks = training_masks(sources, name, recipe, "cpu" if supplied else usable_devices(options.device)[0])
-        shares, sheet = review(dataset, masks), options.store.root / "shapes" / f"{name}.png"
+        shares, sheet = review(dataset, masks), options.opened_workspace.root / "shapes" / f"{name}.png"
         write_contact_sheet(sheet, dataset, images, masks)
         source = describe_source(mask_source(sources, name))
         results.append({"name": name, "source": source, "contact_sheet": str(sheet), **shares})

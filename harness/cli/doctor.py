@@ -23,7 +23,7 @@ def doctor(
     """Check this machine for a night of training, and time its steps for `plan`. It needs no dataset."""
     from harness.bench.doctor import examine
 
-    workspace = options.store
+    workspace = options.opened_workspace
     workspace.create()
     context = WorkerContext(workspace, Sources(workspace.cache, weights=options.sources.weights))
     environment, findings = examine(context, gpu_indices(options.device), tries_switches=switches)

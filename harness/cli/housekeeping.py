@@ -8,23 +8,24 @@ from typer import Argument, Option
 from harness.base.console import disk_size, plural, say
 from harness.base.errors import require
 from harness.base.files import size_of
-from harness.cli.options import Options, command
-from harness.cli.output import print_table
-from harness.cli.report import render
+from harness.cli.options import REPORTING, Options, command
+from harness.cli.output import print_table, warn_of_problems
 from harness.workspace.clean import outdated_runs, removable, remove
 from harness.workspace.merge import merge as merge_into
 from harness.workspace.store import Workspace
 
 
-@command("workspace")
+@command(REPORTING)
 def merge(options: Options, others: Annotated[list[Path], Argument(help="Workspaces filled elsewhere.")]) -> None:
     """Copy other workspaces' runs and pictures into this one."""
     for other in others:
-        merged = merge_into(options.store, Workspace(other))
+        merged = merge_into(options.opened_workspace, Workspace(other))
         print(f"{other}: " + ", ".join(f"{count} {what}" for what, count in merged.counts.items()))
         for warning in merged.warnings:
             say(f"Warning: {other}: {warning}")
-    print(f"Report: {render(options)[1]}")
+    _, index = options.reporter.render()
+    warn_of_problems(options.opened_workspace)
+    print(f"Report: {index}")
 
 
 @command("workspace")
@@ -34,7 +35,7 @@ def clean(
     yes: Annotated[bool, Option("--yes", help="Delete them. Without it they are only listed.")] = False,
 ) -> None:
     """Free the caches, or the runs that you name."""
-    workspace = options.store
+    workspace = options.opened_workspace
     require(workspace.exists, f"{workspace.root} is not a workspace. Check --workspace.")
     folders = removable(workspace, runs or [])
     sizes = {folder: size_of(folder) for folder in folders}

@@ -2,20 +2,15 @@
 
 import time
 from collections import Counter
-from datetime import datetime
-from importlib.util import find_spec
 
-from msgspec.structs import asdict
-
-from harness.base.console import disk_size, duration, plural
+from harness.base.console import duration, plural
 from harness.base.serialisation import encode
-from harness.cli.night import Until, outlook_of, parse_deadline
-from harness.cli.options import PLANNING, AsJson, Options, Targets, command
+from harness.cli.options import PLANNING, AsJson, Options, Targets, Until, command
 from harness.cli.output import print_json, print_table, warn_of_problems
-from harness.data.masks.sources import NEEDS_SAM, SAM, lacks_masks
 from harness.execution.progress import describe_progress, share_done
-from harness.planning.plan import Plan, PlannedRun, make_plan
-from harness.planning.resolve import Resolver
+from harness.planning.catalog import GATHERING_TARGETS
+from harness.planning.plan import Plan, PlannedRun
+from harness.workflow import forecast
 from harness.workspace.requests import all_requests, requests_by_group
 
 
@@ -24,104 +19,91 @@ def list_artifacts(options: Options, as_json: AsJson = False) -> None:
     """List every table and figure."""
     listed = options.catalog.listed
     if as_json:
-        print_json([{"id": a.id, "title": a.title, "kind": a.kind, "datasets": a.datasets} for a in listed])
+        print_json([{"id": a.id, "title": a.title, "kind": a.noun, "datasets": a.datasets} for a in listed])
         return
     print_table(["Id", "Title", "Datasets"], [[a.id, a.title, " ".join(a.datasets)] for a in listed])
-    papers = ", ".join(dict.fromkeys(artifact.paper for artifact in listed))
-    print(f"\nGroups: {papers}, ablations, all; and assumptions, which trains the papers' other readings.")
-    print("`headline` is each paper's main number, with a control.\n")
-    methods = {type(row.method) for artifact in listed for row in artifact.rows if row.method}
-    readings = sorted([reading.name, kind.name, reading.text] for kind in methods for reading in kind.readings)
-    print_table(["--reading", "Method", "Means"], sorted(readings, key=lambda line: line[1]))
-
-
-def plan_for(options: Options, targets: list[str]) -> Plan:
-    artifacts = options.catalog.select(targets)
-    jobs = Resolver(options.of_runs, options.sources, options.store).jobs(artifacts)
-    return make_plan(jobs, options.store, options.sources, options.device, by_repeat=bool(options.seeds))
-
-
-def describe_needs(plan: Plan) -> str:
-    hours = f"About {duration(plan.timed_seconds)} on {plural(plan.lanes, 'worker')}."
-    if not plan.timed:
-        hours = "The time is unknown until `doctor`, or a run of each method at this size, has timed this device."
-    elif untimed := len(plan.to_train) - len(plan.timed):
-        hours += f" That leaves out {plural(untimed, 'run')} of methods that have not been timed here."
-    return f"Up to {disk_size(plan.disk_bytes)} of disk. {hours}"
-
-
-def _describe_reach(plan: Plan, in_time: list[PlannedRun], until: str, *, fills: bool) -> str:
-    ended = {entry.spec.id for entry in in_time}
-    if not (late := dict.fromkeys(name for e in plan.to_train if e.spec.id not in ended for name in e.artifacts)):
-        return f"All of them end by {until}." + " Spare time goes to repeats that can still decide something." * fills
-    whole = [job.artifact.id for job in plan.jobs if job.repeats and job.artifact.id not in late]
-    return (
-        f"By {until}, {len(ended)} of {plural(len(plan.to_train), 'run')} end. "
-        f"Complete: {', '.join(whole) or 'nothing'}. Left for later: {', '.join(late)}."
-    )
-
-
-def _lacking(plan: Plan, options: Options) -> dict[str, list[str]]:
-    """What else `run` would refuse, as far as can be told without loading anything."""
-    found = {}
-    if shortage := plan.disk_shortage(options.store):
-        found[shortage] = [job.artifact.id for job in plan.jobs]
-    for entry in plan.to_train if not find_spec("transformers") else []:
-        if entry.spec.masks == SAM and lacks_masks(options.sources, options.sources.dataset(entry.spec.dataset)):
-            found[NEEDS_SAM] = sorted({*found.get(NEEDS_SAM, []), *entry.artifacts})
-    return found
+    print()
+    papers = {artifact.paper: "its tables and figures" for artifact in listed}
+    print_table(["Target", "Runs"], (papers | dict(GATHERING_TARGETS)).items())
+    print()
+    methods = sorted({type(method) for method in options.catalog.methods()}, key=lambda kind: kind.name)
+    readings = [*sorted([reading.name, kind.name, reading.text] for reading in kind.readings) for kind in methods]
+    print_table(["--reading", "Method", "Means"], readings)
 
 
 @command(PLANNING)
 def plan(options: Options, targets: Targets, until: Until = "", as_json: AsJson = False) -> None:
     """Show what `run` would do, what that can decide, what is done already, and what would block it."""
-    seconds, planned = parse_deadline(until, datetime.now()) - time.time(), plan_for(options, targets)
-    outlook = outlook_of(planned, options)
-    in_time = planned.within(seconds) if until and planned.seconds is not None else None
-    blockers = planned.blockers | _lacking(planned, options)
+    asked = options.command(targets, until)
+    work = asked.plan(asked.resolve())
+    decidable = forecast.decidable(asked, work)
+    blockers = forecast.all_blockers(asked, work)
+    in_time = work.within(asked.deadline - time.time()) if until and work.seconds is not None else None
     if as_json:
-        runs = [
+        print_json(
             {
-                "id": entry.spec.id,
-                "state": entry.state,
-                "artifacts": entry.artifacts,
-                "label": entry.label,
-                "seconds": entry.seconds,
-                "why": entry.why or None,
-                **encode(entry.spec.stored()),
+                "profile": asked.choices.profile,
+                "runs": [_as_json(planned) for planned in work.runs],
+                "blocked": [{"artifacts": artifacts, "reason": reason} for reason, artifacts in blockers.items()],
+                "seconds": work.seconds,
+                "disk_bytes": round(work.disk_bytes),
+                "outlook": decidable,
+                "in_time": None if in_time is None else [planned.spec.id for planned in in_time],
             }
-            for entry in planned.runs
-        ]
-        blocked = [{"artifacts": artifacts, "reason": reason} for reason, artifacts in blockers.items()]
-        needs = {"seconds": planned.seconds, "disk_bytes": round(planned.disk_bytes)}
-        decides = {
-            kind: {why or "decidable": n for why, n in counts.items()} for kind, counts in asdict(outlook).items()
-        }
-        ahead = {"outlook": decides, "in_time": None if in_time is None else [e.spec.id for e in in_time]}
-        print_json({"profile": options.chosen_profile, "runs": runs, "blocked": blocked, **needs, **ahead})
+        )
         return
-    if planned.runs:
-        lines = [[e.spec.id, e.label, e.state, duration(e.seconds) if e.seconds else "", e.why] for e in planned.runs]
-        print_table(["Id", "Run", "State", "Time", "Note"], lines)
-    print(f"\nProfile {options.chosen_profile}. {planned.summary()}.")
-    if planned.to_train:
-        print(describe_needs(planned))
-    for line in outlook.describe():
+
+    if work.runs:
+        print_table(["Id", "Run", "State", "Time", "Note"], map(_as_line, work.runs))
+    print(f"\nProfile {asked.choices.profile}. {work.summary()}.")
+    if work.to_train:
+        print(forecast.describe_needs(work))
+    for line in forecast.describe_decidable(decidable):
         print(line)
     if in_time is not None:
-        print(
-            _describe_reach(planned, in_time, until, fills=options.seeds is None and options.chosen_profile == "paper")
-        )
+        has_verdicts = any(job.setting.is_reproduction for job in work.jobs)
+        print(_describe_reach(work, in_time, until, uses_spare_time=asked.uses_spare_time and has_verdicts))
     for reason, artifacts in blockers.items():
         print(f"Blocked: {', '.join(artifacts)}. {reason}")
+
+
+def _as_json(planned: PlannedRun) -> dict[str, object]:
+    return {
+        "id": planned.spec.id,
+        "state": planned.state,
+        "artifacts": planned.artifacts,
+        "label": planned.label,
+        "seconds": planned.seconds,
+        "why": planned.why or None,
+        **encode(planned.spec.stored()),
+    }
+
+
+def _as_line(planned: PlannedRun) -> list[str]:
+    seconds = duration(planned.seconds) if planned.seconds else ""
+    return [planned.spec.id, planned.label, planned.state, seconds, planned.why]
+
+
+def _describe_reach(work: Plan, in_time: list[PlannedRun], until: str, *, uses_spare_time: bool) -> str:
+    ended = {planned.spec.id for planned in in_time}
+    late = dict.fromkeys([*planned.artifacts for planned in work.to_train if planned.spec.id not in ended])
+    if not late and uses_spare_time:
+        return f"All of them end by {until}. Spare time goes to repeats that can still decide something."
+    if not late:
+        return f"All of them end by {until}."
+    whole = [job.artifact.id for job in work.jobs if job.repeats and job.artifact.id not in late]
+    return (
+        f"By {until}, {len(ended)} of {plural(len(work.to_train), 'run')} end. "
+        f"Complete: {', '.join(whole) or 'nothing'}. Left for later: {', '.join(late)}."
+    )
 
 
 @command("workspace")
 def status(options: Options, as_json: AsJson = False) -> None:
     """Show every run's state, progress and time left."""
-    requests = requests_by_group(all_requests(options.store))
-    found = [(run, run.status()) for run in options.store.runs()]
-    warn_of_problems(options.store)
+    requests = requests_by_group(all_requests(options.opened_workspace))
+    found = [(run, run.status()) for run in options.opened_workspace.runs()]
+    warn_of_problems(options.opened_workspace)
     if as_json:
         runs = [
             {
@@ -140,7 +122,7 @@ def status(options: Options, as_json: AsJson = False) -> None:
         ]
         print_json({"runs": runs})
     elif not found:
-        print(f"{options.store.root} holds no runs.")
+        print(f"{options.opened_workspace.root} holds no runs.")
     else:
         lines = [
             [

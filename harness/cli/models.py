@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from harness.base.errors import require, unknown
-from harness.cli.options import DATA, Options, command
-from harness.cli.report import print_pages, render
+from harness.cli.options import DATA, REPORTING, Options, command
+from harness.cli.output import print_pages, warn_of_problems
 from harness.data.datasets import SYSU
 from harness.data.loose_images import images_under
-from harness.execution.mirror import Mirror
 from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MANIFEST
 from harness.spec.method import Method
+from harness.tracking.mirror import Mirror
 from harness.workspace.checksums import read_weights, write_weights
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
@@ -34,7 +34,7 @@ def export_weights(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a finished run's weights, with its spec inside, as safetensors."""
-    found = options.store.find_run(run)
+    found = options.opened_workspace.find_run(run)
     state = found.status().state
     require(state == "finished", f"The run {found.id} is {state}, so it has no final weights.")
     require(found.weights_file.exists(), f"{found.weights_file} has been removed.")
@@ -81,7 +81,7 @@ def embed(
     print(f"Wrote the features of {len(images):,} images to {file}.")
 
 
-@command("workspace data_root dataset device")
+@command(f"{REPORTING} data_root dataset device")
 def import_checkpoint(
     options: Options,
     checkpoint: Annotated[Path, Argument(help="Saved by a method's released code.")],
@@ -105,9 +105,10 @@ def import_checkpoint(
     )
     device = torch.device(usable_devices(options.device)[0])
     request = released.import_checkpoint(
-        checkpoint, known[method](), name, trial, options.store, options.sources, device, again
+        checkpoint, known[method](), name, trial, options.opened_workspace, options.sources, device, again
     )
-    Mirror(options.store).try_sync()
-    report, index = render(options)
+    Mirror(options.opened_workspace).try_sync()
+    report, index = options.reporter.render()
+    warn_of_problems(options.opened_workspace)
     print_pages([page for page in report.pages if page.artifact.id == request.artifact.id])
     print(f"Report: {index}")

@@ -2,8 +2,9 @@
 
 import inspect
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from datetime import datetime
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,11 +16,16 @@ from harness.base.errors import InputError, require, unknown
 from harness.base.sheets import read_text
 from harness.data.datasets.manifest import located
 from harness.data.sources import Sources
-from harness.planning.catalog import Catalog
+from harness.planning.catalog import GATHERING_TARGETS, Catalog
 from harness.planning.plugins import load_plugins
-from harness.planning.resolve import RunOptions
+from harness.planning.resolve import Choices
 from harness.runtime.devices import gpu_indices
 from harness.spec.dataset import MANIFEST, Dataset, dataset_typed_as
+from harness.verdicts.judging import TOLERANCE
+from harness.workflow.command import Command
+from harness.workflow.deadline import parse_deadline
+from harness.workflow.reporting import Reporter
+from harness.workspace.requests import Arguments
 from harness.workspace.store import Workspace
 
 SETTINGS_FILE = Path("harness.toml")
@@ -36,10 +42,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Until = Annotated[str, Option(metavar="HH:MM", help="Stop at this time of day. Repeat the command to go on.")]
 Targets = Annotated[
     list[str],
     typer.Argument(
-        help="ssrl/table3, hiw/fig9, ...; table3 for both papers; or ssrl, hiw, headline, ablations, assumptions, all.",
+        help=f"ssrl/table3, hiw/fig9, ...; table3 for both papers; or ssrl, hiw, {', '.join(GATHERING_TARGETS)}.",
         autocompletion=lambda incomplete: [name for name in Catalog().targets() if name.startswith(incomplete)],
     ),
 ]
@@ -72,11 +79,13 @@ class Options:
         None
     )
     precision: Annotated[
-        Literal["mixed", "fp32"], Option(help="On a GPU: mixed is the tuned step, and fp32 the plain one.")
+        Literal["mixed", "fp32"], Option(help="On a GPU: mixed is the compiled step, and fp32 the plain one.")
     ] = "mixed"
     picture_seed: Annotated[int, Option(min=0, help="Picks the examples that pictures show.")] = 0
     published: Annotated[list[Path] | None, Option(help="A CSV of published numbers to add to the workspace.")] = None
-    tolerance: Annotated[float, Option(min=0.01, max=100, help="Points within which a number is reproduced.")] = 1.5
+    tolerance: Annotated[float, Option(min=0.01, max=100, help="Points within which a number is reproduced.")] = (
+        TOLERANCE
+    )
 
     def __post_init__(self) -> None:
         gpu_indices(self.device)
@@ -84,7 +93,7 @@ class Options:
             require(folder is None or _absolute(folder).is_dir(), f"{option} {folder} is not a folder. Check the path.")
 
     @cached_property
-    def store(self) -> Workspace:
+    def opened_workspace(self) -> Workspace:
         return Workspace(_absolute(self.workspace))
 
     @cached_property
@@ -92,8 +101,12 @@ class Options:
         return [_absolute(file) for file in self.plugin or []]
 
     @cached_property
+    def reporter(self) -> Reporter:
+        return Reporter(self.opened_workspace, self.plugins, self.tolerance)
+
+    @property
     def catalog(self) -> Catalog:
-        return Catalog(self.plugins)
+        return self.reporter.catalog
 
     @cached_property
     def dataset_name(self) -> str:
@@ -114,33 +127,14 @@ class Options:
     @cached_property
     def sources(self) -> Sources:
         manifest = located(_absolute(Path(str(self.dataset)))) if self.dataset_name == MANIFEST else None
-        data_root, masks, weights = (p and _absolute(p) for p in (self.data_root, self.masks, self.weights))
+        paths = self.data_root, self.masks, self.weights
+        data_root, masks, weights = (_absolute(path) if path else None for path in paths)
         generated = self.chosen_profile == "demo" and not manifest and not (self.dataset and data_root)
-        return Sources(self.store.cache, data_root, manifest, masks, weights, generated)
+        return Sources(self.opened_workspace.cache, data_root, manifest, masks, weights, generated)
 
-    @property
-    def as_typed(self) -> dict[str, tuple[str, ...]]:
-        """Those that decide the runs, spelt so that they do the same from any folder."""
-        sources = self.sources
-        values = {
-            "profile": [self.chosen_profile],
-            "data-root": [not sources.generated and sources.data_root],
-            "dataset": [sources.manifest or self.dataset_name],
-            "masks": [sources.masks],
-            "weights": [sources.weights],
-            "precision": [self.precision != "mixed" and self.precision],
-            "reading": [self.reading],
-            "row": [self.row],
-            "seeds": [self.seeds],
-            "picture-seed": [self.picture_seed],
-            "plugin": self.plugins,
-            "set": self.set or [],
-        }
-        return {name: tuple(map(str, own)) for name, own in values.items() if any(own)}  # type: ignore[call-overload,arg-type]
-
-    @property
-    def of_runs(self) -> RunOptions:
-        return RunOptions(
+    def command(self, targets: list[str], until: str) -> Command:
+        deadline = parse_deadline(until, datetime.now())
+        choices = Choices(
             profile=self.chosen_profile,
             dataset=self.dataset_name,
             row=self.row,
@@ -150,9 +144,37 @@ class Options:
             seeds=self.seeds,
             reading=self.reading.lower(),
         )
+        return Command(
+            targets=tuple(targets),
+            choices=choices,
+            arguments=self._arguments(),
+            sources=self.sources,
+            reporter=self.reporter,
+            device=self.device,
+            deadline=deadline,
+        )
+
+    def _arguments(self) -> Arguments:
+        sources = self.sources
+        values: dict[str, Sequence[object]] = {
+            "profile": [self.chosen_profile],
+            "data-root": [None if sources.generated else sources.data_root],
+            "dataset": [sources.manifest or self.dataset_name],
+            "masks": [sources.masks],
+            "weights": [sources.weights],
+            "precision": [None if self.precision == "mixed" else self.precision],
+            "reading": [self.reading],
+            "row": [self.row],
+            "seeds": [self.seeds],
+            "picture-seed": [self.picture_seed],
+            "plugin": self.plugins,
+            "set": self.set or [],
+        }
+        return {name: tuple(map(str, given)) for name, given in values.items() if any(given)}
 
 
 DATA = "workspace data_root dataset profile plugin"
+REPORTING = "workspace plugin tolerance"  # every command that writes the report takes these
 PLANNING = f"{DATA} masks weights device row seeds reading set precision picture_seed"
 
 
@@ -164,7 +186,7 @@ def command(shared: str, name: str | None = None) -> Callable[[Callable[..., Non
     """Registers a command whose first parameter, `options`, stands for the shared options named here."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        own = list(inspect.signature(function).parameters.values())[1:]
+        declared = list(inspect.signature(function).parameters.values())[1:]
         added = [
             inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type)
             for f in fields(Options)
@@ -175,8 +197,8 @@ def command(shared: str, name: str | None = None) -> Callable[[Callable[..., Non
         def expanded(**values: Any) -> None:
             function(Options(**{parameter.name: values.pop(parameter.name) for parameter in added}), **values)
 
-        expanded.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        expanded.__signature__ = inspect.Signature([*declared, *added])  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*declared, *added)}
         return app.command(name)(expanded)
 
     return register

@@ -10,6 +10,8 @@ from rich.table import Table
 
 from harness.base.console import say
 from harness.workspace.store import Workspace
+lazy from reports.pages import Page
+lazy from reports.render.exports import grids
 
 
 def print_json(value: Any) -> None:
@@ -35,6 +37,31 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[str]], *, text_c
     for line in lines:
         table.add_row(*line)
     console.print(table)
+
+
+def print_pages(pages: Iterable[Page]) -> None:
+    for page in pages:
+        if page.runs or page.record:
+            _print_page(page)
+        else:
+            print(f"\n{page.title}: {page.progress}")
+    print()
+
+
+def _print_page(page: Page) -> None:
+    for grid in grids(page, with_quoted=False):
+        print(f"\n{grid.title}")
+        print_table(grid.header, grid.lines, text_columns=2)
+        if grid.note:
+            print(grid.note)
+    for claim in page.claims:
+        if claim.verdict:
+            effect = f" ({claim.effect_text}, {claim.interval_text})" if claim.effect else ""
+            print(f"{claim.text}: {claim.verdict_text}{effect}")
+    if not page.lines:
+        print(f"\n{page.title}: {page.progress}. {page.request.notice}".rstrip())
+        for measure, values in page.version.measured.figure_numbers.items():
+            print(f"  {measure}: " + ", ".join(f"{label} {value:.4g}" for label, value in values.items()))
 
 
 def warn_of_problems(workspace: Workspace) -> None:

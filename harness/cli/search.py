@@ -60,8 +60,8 @@ def search(
 
     trained = load_model(model, device=usable_devices(options.device)[0], plugins=options.plugins)
     vector = trained.embed([image], infrared=is_infrared)[0].astype(np.float32)
-    options.store.create()
-    vectors = _features(trained, model, images, searched, options.store.cache)
+    options.opened_workspace.create()
+    vectors = _features(trained, model, images, searched, options.opened_workspace.cache)
     similarity = np.concatenate(
         [block.astype(np.float32) @ vector for block in np.array_split(vectors, len(images) // 4096 + 1)]
     )
@@ -78,7 +78,9 @@ def search(
             cell.set_title(f"{found[own]:.3f}", fontsize=9)
         return figure
 
-    save_picture(draw, picture := options.store.root / "searches" / f"{digest([str(image), *found.items()])}.png")
+    save_picture(
+        draw, picture := options.opened_workspace.root / "searches" / f"{digest([str(image), *found.items()])}.png"
+    )
     if as_json:
         matches = [{"path": own.path, "identity": own.person or None, "similarity": s} for own, s in found.items()]
         print_json(

@@ -18,7 +18,7 @@ from harness.spec.artifacts import Table
 from harness.spec.dataset import dataset_named
 from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
-from harness.workspace.records import PictureRecord
+from harness.workspace.records import DrawingRecord
 
 
 def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
@@ -63,11 +63,11 @@ def _full_size_speed(method: Method, dataset: str, device: torch.device) -> floa
     return embedding_speed(partial(embed_pixels, network, dtype=compute_dtype("mixed", device)), recipe, device)
 
 
-def count_table(table: Table, device: torch.device) -> PictureRecord:
+def count_table(table: Table, device: torch.device) -> DrawingRecord:
     numbers = {}
     is_timed = any(column.metric == "images_per_second" for column in table.columns)
     for row in table.rows:
-        if row.method is None or row.is_imported:
+        if row.method is None or row.source == "imported":
             continue
         dataset = row.dataset or SYSU.name  # the field counts parameters with its classes
         numbers[row.label] = count(row.method, dataset)
@@ -75,4 +75,4 @@ def count_table(table: Table, device: torch.device) -> PictureRecord:
             numbers[row.label]["images_per_second"] = _full_size_speed(row.method, dataset, device)
     precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
     caption = f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}."
-    return PictureRecord(caption=caption * is_timed, numbers=numbers)
+    return DrawingRecord(caption=caption * is_timed, numbers=numbers)

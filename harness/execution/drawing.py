@@ -13,12 +13,12 @@ from harness.evaluation.cost import count_table
 from harness.figures.activations import layer_of
 from harness.figures.scene import Scene, example_masks, pick_examples
 from harness.methods.build import build_network
-from harness.planning.resolve import Job
+from harness.planning.jobs import Job
 from harness.spec.artifacts import Picture
 from harness.spec.dataset import MODALITIES, dataset_named, dataset_title
 from harness.workspace.problems import write_record
-from harness.workspace.records import PictureRecord
-from harness.workspace.store import PICTURE_FILES, Workspace
+from harness.workspace.records import DrawingRecord
+from harness.workspace.store import DRAWING_FILES, Workspace
 
 
 def check_drawable(job: Job, sources: Sources, seed: int, device: str) -> None:
@@ -26,7 +26,7 @@ def check_drawable(job: Job, sources: Sources, seed: int, device: str) -> None:
     picture = job.artifact
     assert isinstance(picture, Picture)
     for row in picture.rows if picture.draw.startswith(("activations.", "sketches.")) else ():
-        require(not row.is_imported, f"{picture.id} needs a model, and the row {row.label!r} has only features.")
+        require(row.source != "imported", f"{picture.id} needs a model, and the row {row.label!r} has only features.")
     for row in picture.rows if picture.draw.startswith("activations.") else ():
         spec = job.first_specs()[row.label]
         network = build_network(spec, sources.dataset(spec.dataset).sizes(spec.trial), torch.device("cpu"), None)
@@ -58,7 +58,7 @@ def _write_below(figure: Figure, text: str) -> None:
 
 
 def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.device, seed: int) -> None:
-    folder = workspace.picture_folder(job.picture)
+    folder = workspace.drawing_folder(job.drawing)
     if isinstance(job.artifact, Picture):
         module, function = job.artifact.drawer
         scene = Scene(job.artifact, job.first_specs(), workspace, sources, device, seed)
@@ -66,10 +66,10 @@ def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.dev
             drawing = getattr(import_module(module), function)(scene)
         if job.artifact.dataset:  # on the picture itself, which travels without its page
             _write_below(drawing.figure, _provenance(job, seed))
-        for name in PICTURE_FILES:
+        for name in DRAWING_FILES:
             with replacing(folder / name) as temporary:
                 drawing.figure.savefig(temporary, dpi=130, bbox_inches="tight")
-        record = PictureRecord(caption=drawing.caption, numbers=drawing.numbers)
+        record = DrawingRecord(caption=drawing.caption, numbers=drawing.numbers)
     else:
         record = count_table(job.artifact, device)
     write_record(folder / "record.json", record)

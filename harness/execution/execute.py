@@ -29,13 +29,13 @@ def prepared_lanes(
     specs = [planned.spec for planned in plan.to_train]
     lanes = [Lane("")]
     try:
-        if specs or plan.pictures:
+        if specs or plan.to_draw:
             if shortage := plan.disk_shortage(context.workspace):
                 raise InputError(shortage)
             lanes[0].worker = None if context.debug else Worker(context)
             first = lanes[0].worker or ThisProcess(context)
             devices = first.call(choose_devices, device, specs, cluster is None)
-            preparation = Preparation(specs, plan.pictures, plan.jobs)
+            preparation = Preparation(specs, plan.to_draw, plan.jobs)
             first.call(preparation.check, deadline=deadline)
             if cluster:
                 lanes[0].retire()
@@ -69,7 +69,7 @@ def execute(
         if cluster:
             slurm.train(context, [p for p in here if p.spec.trains], cluster, progress, on_result, deadline)
         here = [p for p in here if not context.debug and not (cluster and p.spec.trains)]
-        Queue(context, lanes, progress, on_result).work(here, plan.pictures, deadline)
+        Queue(context, lanes, progress, on_result).work(here, plan.to_draw, deadline)
     score_new_protocols(plan, context)
     return progress.failures
 

@@ -8,8 +8,8 @@ from rich.table import Column
 
 from harness.base.console import PLAIN_LINE_SECONDS, duration, messages, say
 from harness.execution.tasks import Outcome
+from harness.planning.jobs import Job
 from harness.planning.plan import PlannedRun
-from harness.planning.resolve import Job
 from harness.spec.dataset import dataset_named
 from harness.workspace.records import RunState
 

@@ -22,9 +22,10 @@ from harness.spec.dataset import dataset_named
 from harness.spec.method import Method, Released
 from harness.spec.paper import Paper
 from harness.spec.run import RunSpec
+from harness.spec.setting import Setting
 from harness.training.health import check_varied
 from harness.workspace.published import save_paper
-from harness.workspace.requests import Request, Setting, save_request
+from harness.workspace.requests import Request, save_request
 from harness.workspace.store import Workspace
 
 
@@ -77,7 +78,7 @@ def import_checkpoint(
         title=f"{file.name} on {dataset.title}" + (f", trial {trial}" if has_trials else ""),
         rows=(Row(label, method, published_as=title),),
         columns=columns(name, " ".join(dataset.declared.main_protocols), "rank1 rank10 rank20 map"),
-        compares_methods=True,
+        kind="comparison",
     )
     request = Request(Setting(profile="imported"), table, {name: {label: [spec.group]}}, seeds={spec.group: 1})
     save_paper(workspace, Paper(id=table.paper, title=title, published_in_full=False), [])

@@ -18,8 +18,8 @@ from harness.base.errors import Collapsed, InputError, RunFailed, WorkerDied
 from harness.base.files import discard_partial
 from harness.base.processes import cpu_count
 from harness.data.sources import Sources
+from harness.planning.jobs import Job
 from harness.planning.plugins import load_plugins
-from harness.planning.resolve import Job
 from harness.planning.revisions import REVISED, is_present_code, where_in_users_code
 from harness.runtime.devices import cpu_threads
 from harness.spec.method import Method

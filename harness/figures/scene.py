@@ -61,13 +61,13 @@ class Scene:
 
     def network(self, row: Row) -> Network:
         spec = self.specs[row.label]
-        file = (self.workspace.run(spec.source) if spec.source else self._finished(row)).weights_file
+        file = (self.workspace.run(spec.model_run) if spec.model_run else self._finished(row)).weights_file
         return trained_model(file, *read_weights(file), self.device).network
 
     def untrained_network(self, row: Row) -> Network:
         spec = self.specs[row.label]
-        if spec.source:
-            spec = RunSpec.from_stored(self.workspace.run(spec.source).record.spec)
+        if spec.model_run:
+            spec = RunSpec.from_stored(self.workspace.run(spec.model_run).record.spec)
         sizes = self.sources.dataset(spec.dataset).sizes(spec.trial)
         return build_network(spec, sizes, self.device, load_pretrained(spec, self.sources)).eval()
 

@@ -1,6 +1,7 @@
-"""Every declared paper and artifact, and the targets that name them."""
+"""Every declared paper and artifact, and the names by which a command asks for them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -8,13 +9,23 @@ from pathlib import Path
 
 import paper_tables
 from harness.base.errors import InputError, require, unknown
+from harness.planning.jobs import Target
 from harness.planning.plugins import load_plugins
 from harness.spec.artifacts import AddedRow, Declared, Picture, Row, Table, label_key
 from harness.spec.dataset import dataset_named
+from harness.spec.method import Method
 from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Published
 from harness.spec.run import changed_fields
 
+# Targets that gather artifacts of several papers. Each but `all` is named after the field of Paper that lists them.
+GATHERING_TARGETS = frozendict(
+    headline="each paper's main number, with a control",
+    ablations="the papers' ablations and sweeps",
+    all="every table and figure",
+    assumptions="the papers under their other readings",
+    rivals="every rival, under one protocol and where the papers quote it",
+)
 published_numbers = cache(Paper.numbers)
 
 
@@ -22,88 +33,114 @@ class Catalog:
     """Built-in papers are found as a plugin's are: at the top level of a module."""
 
     def __init__(self, plugins: Sequence[Path] = ()) -> None:
-        declared = [value for module in (paper_tables, *load_plugins(plugins)) for value in vars(module).values()]
+        declared = [*vars(module).values() for module in (paper_tables, *load_plugins(plugins))]
         self.papers: dict[str, Paper] = {}
-        for paper in (value for value in declared if isinstance(value, Paper)):
+        for paper in _of_type(Paper, declared):
             require(self.papers.setdefault(paper.id, paper) == paper, f"Two papers have the id {paper.id!r}.")
-        of_papers = [artifact for paper in self.papers.values() for artifact in paper.listed]
-        unlisted = [table for paper in self.papers.values() for table in paper.unlisted]
+
+        unlisted = [*paper.unlisted for paper in self.papers.values()]
         self.artifacts: dict[str, Declared] = {}
-        for artifact in (*of_papers, *unlisted, *declared):
+        for artifact in [*(*paper.listed for paper in self.papers.values()), *unlisted, *declared]:
             if isinstance(artifact, Table | Picture) and self.artifacts.setdefault(artifact.id, artifact) != artifact:
                 raise InputError(f"Two artifacts have the id {artifact.id!r}. Give yours another.")
-        ours = [a for a in of_papers if isinstance(a, Table) and self.papers[a.paper] in vars(paper_tables).values()]
-        for addition in (value for value in declared if isinstance(value, AddedRow)):
-            if not isinstance(table := self.artifacts.get(addition.table), Table):
-                raise unknown("table", addition.table, (a.id for a in self.artifacts.values() if isinstance(a, Table)))
-            self.artifacts[table.id] = replace(
-                table, rows=(*table.rows, _with_numbers(addition.row, ours, is_added=True))
-            )
-        for name, table in self.artifacts.items():
-            if isinstance(table, Table) and table.paper not in {own.paper for own in ours}:
-                rows = tuple(_with_numbers(row, ours, is_added=row.is_added) for row in table.rows)
-                self.artifacts[name] = replace(table, rows=rows)
-        self.listed = [a for a in self.artifacts.values() if a.id not in {table.id for table in unlisted}]
-        for picture in (artifact for artifact in self.artifacts.values() if isinstance(artifact, Picture)):
+        self._link_to_our_tables(_of_type(AddedRow, declared))
+        for picture in _of_type(Picture, self.artifacts.values()):
             _check_picture(picture)
 
-    def published(self) -> list[Published]:
-        return [number for paper in self.papers.values() for number in published_numbers(paper)]
+        unlisted_ids = {table.id for table in unlisted}
+        self.listed = [artifact for artifact in self.artifacts.values() if artifact.id not in unlisted_ids]
 
-    def targets(self) -> dict[str, list[Declared]]:
-        found: dict[str, list[Declared]] = {}
+    def _link_to_our_tables(self, additions: Sequence[AddedRow]) -> None:
+        """Gives other tables' rows the numbers that the built-in papers print, and adds plugins' rows to ours."""
+        printed = [*paper.listed for paper in _of_type(Paper, vars(paper_tables).values())]
+        ours = [table for table in _of_type(Table, printed) if table.datasets]
+        our_papers = {table.paper for table in ours}
+        for table in _of_type(Table, self.artifacts.values()):
+            if table.paper not in our_papers:
+                self.artifacts[table.id] = replace(table, rows=tuple(_linked(row, ours) for row in table.rows))
+        for addition in additions:
+            tables = {table.id: table for table in _of_type(Table, self.artifacts.values())}
+            if addition.table not in tables:
+                raise unknown("table", addition.table, tables)
+            table = tables[addition.table]
+            added = replace(_linked(addition.row, ours), role="added")
+            self.artifacts[table.id] = replace(table, rows=(*table.rows, added))
+
+    def published(self) -> list[Published]:
+        return [*published_numbers(paper) for paper in self.papers.values()]
+
+    def methods(self) -> list[Method]:
+        """Lists the method of every row, each once."""
+        rows = [*artifact.rows for artifact in self.artifacts.values()]
+        return list(dict.fromkeys(row.method for row in rows if row.method))
+
+    def targets(self) -> dict[str, list[Target]]:
+        ids: dict[str, list[str]] = defaultdict(list)
         for artifact in self.listed:
             for name in {artifact.number, artifact.paper}:
-                found.setdefault(name, []).append(artifact)
+                ids[name].append(artifact.id)
+        ids |= {name: [name] for name in self.artifacts}
         papers = self.papers.values()
-        quoting = [a for a in self.listed if isinstance(a, Table) and any(row.on_request for row in a.rows)]
-        return found | {
-            **{name: [artifact] for name, artifact in self.artifacts.items()},
-            "all": self.listed,
-            "ablations": [self.artifacts[a.id] for paper in papers for a in paper.listed if a in paper.ablations],
-            "assumptions": [self.artifacts[table.id] for paper in papers for table in paper.assumptions],
-            "headline": [self.artifacts[table.id] for paper in papers for table in paper.headline],
-            "rivals": [
-                *(self.artifacts[table.id] for paper in papers for table in paper.rivals),
-                *(replace(table, is_only_shown=True) for table in quoting),
-            ],
-        }
+        ids["all"] = [artifact.id for artifact in self.listed]
+        ids["ablations"] = [artifact.id for paper in papers for artifact in paper.listed if artifact in paper.ablations]
+        ids["assumptions"] = [table.id for paper in papers for table in paper.assumptions]
+        ids["headline"] = [table.id for paper in papers for table in paper.headline]
+        ids["rivals"] = [table.id for paper in papers for table in paper.rivals]
 
-    def select(self, names: Sequence[str]) -> list[Declared]:
+        whole = {name: Target.of(artifact) for name, artifact in self.artifacts.items()}
+        targets = {name: [whole[artifact] for artifact in artifacts] for name, artifacts in ids.items()}
+        for artifact in self.listed:
+            if any(row.role == "rival" and row.method for row in artifact.rows):  # so that it shows their runs
+                targets["rivals"].append(Target(artifact, frozenset()))
+        return targets
+
+    def select(self, names: Sequence[str]) -> list[Target]:
+        """An artifact that several names reach runs the rows of them all."""
         targets = self.targets()
-        selected: dict[str, Declared] = {}
+        labels: dict[str, frozenset[str]] = defaultdict(frozenset)
         for typed in names:
             name = typed if typed in targets else typed.lower().replace("figure", "fig")
             if name not in targets:
                 raise unknown("target", typed, sorted(targets, key=lambda target: ("/" in target, target)))
-            selected |= {a.id: a for a in targets[name] if not (a.id in selected and is_only_shown(a))}
-        return list(selected.values())
+            for target in targets[name]:
+                labels[target.artifact.id] |= target.labels
+        return [Target(self.artifacts[artifact], rows) for artifact, rows in labels.items()]
 
 
-def is_only_shown(artifact: Declared) -> bool:
-    return isinstance(artifact, Table) and artifact.is_only_shown
+def _of_type[T](kind: type[T], values: Iterable[object]) -> list[T]:
+    return [value for value in values if isinstance(value, kind)]
 
 
-def _with_numbers(row: Row, ours: Sequence[Table], *, is_added: bool) -> Row:
-    """A row finds our published numbers by its method. One that is only quoted finds a rival's by its label."""
-    found = [
-        (table.id, own.published_as or own.label)
-        for table in sorted(ours, key=lambda table: not table.compares_methods)
-        for own in table.rows
-        if (
-            row.method == own.method
-            if row.method
-            else table.compares_methods and label_key(row.label) == label_key(own.label)
-        )
-        and table.datasets
-        and not row.changes
-    ]
-    comparisons = {table.id for table in ours if table.compares_methods}
-    own_paper = [(LITERATURE, label) for table, label in found if table in comparisons][:1]
+def _linked(row: Row, ours: Sequence[Table]) -> Row:
+    """A row finds our published numbers by its method, and is then a control. A quoted one finds them by its label."""
+    comparisons = [table for table in ours if table.kind == "comparison"]
+    in_comparisons = _places_of(row, comparisons)
+    elsewhere = _places_of(row, [table for table in ours if table.kind != "comparison"]) if row.method else []
+
     if row.method and (released := vars(type(row.method)).get("released")) and not changed_fields(row.method):
-        own_paper = [(LITERATURE, released.title)]
-    own_paper = own_paper or ([] if row.method else [(LITERATURE, row.label)])
-    return replace(row, is_added=is_added, printed_in=(*own_paper, *found))
+        in_its_own_paper = [(LITERATURE, released.title)]
+    elif in_comparisons:
+        in_its_own_paper = [(LITERATURE, in_comparisons[0][1])]
+    else:
+        in_its_own_paper = [] if row.method else [(LITERATURE, row.label)]
+
+    printed_in = (*in_its_own_paper, *in_comparisons, *elsewhere)
+    is_anothers = row.method and printed_in and row.role == "own"
+    return replace(row, printed_in=printed_in, role="control" if is_anothers else row.role)
+
+
+def _places_of(row: Row, tables: Sequence[Table]) -> list[tuple[str, str]]:
+    def is_the_same(printed: Row) -> bool:
+        if row.method:
+            return row.method == printed.method and not row.changes
+        return label_key(row.label) == label_key(printed.label)
+
+    return [
+        (table.id, printed.published_as or printed.label)
+        for table in tables
+        for printed in table.rows
+        if is_the_same(printed)
+    ]
 
 
 def _check_picture(picture: Picture) -> None:
@@ -112,8 +149,8 @@ def _check_picture(picture: Picture) -> None:
         dataset_named(name)
     module, function = picture.drawer
     try:
-        found = find_spec(module)
+        located = find_spec(module)
     except ImportError, ValueError:
-        found = None
-    source = Path(found.origin).read_bytes() if found and found.origin else b""
+        located = None
+    source = Path(located.origin).read_bytes() if located and located.origin else b""
     require(f"def {function}(".encode() in source, f"{picture.id} is drawn by {picture.draw!r}, which is no function.")

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from harness.base.console import disk_size, plural
+from harness.base.errors import MissingData
 from harness.data.sources import Sources
 from harness.planning.estimates import Clock, disk_bytes_for, free_bytes, steps_per_epoch
-from harness.planning.resolve import Job
+from harness.planning.jobs import Job
 from harness.runtime.devices import local_device_names
 from harness.spec.artifacts import Picture
 from harness.spec.dataset import dataset_named
@@ -15,6 +15,8 @@ from harness.spec.run import RunSpec
 from harness.workspace.records import SETTLED, RunState
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
+
+LATER_KINDS = frozendict(sweep=1, picture=2)  # their runs wait for those of the main tables
 
 
 @dataclass
@@ -36,21 +38,21 @@ class PlannedRun:
     @property
     def label(self) -> str:
         spec, artifact = self.spec, self.first_job.artifact
-        details = [
-            spec.dataset if artifact.datasets != (spec.dataset,) else "",
-            f"trial {spec.trial}"
-            if dataset_named(spec.dataset).trials > 1 and (spec.trial > 1 or not artifact.first_trial_only)
-            else "",
-            f"seed {spec.seed}" if spec.seed else "",
-        ]
-        return ", ".join([f"{artifact.id} {self.first_row}", *filter(None, details)])
+        parts = [f"{artifact.id} {self.first_row}"]
+        if artifact.datasets != (spec.dataset,):
+            parts.append(spec.dataset)
+        if dataset_named(spec.dataset).trials > 1 and (spec.trial > 1 or not artifact.first_trial_only):
+            parts.append(f"trial {spec.trial}")
+        if spec.seed:
+            parts.append(f"seed {spec.seed}")
+        return ", ".join(parts)
 
 
 @dataclass
 class Plan:
     jobs: list[Job]
     runs: list[PlannedRun]
-    pictures: list[Job]  # still to be drawn or counted
+    to_draw: list[Job]  # pictures, and tables whose costs are to be counted
     disk_bytes: float
     lanes: int  # devices that share the work
 
@@ -60,7 +62,7 @@ class Plan:
 
     @property
     def timed(self) -> list[float]:
-        """The seconds of each run to train whose kind has been timed."""
+        """Lists the seconds of each run to train whose kind has been timed."""
         return [planned.seconds for planned in self.to_train if planned.seconds is not None]
 
     @property
@@ -72,21 +74,31 @@ class Plan:
         return self.timed_seconds if len(self.timed) == len(self.to_train) else None
 
     def within(self, seconds: float) -> list[PlannedRun]:
-        """The runs that would end in that time, as each lane takes the next. It needs them all to be timed."""
-        lanes, ended = [0.0] * self.lanes, []
+        """Lists the runs that would end in that time, as each lane takes the next. It needs them all to be timed."""
+        busy_until = [0.0] * self.lanes
+        ended = []
         for planned in self.to_train:
-            lanes[lane := lanes.index(min(lanes))] += planned.seconds or 0
-            ended += [planned] if lanes[lane] <= seconds else []
+            lane = busy_until.index(min(busy_until))
+            busy_until[lane] += planned.seconds or 0
+            if busy_until[lane] <= seconds:
+                ended.append(planned)
         return ended
 
     @property
     def blockers(self) -> dict[str, list[str]]:
-        """The artifacts held up, by the message that says why."""
-        found = defaultdict(list)
+        """Lists the artifacts that are held up, by the message that says why."""
+        artifacts = defaultdict(list)
         for job in self.jobs:
             for error in job.blocked.values():
-                found[str(error)].append(job.artifact.id)
-        return found
+                artifacts[str(error)].append(job.artifact.id)
+        return artifacts
+
+    @property
+    def can_start(self) -> bool:
+        """An absent dataset holds up only what needs it. A broken input holds up everything."""
+        errors = [*job.blocked.values() for job in self.jobs]
+        has_work = bool(self.runs) or any(job.drawing for job in self.jobs)
+        return not errors or (has_work and all(isinstance(error, MissingData) for error in errors))
 
     def disk_shortage(self, workspace: Workspace) -> str | None:
         if (free := free_bytes(workspace.root)) >= self.disk_bytes:
@@ -106,53 +118,53 @@ class Plan:
         }
         states = Counter(words.get(planned.state, planned.state) for planned in self.runs)
         runs = ": " + ", ".join(f"{count} {state}" for state, count in states.items()) if states else ""
-        pictures = f"; {len(self.pictures)} to draw" if self.pictures else ""
+        pictures = f"; {len(self.to_draw)} to draw" if self.to_draw else ""
         return f"{plural(len(self.jobs), 'artifact')}, {plural(len(self.runs), 'run')}{runs}{pictures}"
 
 
 def make_plan(jobs: list[Job], workspace: Workspace, sources: Sources, device: str, *, by_repeat: bool = True) -> Plan:
     runs = _ordered_runs(jobs, workspace, by_repeat)
-    pictures = [
+    to_draw = [
         job
         for job in jobs
-        if job.picture and not workspace.picture(job.picture, drawn=isinstance(job.artifact, Picture))
+        if job.drawing and not workspace.drawing(job.drawing, has_image=isinstance(job.artifact, Picture))
     ]
     to_train = [planned for planned in runs if planned.state not in SETTLED]
-    names = local_device_names(device, [planned.spec for planned in to_train])
+    specs = [planned.spec for planned in to_train]
+    devices = local_device_names(device, specs)
     if to_train:
         stored = workspace.runs()
         _explain_reruns(to_train, stored)
-        clock = Clock(workspace, stored, set(names))
-        for planned in to_train if clock.slowest else []:
-            steps = steps_per_epoch(planned.spec, sources)
-            planned.seconds = clock.seconds(planned.spec.stored(), steps, planned.status.epoch) if steps else 0
-    return Plan(
-        jobs, runs, pictures, disk_bytes_for([planned.spec for planned in to_train], sources, len(names)), len(names)
-    )
+        _estimate_times(to_train, Clock(workspace, stored, set(devices)), sources)
+    return Plan(jobs, runs, to_draw, disk_bytes_for(specs, sources, len(devices)), len(devices))
 
 
 def _ordered_runs(jobs: list[Job], workspace: Workspace, by_repeat: bool) -> list[PlannedRun]:
-    """Main tables, then sweeps, then pictures, and among those the nearest to complete first.
+    """Main tables come first, then sweeps, then pictures, and among those the nearest to complete.
 
     With `by_repeat`, all first repeats come before any second. Without, each artifact reaches its verdicts in turn.
     """
     planned: dict[str, PlannedRun] = {}
-    needs: dict[tuple[int, int, int], list[str]] = defaultdict(list)  # by turn, tier and job
+    needs: dict[tuple[int, int], dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))  # by turn and job
     for number, job in enumerate(jobs):
-        tier = 2 if isinstance(job.artifact, Picture) else int(job.artifact.is_sweep)
         for repeat, label, spec in sorted(job.runs(), key=lambda run: run[0]):
-            if (entry := planned.get(spec.id)) is None:
+            if spec.id not in planned:
                 run = workspace.run(spec.id)
-                entry = planned[spec.id] = PlannedRun(spec, run, job, label, repeat, status=run.status())
-            entry.artifacts += {job.artifact.id} - set(entry.artifacts)
-            needs[repeat * by_repeat, tier, number].append(spec.id)
+                planned[spec.id] = PlannedRun(spec, run, job, label, repeat, status=run.status())
+            if job.artifact.id not in planned[spec.id].artifacts:
+                planned[spec.id].artifacts.append(job.artifact.id)
+            turn = repeat if by_repeat else 0, LATER_KINDS.get(job.artifact.kind, 0)
+            needs[turn][number].append(spec.id)
+
     ordered: dict[str, PlannedRun] = {}
-    for _, alike in groupby(sorted(needs), key=lambda key: key[:2]):
-        waiting = [needs[key] for key in alike]
+
+    def runs_left(ids: list[str]) -> int:
+        return sum(name not in ordered and planned[name].state not in SETTLED for name in ids)
+
+    for turn in sorted(needs):
+        waiting = list(needs[turn].values())
         while waiting:
-            nearest = min(
-                waiting, key=lambda ids: sum(i not in ordered and planned[i].state not in SETTLED for i in ids)
-            )
+            nearest = min(waiting, key=runs_left)
             waiting.remove(nearest)
             ordered |= {name: planned[name] for name in nearest}
     return list(ordered.values())
@@ -166,3 +178,11 @@ def _explain_reruns(to_train: list[PlannedRun], stored: list[Run]) -> None:
             then, now = run.record.spec.inputs, spec.stored().inputs
             changed = " and the ".join(what for what in now if now[what] != then[what])
             planned.why = f"the {changed} changed since {run.id}, which is kept"
+
+
+def _estimate_times(to_train: list[PlannedRun], clock: Clock, sources: Sources) -> None:
+    if not clock.slowest:
+        return
+    for planned in to_train:
+        steps = steps_per_epoch(planned.spec, sources)
+        planned.seconds = clock.seconds(planned.spec.stored(), steps, planned.status.epoch) if steps else 0

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal
 
 from harness.base.errors import require, unknown
 from harness.base.serialisation import NOT_STORED, check_fields
@@ -26,8 +26,35 @@ COST_TITLES = {
     "images_per_second": "Images a second",
 }
 BUILT_IN_DRAWERS = ("activations", "distributions", "examples", "schematics", "sketches")
-WITHOUT_ROWS = ("examples.grayscale", "examples.masks")
+DRAWERS_OF_NO_IMAGE = ("distributions", "schematics", "sketches")
+DRAWERS_WITHOUT_ROWS = ("examples.grayscale", "examples.masks")
 Changes = tuple[tuple[str, Any], ...]
+
+Source = Literal[
+    "trained",  # here, on each column's dataset
+    "transferred",  # trained here on one dataset, and scored on the others
+    "imported",  # features that other code computed
+    "quoted",  # published numbers only
+]
+Role = Literal[
+    "own",  # the method that the table is about, or a variant of it
+    "control",  # another paper's method, which the table trains beside its own
+    "rival",  # another paper's method, which is quoted until some other command has trained it
+    "added",  # a plugin's row in a table that it does not own
+]
+Kind = Literal[
+    "ablation",  # variants, all judged by the numbers that we get for them
+    "comparison",  # different papers' methods, so a rival may stand on its published number
+    "sweep",  # values of one option; it is trained after the main tables
+    "readings",  # other readings of a paper, each shown as its difference from the first row
+    "cost",  # sizes of models, with no scores
+]
+
+
+def _derive(record: object, **values: object) -> None:
+    """Sets the fields of a frozen record that follow from its others."""
+    for name, value in values.items():
+        object.__setattr__(record, name, value)
 
 
 @dataclass(frozen=True)
@@ -44,17 +71,20 @@ class Column:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        if self.metric in COST_TITLES or self.dataset_title:
+        if self.is_cost or self.dataset_title:
             return
         dataset = dataset_named(self.dataset)
-        object.__setattr__(self, "dataset_title", dataset.title)
-        object.__setattr__(self, "protocol_title", dataset.protocol(self.protocol).title)
+        _derive(self, dataset_title=dataset.title, protocol_title=dataset.protocol(self.protocol).title)
         if self.metric not in METRIC_TITLES:
             raise unknown("metric", self.metric, METRIC_TITLES)
 
     @property
+    def is_cost(self) -> bool:
+        return self.metric in COST_TITLES
+
+    @property
     def heading(self) -> str:
-        return f"{self.dataset_title}, {self.protocol_title}" if self.dataset else "Cost"
+        return "Cost" if self.is_cost else f"{self.dataset_title}, {self.protocol_title}"
 
     @property
     def title(self) -> str:
@@ -62,37 +92,64 @@ class Column:
 
 
 def columns(dataset: str, protocols: str, metrics: str = "rank1 map") -> tuple[Column, ...]:
-    """Each metric under each protocol; both are lists of names separated by spaces."""
+    """Gives each metric under each protocol. Both are lists of names separated by spaces."""
     return tuple(Column(dataset, protocol, metric) for protocol in protocols.split() for metric in metrics.split())
 
 
 @dataclass(frozen=True)
 class Row:
     label: str
-    method: Method | None = field(default=None, metadata=NOT_STORED)  # None: the row is quoted, not rerun
-    published_as: str = ""  # its label in the published numbers, where that differs
-    layer: str = ""  # in a picture: the module to look at
-    dataset: str = ""  # in a cost table: the dataset whose model is counted
-    changes: Changes = ()  # fields of the spec that this row sets
-    rerun: bool = False  # follows from `method`, and outlives it in a stored table
+    method: Method | None = field(default=None, metadata=NOT_STORED)
+    _: KW_ONLY
+    role: Role | None = None  # by default `own` with a method, and `rival` without
     trained_on: str = ""  # a dataset whose model is scored in the other datasets' columns too
-    is_imported: bool = False  # follows from `method` likewise
-    is_added: bool = False  # by a plugin, to another's table
-    on_request: bool = False  # quoted until `rivals` or --row has trained it
-    printed_in: tuple[tuple[str, str], ...] = ()  # the tables that have its method's published numbers, and its labels
+    source: Source = field(default="quoted", init=False)  # follows from those, and outlives a stored row's method
+    changes: Changes = ()  # fields of the method or the recipe that this row sets
+    published_as: str = ""  # its label in the published numbers, where that differs
+    printed_in: tuple[tuple[str, str], ...] = ()  # other tables that have its method's numbers, and its label there
+    layer: str = ""  # in a picture: the module to look at
+    dataset: str = ""  # in a cost table or a schematic: the dataset whose model is meant
 
     def __post_init__(self) -> None:
         check_fields(self)
-        object.__setattr__(self, "rerun", self.rerun or self.method is not None)
-        object.__setattr__(self, "is_imported", self.is_imported or isinstance(self.method, Imported))
-        if self.trained_on and self.method:
-            require(not self.is_imported, f"The row {self.label!r} has imported features, so it is not trained here.")
+        if isinstance(self.method, Imported):
+            _derive(self, source="imported")
+        elif self.method and self.trained_on:
             dataset_named(self.trained_on)
+            _derive(self, source="transferred")
+        elif self.method:
+            _derive(self, source="trained")
+        _derive(self, role=self.role or ("rival" if self.is_quoted else "own"))
+        require(
+            self.source == "transferred" or not self.trained_on,
+            f"The row {self.label!r} is {self.source}, so it is not trained here. Leave out trained_on.",
+        )
+        require(
+            not (self.is_quoted and self.role == "control"),
+            f"The row {self.label!r} is a control, so it needs a method to train.",
+        )
 
-    def origin(self, dataset: str) -> str:
-        """Where its model in that dataset's columns comes from, if it was not trained here and on that dataset."""
-        is_moved = self.trained_on not in ("", dataset)
-        return "trained elsewhere" if self.is_imported else f"trained on {dataset_title(self.trained_on)}" * is_moved
+    @property
+    def is_quoted(self) -> bool:
+        return self.source == "quoted"
+
+    def source_on(self, dataset: str) -> Source:
+        """A transferred row is a trained one in the columns of its own dataset."""
+        return "trained" if self.source == "transferred" and dataset == self.trained_on else self.source
+
+    def origin(self, dataset: str = "") -> str:
+        """Says where its model comes from, unless it was trained here and on that dataset."""
+        match self.source_on(dataset):
+            case "imported":
+                return "trained elsewhere"
+            case "transferred":
+                return f"trained on {dataset_title(self.trained_on)}"
+        return ""
+
+    def as_quoted(self) -> Row:
+        printed_in = () if self.source == "transferred" else self.printed_in  # those are of models trained in place
+        role = "rival" if self.role == "control" else self.role
+        return Row(self.label, role=role, published_as=self.published_as, printed_in=printed_in)
 
 
 @dataclass(frozen=True)
@@ -117,15 +174,24 @@ class Claim:
     terms: tuple[str, ...] = ()  # the loss terms that it is about: if one was idle, it was not tested
     place: int = 1  # 2: one rival may be ahead
     also: tuple[Column, ...] = ()  # it must then hold in at least half of all its columns
+    is_best: bool = False  # it is also set against rows that a user's published numbers add to its table
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require(1 <= self.place <= len(set(self.over)), f"The claim {self.text!r} names no row to beat.")
+        require(self.winner not in self.over, f"The claim {self.text!r} sets {self.winner!r} against itself.")
+        require(
+            not any(column.is_cost for column in self.columns),
+            f"The claim {self.text!r} is about a cost. A claim compares scores.",
+        )
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.column, *self.also
 
-    def __post_init__(self) -> None:
-        check_fields(self)
-        require(1 <= self.place <= len(self.over), f"The claim {self.text!r} names no row to beat.")
-        require(self.winner not in self.over, f"The claim {self.text!r} sets {self.winner!r} against itself.")
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.winner, *self.over
 
 
 @dataclass(frozen=True)
@@ -154,10 +220,12 @@ class Artifact:
             re.fullmatch(r"[a-z0-9][a-z0-9_-]*/[a-z0-9][a-z0-9_-]*", self.id) is not None,
             f"The id {self.id!r} must look like 'paper/table1': lower-case letters, digits, - and _.",
         )
-        require(len({row.label for row in self.rows}) == len(self.rows), f"Two rows of {self.id} have one label.")
         labels = [row.label for row in self.rows]
-        for label in (label for claim in self.claims for label in (claim.winner, *claim.over) if label not in labels):
-            raise unknown(f"row of {self.id}", label, labels)
+        require(len(set(labels)) == len(labels), f"Two rows of {self.id} have one label.")
+        for claim in self.claims:
+            for label in claim.labels:
+                if label not in labels:
+                    raise unknown(f"row of {self.id}", label, labels)
 
     @property
     def paper(self) -> str:
@@ -168,46 +236,61 @@ class Artifact:
         return self.id.split("/")[1]
 
     @property
-    def kind(self) -> str:
+    def noun(self) -> str:
+        """What its paper calls it. A sweep is a Table that is printed as a figure."""
         return "figure" if self.number.startswith("fig") else "table"
 
-    @property
-    def datasets(self) -> tuple[str, ...]:
-        raise NotImplementedError
+    def row(self, label: str) -> Row:
+        return next(row for row in self.rows if row.label == label)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Artifact):
     columns: tuple[Column, ...]
+    kind: Kind = "ablation"
     ticks: tuple[str, ...] = ()  # components, ticked where a row's label names them between plus signs
     plot: Literal["dots", "lines"] = "dots"
-    compares_methods: bool = False  # rows are different papers: mark the best, and quote other sources too
-    against_first_row: bool = False  # chart each row as its difference from the first
     guess: str = ""  # what we had to guess about the setting; each verdict repeats it
-    is_sweep: bool = False  # it is trained after the main tables
     fitted: tuple[str, ...] = ()  # metrics that our reading was chosen to match, so that agreeing proves nothing
-    is_only_shown: bool = field(default=False, compare=False, metadata=NOT_STORED)  # it trains no row itself
     published_in: str = ""  # the id of the table that its published numbers are printed in, if not this one
+
+    # Other ways to give two of the kinds. Nothing reads them but the constructor.
+    compares_methods: bool = field(default=False, repr=False, metadata=NOT_STORED)
+    is_sweep: bool = field(default=False, repr=False, metadata=NOT_STORED)
+
+    figure_claims: ClassVar[tuple[FigureClaim, ...]] = ()
+    shows_people: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(bool(self.rows and self.columns), f"{self.id} needs rows and columns.")
+        _derive(self, kind=self._declared_kind(), compares_methods=False, is_sweep=False)
         for claim in self.claims:
             is_shown = set(claim.columns) <= set(self.columns)
             require(is_shown, f"The claim {claim.text!r} needs a column that {self.id} lacks.")
+        require(
+            not (self.kind == "readings" and self.claims),
+            f"{self.id} is a table of readings, which get too few runs for a claim.",
+        )
+
+    def _declared_kind(self) -> Kind:
+        if not self.datasets:
+            return "cost"
+        require(self.kind != "cost", f"{self.id} has columns of scores, so it is no cost table.")
+        kinds: set[Kind] = {self.kind} - {"ablation"}
+        if self.compares_methods:
+            kinds.add("comparison")
+        if self.is_sweep:
+            kinds.add("sweep")
+        require(len(kinds) < 2, f"{self.id} is declared as {' and as '.join(sorted(kinds))}. Choose one kind.")
+        return kinds.pop() if kinds else "ablation"
 
     @property
     def datasets(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(column.dataset for column in self.columns if column.dataset))
+        return tuple(dict.fromkeys(column.dataset for column in self.columns if not column.is_cost))
 
-    @property
-    def own_row(self) -> Row:
-        """In a comparison, the paper's own method comes last."""
-        return [row for row in self.rows if not row.is_added][-1]
-
-    @property
-    def counts_cost(self) -> bool:
-        return any(not column.dataset for column in self.columns)
+    def ticks_of(self, row: Row) -> list[bool]:
+        return [tick in row.label.split("+") for tick in self.ticks]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,30 +298,41 @@ class Picture(Artifact):
     draw: str  # a function of harness.figures as "module.function", or any other by its full name
     dataset: str = ""  # empty for a schematic, which needs neither data nor training
     needs_masks: bool = False
-    shows_people: bool = False  # the datasets' agreements restrict sharing such a picture
+    # The datasets' agreements restrict sharing such a picture, so one of a dataset does unless it says otherwise.
+    shows_people: bool | None = None
     figure_claims: tuple[FigureClaim, ...] = ()
     first_trial_only: bool = True
 
+    kind: ClassVar[str] = "picture"
+    guess: ClassVar[str] = ""
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        _derive(self, draw=self.draw.removeprefix("harness.figures."))
         module = self.draw.partition(".")[0]
+        if self.shows_people is None:
+            _derive(self, shows_people=bool(self.dataset) and module not in DRAWERS_OF_NO_IMAGE)
         if module in BUILT_IN_DRAWERS:
-            require(
-                bool(self.dataset) != (module == "schematics"), f"{self.id} needs a dataset, unless it is a schematic."
-            )
-            has_rows = bool(self.rows) and all(row.rerun for row in self.rows)
-            require(has_rows or self.draw in WITHOUT_ROWS, f"{self.id} needs rows, each with a method.")
-            uses_masks = module == "activations" or self.draw == "examples.masks"
-            object.__setattr__(self, "needs_masks", self.needs_masks or uses_masks)
-            object.__setattr__(self, "shows_people", self.shows_people or module in ("activations", "examples"))
+            is_schematic = module == "schematics"
+            require(bool(self.dataset) != is_schematic, f"{self.id} needs a dataset, unless it is a schematic.")
+            has_rows = bool(self.rows) and not any(row.is_quoted for row in self.rows)
+            require(has_rows or self.draw in DRAWERS_WITHOUT_ROWS, f"{self.id} needs rows, each with a method.")
+            _derive(self, shows_people=self.shows_people or module not in DRAWERS_OF_NO_IMAGE)
+        if module == "activations" or self.draw == "examples.masks":
+            _derive(self, needs_masks=True)
 
     @property
     def datasets(self) -> tuple[str, ...]:
         return (self.dataset,) if self.dataset else ()
 
     @property
+    def columns(self) -> tuple[Column, ...]:
+        """A picture prints no scores, but its claims are judged on some."""
+        return tuple(dict.fromkeys(column for claim in self.claims for column in claim.columns))
+
+    @property
     def drawer(self) -> tuple[str, str]:
-        """Its module, and its name there."""
+        """The drawing function's module, and its name there."""
         module, _, function = self.draw.rpartition(".")
         return f"harness.figures.{module}" if module in BUILT_IN_DRAWERS else module, function
 
@@ -252,9 +346,10 @@ def label_key(label: str) -> str:
 
 
 def quoted(labels: str) -> tuple[Row, ...]:
-    """Rows that are not rerun, from labels separated by spaces."""
+    """Makes a quoted row for each of the labels, which are separated by spaces."""
     return tuple(Row(label) for label in labels.split())
 
 
 def is_best(text: str, winner: str, rows: Iterable[Row], column: Column, *terms: str) -> Claim:
-    return Claim(text, winner, tuple(row.label for row in rows if row.label != winner), column, terms)
+    rivals = tuple(row.label for row in rows if row.label != winner)
+    return Claim(text, winner, rivals, column, terms, is_best=True)

@@ -33,7 +33,7 @@ class Counts(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Of a training set: what a network can be built for."""
+    """The sizes of a training set, which a network can be built for."""
 
     classes: int
     images: int = 0
@@ -94,7 +94,7 @@ def dataset_named(name: str) -> Dataset:
 
 
 def dataset_typed_as(text: str) -> Dataset | None:
-    """By its name or title, in any letter case."""
+    """Finds a dataset by its name or title, in any letter case."""
     return next((d for d in Dataset.known.values() if d.read and text.lower() in (d.name, d.title.lower())), None)
 
 
@@ -105,5 +105,6 @@ def dataset_title(name: str) -> str:
 
 def protocol_title(dataset: str, name: str) -> str:
     protocols = Dataset.known[dataset].protocols if dataset in Dataset.known else ()
-    own = next((protocol for protocol in protocols if name in (protocol.name, protocol.name + RERANKED)), None)
-    return name if own is None else own.title if own.name == name else own.with_reranking().title
+    if any(name in (protocol.name, protocol.name + RERANKED) for protocol in protocols):
+        return Dataset.known[dataset].protocol(name).title
+    return name

@@ -8,7 +8,7 @@ from harness.base.errors import require, require_name
 from harness.base.serialisation import check_fields
 from harness.spec.recipe import Recipe
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a dataclass would load a lazy import for its fields
     from torch import Tensor, nn
 
 
@@ -91,24 +91,24 @@ class Method:
         return Recipe()
 
     def build(self, setup: Setup) -> nn.Module:
-        """Its `Network`."""
+        """Builds its `Network`."""
         raise NotImplementedError
 
     def loss_weights(self) -> dict[str, float]:
-        """By the name of the term. Terms left out have weight 1."""
+        """Gives each loss term's weight by its name. A term that is left out has weight 1."""
         return {}
 
     def departures(self) -> list[str]:
-        """Where, under the present switches, it is not what its paper prints. Each verdict names them."""
+        """Says where, under the present switches, it is not what its paper prints. Each verdict repeats that."""
         return []
 
     def under(self, reading: str) -> Self:
-        """Unchanged if it has no such reading, or if that changes only what is switched off."""
-        changes = dict(next((own.changes for own in self.readings if own.name == reading), ()))
+        """It stays as it is if it has no such reading, or if that changes only what is switched off."""
+        changes = dict(next((other.changes for other in self.readings if other.name == reading), ()))
         return replace(self, **changes) if changes.keys() - self.idle_fields() else self
 
     def idle_fields(self) -> set[str]:
-        """Fields with no effect under the present switches. Runs that differ only in them are one run."""
+        """Names the fields with no effect under the present switches. Runs that differ only in them are one run."""
         return set()
 
     @property

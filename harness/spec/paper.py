@@ -36,18 +36,23 @@ class Paper:
 
     @property
     def listed(self) -> list[Declared]:
-        """Tables, then figures, each by number."""
+        """Its tables come first and then its figures, each in the order of their numbers."""
 
-        def place(artifact: Artifact) -> tuple[bool, int]:
-            return artifact.kind != "table", int(re.sub(r"\D", "", artifact.number) or 0)
+        def place(artifact: Declared) -> tuple[bool, int]:
+            return artifact.noun != "table", int(re.sub(r"\D", "", artifact.number) or 0)
 
-        return [a for a in sorted((*self.artifacts, *self.ablations), key=place) if isinstance(a, Table | Picture)]
+        return sorted(_declared(*self.artifacts, *self.ablations), key=place)
 
     @property
-    def unlisted(self) -> tuple[Artifact, ...]:
-        """Tables of ours about it, which the paper does not print."""
-        return *self.assumptions, *self.headline, *self.rivals
+    def unlisted(self) -> list[Declared]:
+        """These are tables of ours about it, which the paper does not print."""
+        return _declared(*self.assumptions, *self.headline, *self.rivals)
 
     def numbers(self) -> list[Published]:
         ids = [artifact.id for artifact in (*self.listed, *self.unlisted)]
         return [number for file in self.published for number in read_published(file, ids)]
+
+
+def _declared(*artifacts: Artifact) -> list[Declared]:
+    """A Paper's fields have the base type, because msgspec cannot read a class with a union of dataclasses."""
+    return [artifact for artifact in artifacts if isinstance(artifact, Table | Picture)]

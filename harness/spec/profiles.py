@@ -13,7 +13,8 @@ ADAMW_FROM_SCRATCH: Changes = (("learning_rate", 0.01), ("backbone_rate_factor",
 
 
 def recipe_for(method: Method, dataset: str, profile: str) -> Recipe:
-    return changed(under_profile(method.recipe(dataset), profile), method.demo_changes if profile == "demo" else ())
+    recipe = under_profile(method.recipe(dataset), profile)
+    return changed(recipe, method.demo_changes) if profile == "demo" else recipe
 
 
 def under_profile(recipe: Recipe, profile: str) -> Recipe:
@@ -49,5 +50,5 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
 
 
 def trials(dataset: Dataset, profile: str) -> range:
-    """The train/test splits whose models a full result averages."""
+    """A full result averages the models of these train/test splits."""
     return range(1, 1 + (min(dataset.trials, DEMO_TRIALS) if profile == "demo" else dataset.trials))

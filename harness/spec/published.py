@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.base.errors import InputError, unknown
 from harness.base.sheets import Line, read_sheet
-from harness.spec.artifacts import COST_TITLES, METRIC_TITLES, Declared, label_key
+from harness.spec.artifacts import COST_TITLES, METRIC_TITLES, Column, Declared, Row, Table, label_key
 from harness.spec.dataset import dataset_named, dataset_typed_as
 
 Key = tuple[str, str, str, str, str]
@@ -44,6 +44,29 @@ def key_of(artifact: str, row: str, dataset: str, protocol: str, metric: str) ->
 def by_key(numbers: Iterable[Published]) -> dict[Key, Published]:
     """Later numbers replace earlier ones."""
     return {number.key: number for number in numbers}
+
+
+def published_for(
+    table: Table, row: Row, column: Column, numbers: Mapping[Key, Published], *, published_in_full: bool
+) -> Published | None:
+    """A cell's number is the first that exists of: its own table's, its method's in another table, the literature's."""
+    labels = row.label, row.published_as
+    places = [(table.published_in or table.id, label) for label in labels]
+    if row.source_on(column.dataset) in ("trained", "quoted"):  # else it is not the model that was published
+        places += row.printed_in
+        # Another source stands in only where the paper's own table could not be read, never for a printed dash.
+        if table.kind == "comparison" and not published_in_full and row.role != "added":
+            places += [(LITERATURE, label) for label in labels]
+
+    protocol, metric = column.protocol, column.metric
+    if column.published_as and column.is_cost:
+        metric = column.published_as
+    elif column.published_as and row.role == "own":
+        protocol = column.published_as
+    for artifact, label in places:
+        if number := numbers.get(key_of(artifact, label, column.dataset, protocol, metric)):
+            return number
+    return None
 
 
 def read_published(path: Path, artifacts: Collection[str]) -> list[Published]:
@@ -102,16 +125,19 @@ def _artifact(name: str, path: Path, artifacts: Collection[str]) -> str:
 
 
 def doubts(numbers: Iterable[Published], artifacts: Mapping[str, Declared]) -> list[str]:
-    """Each number that no column would show, and each new row that is spelt nearly like one of ours."""
-    found = []
-    for number in (number for number in numbers if number.artifact):
+    """Warns of each number that no column would show, and each new row that is spelt nearly like one of ours."""
+    warnings = []
+    for number in numbers:
+        if number.artifact == LITERATURE:
+            continue
         artifact = artifacts[number.artifact]
-        where = (number.dataset, number.protocol, number.metric)
-        if where not in {(c.dataset, c.protocol, c.metric) for c in getattr(artifact, "columns", ())}:
-            found.append(
-                f"{artifact.id} has no column {' '.join(where).strip()}, so {number.row}'s number is not shown."
+        shown = artifact.columns if isinstance(artifact, Table) else ()
+        place = (number.dataset, number.protocol, number.metric)
+        if place not in {(column.dataset, column.protocol, column.metric) for column in shown}:
+            warnings.append(
+                f"{artifact.id} has no column {' '.join(place).strip()}, so {number.row}'s number is not shown."
             )
         labels = {label_key(name): row.label for row in artifact.rows for name in (row.label, row.published_as) if name}
         if label_key(number.row) not in labels and (near := get_close_matches(label_key(number.row), labels, 1, 0.75)):
-            found.append(f"{number.row!r} becomes a new row of {artifact.id}. Did you mean {labels[near[0]]!r}?")
-    return list(dict.fromkeys(found))
+            warnings.append(f"{number.row!r} becomes a new row of {artifact.id}. Did you mean {labels[near[0]]!r}?")
+    return list(dict.fromkeys(warnings))

@@ -4,13 +4,12 @@ Hashes leave out fields that hold their default, so adding a field orphans no ru
 stored format: to change one, raise the method's revision.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from harness.base.files import digest
 from harness.base.serialisation import encode
@@ -21,11 +20,12 @@ from harness.spec.recipe import Recipe
 Precision = Literal["mixed", "fp32"]
 IMAGENET = "imagenet1k-v1"
 INPUTS = ("data", "masks", "pretrained weights", "code")  # what a run is made from, in the words that users see
+STORED_AS_THEY_ARE = ("recipe", "dataset", "trial", "seed", "profile", "precision", "data", "masks", "trained_on")
 
 
 @lru_cache(maxsize=4096)
 def changed_fields(record: Method | Recipe) -> dict[str, object]:
-    """The fields that differ from their defaults, as JSON values in which 1 and 1.0 are the same."""
+    """Gives the fields that differ from their defaults, as JSON values in which 1 and 1.0 are the same."""
 
     def plain(value: Any) -> object:
         if isinstance(value, tuple):
@@ -53,7 +53,7 @@ class StoredSpec(Struct, frozen=True, kw_only=True):
     precision: Precision
     data: str
     masks: str
-    weights: str
+    weights: str  # RunSpec's `weights`, `features` or `model_group`, whichever it has
     trained_on: str = ""
 
     @property
@@ -73,8 +73,10 @@ class RunSpec:
     precision: Precision = "mixed"  # as requested; the run's environment records what the device gave
     data: str  # fingerprint of the images and splits
     masks: str = ""  # source of the shape masks, if the method uses them
-    weights: str = ""  # the pretrained ones; or the imported features; or the group of runs that `trained_on` names
+    weights: str = ""  # fingerprint of the weights that it starts from
+    features: str = ""  # fingerprint of the files of an imported method
     trained_on: str = ""  # another dataset, whose model this run only scores
+    model_group: str = ""  # the group of the runs that train that model
     stored_revision: int | str | None = None  # where its runs know the method's code by another revision
 
     @property
@@ -82,9 +84,9 @@ class RunSpec:
         return not (self.trained_on or isinstance(self.method, Imported))
 
     @property
-    def source(self) -> str:
-        """The id of the run whose model it scores, if any."""
-        return run_id(self.weights, self.seed) if self.trained_on else ""
+    def model_run(self) -> str:
+        """This is the id of the run whose model it scores, or empty if it has its own."""
+        return run_id(self.model_group, self.seed) if self.trained_on else ""
 
     @property
     def revision(self) -> int | str:
@@ -92,37 +94,57 @@ class RunSpec:
 
     @cached_property
     def slot(self) -> str:
-        """Equal for runs that were asked for in the same way, whatever data and code then made them."""
+        """Runs share a slot if they were asked for in the same way, whatever data and code then made them."""
         idle = self.method.idle_fields()
         switches = {name: value for name, value in changed_fields(self.method).items() if name not in idle}
-        asked = [self.dataset, self.trial, self.profile, self.precision, *filter(None, [self.trained_on])]
-        backbone = (
-            {"backbone": Path(self.recipe.backbone).name} if self.recipe.backbone else {}
-        )  # `weights` has its content
-        return digest([self.method.name, switches, changed_fields(self.recipe) | backbone, *asked])
+        recipe = changed_fields(self.recipe)
+        if self.recipe.backbone:  # its folder may move, and `weights` has its content
+            recipe = recipe | {"backbone": Path(self.recipe.backbone).name}
+        asked = [self.method.name, switches, recipe, self.dataset, self.trial, self.profile, self.precision]
+        if self.trained_on:
+            asked.append(self.trained_on)
+        return digest(asked)
 
     @cached_property
     def group(self) -> str:
-        """Equal for runs that differ only in their seed."""
-        return f"{self.method.name}-{digest([self.slot, self.revision, self.data, self.masks, self.weights])}"
+        """Runs share a group if they differ only in their seed."""
+        return f"{self.method.name}-{digest([self.slot, self.revision, self.data, self.masks, self._starts_from])}"
+
+    @property
+    def _starts_from(self) -> str:
+        return self.weights or self.features or self.model_group
 
     @property
     def id(self) -> str:
         return run_id(self.group, self.seed)
 
     def stored(self) -> StoredSpec:
-        same = {name: getattr(self, name) for name in StoredSpec.__struct_fields__ if name != "method"}
-        return StoredSpec(method=StoredMethod(self.method.name, self.revision, encode(self.method)), **same)
+        return StoredSpec(
+            method=StoredMethod(self.method.name, self.revision, encode(self.method)),
+            weights=self._starts_from,
+            **{name: getattr(self, name) for name in STORED_AS_THEY_ARE},
+        )
 
     @staticmethod
     def from_stored(stored: StoredSpec) -> RunSpec:
         kind = method_class(stored.method.name)
-        own = {field.name for field in fields(kind)}
-        method = kind(**{name: value for name, value in stored.method.fields.items() if name in own})
-        revision = None if stored.method.revision == method.revision else stored.method.revision
-        same = {name: value for name, value in asdict(stored).items() if name != "method"}
-        return RunSpec(method=method, stored_revision=revision, **same)
+        names = {field.name for field in fields(kind)}
+        method = kind(**{name: value for name, value in stored.method.fields.items() if name in names})
+        spec = RunSpec(
+            method=method,
+            stored_revision=None if stored.method.revision == method.revision else stored.method.revision,
+            **{name: getattr(stored, name) for name in STORED_AS_THEY_ARE},
+        )
+        if spec.trained_on:
+            return replace(spec, model_group=stored.weights)
+        if isinstance(method, Imported):
+            return replace(spec, features=stored.weights)
+        return replace(spec, weights=stored.weights)
 
 
 def run_id(group: str, seed: int) -> str:
     return f"{group}-s{seed}"
+
+
+def method_name_of(group: str) -> str:
+    return group.rpartition("-")[0]

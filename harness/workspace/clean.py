@@ -10,37 +10,37 @@ from filelock import FileLock, Timeout
 from harness.base.errors import InputError
 from harness.workspace.requests import all_requests
 from harness.workspace.run import Run
+from harness.workspace.shown import shown_requests
 from harness.workspace.store import Workspace
-from harness.workspace.versions import shown_requests
 
 # SAM's masks are not among them: they take long to make, and would not come out exactly the same elsewhere.
 REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints", "features")
 
 
 def outdated_runs(workspace: Workspace) -> dict[Run, Run]:
-    """Each run with the later, finished one that was asked for in the same way, but on other inputs."""
+    """Pairs each run with the later, finished one that was asked for in the same way, but on other inputs."""
     runs = workspace.runs()
     latest = {(run.record.slot, run.record.spec.seed): run for run in runs if run.result()}
-    found = {run: latest.get((run.record.slot, run.record.spec.seed), run) for run in runs}
-    return {run: later for run, later in found.items() if later.record.created > run.record.created}
+    pairs = {run: latest.get((run.record.slot, run.record.spec.seed), run) for run in runs}
+    return {run: later for run, later in pairs.items() if later.record.created > run.record.created}
 
 
 def removable(workspace: Workspace, names: Sequence[str]) -> dict[Path, str]:
-    """Each folder that `clean` frees, and why it can go: the runs that are named, or else what can be made again."""
+    """Says why each folder that `clean` frees can go: the runs that are named, or else what can be made again."""
     if names:
         runs = [workspace.find_run(name) for name in names]
-        found = {run.folder: f"{run.status().state} run: {run.label}" for run in runs}
+        reasons = {run.folder: f"{run.status().state} run: {run.label}" for run in runs}
     else:
         requests = all_requests(workspace)
-        shown = {request.picture for request in shown_requests(requests, workspace.runs(), workspace)}
-        pictures = {request.picture for request in requests} - shown - {""}
-        found = {workspace.picture_folder(key): "picture that was drawn again" for key in sorted(pictures)}
-        found |= {workspace.cache / name: "cache, rebuilt when needed" for name in REBUILT_ON_DEMAND}
+        shown = [*versions for versions in shown_requests(requests, workspace.runs(), workspace)]
+        replaced = {request.drawing for request in requests} - {request.drawing for request in shown} - {""}
+        reasons = {workspace.drawing_folder(key): "picture that was drawn again" for key in sorted(replaced)}
+        reasons |= {workspace.cache / name: "cache, rebuilt when needed" for name in REBUILT_ON_DEMAND}
         for file, problem in workspace.problems.items():
             if file.parent.name == "requests":
                 raise InputError(f"{file} {problem}. Restore or delete it. Nothing was deleted.")
     inside = workspace.root.resolve()
-    return {path: why for path, why in found.items() if path.is_dir() and path.resolve().is_relative_to(inside)}
+    return {path: why for path, why in reasons.items() if path.is_dir() and path.resolve().is_relative_to(inside)}
 
 
 def remove(workspace: Workspace, folders: list[Path]) -> None:

@@ -1,5 +1,6 @@
 """Merging another workspace into this one. Nothing damaged is copied, and no result here is replaced."""
 
+import math
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -11,14 +12,13 @@ from harness.base.files import replacing
 from harness.workspace.checksums import damaged_files
 from harness.workspace.published import StoredPaper
 from harness.workspace.records import SETTLED, StepTime, SuppliedNumbers
-from harness.workspace.requests import StoredRequest, all_requests
+from harness.workspace.requests import all_requests, read_request
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
 OF_ONE_MACHINE = ("mlflow.json", "slurm.json")
 MARK_COMPLETION = ("state.json", "result.json", "record.json")  # so they are copied last
-DATED: dict[str, type[StoredRequest | SuppliedNumbers | StoredPaper | StepTime]] = {
-    "requests": StoredRequest,
+DATED: dict[str, type[SuppliedNumbers | StoredPaper | StepTime]] = {
     "published": SuppliedNumbers,
     "papers": StoredPaper,
     "timings": StepTime,
@@ -41,13 +41,13 @@ def merge(workspace: Workspace, other: Workspace) -> Merged:
     for theirs in other.runs():
         merged.counts[_merge_run(workspace.run(theirs.id), theirs, merged.warnings)] += 1
     for request in all_requests(other):
-        if request.picture_record(other) and not request.picture_record(workspace):
-            _copy_files(other.picture_folder(request.picture), workspace.picture_folder(request.picture))
-    for name, kind in DATED.items():
+        if request.drawing_record(other) and not request.drawing_record(workspace):
+            _copy_files(other.drawing_folder(request.drawing), workspace.drawing_folder(request.drawing))
+    for name in ("requests", *DATED):
         for file in (other.root / name).glob("[!.]*.json"):
             target = workspace.root / name / file.name
-            there, here = other.problems.read(file, kind), workspace.problems.read(target, kind)
-            if there and (not here or there.given > here.given):
+            there, here = _time_given(other, file), _time_given(workspace, target)
+            if there > here:
                 _copy(file, target)
     merged.warnings += other.problems.described(other.root)
     if mixed:
@@ -56,6 +56,13 @@ def merge(workspace: Workspace, other: Workspace) -> Merged:
             "avoid that, copy cache/masks from one workspace to the other before training."
         )
     return merged
+
+
+def _time_given(workspace: Workspace, file: Path) -> float:
+    """A file that is absent or damaged counts as older than any other."""
+    kind = DATED.get(file.parent.name)
+    record = workspace.problems.read(file, kind) if kind else read_request(workspace, file)
+    return record.given if record else -math.inf
 
 
 def mixed_masks(runs: Iterable[Run]) -> list[str]:

@@ -1,8 +1,11 @@
 """Reading and writing records. A file that cannot be read is named, and never taken for one that is absent."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,10 +17,14 @@ class Problems(dict[Path, str]):
     """What has been found wrong with a workspace's files, by path."""
 
     def read[T](self, path: Path, kind: type[T]) -> T | None:
-        """None if it is absent or damaged. Errors of the file system may pass, so they are raised."""
+        """Gives None if the file is absent or damaged. Errors of the file system may pass, so they are raised."""
+        return self.parse(path, partial(decode, kind))
+
+    def parse[T](self, path: Path, decoded: Callable[[Any], T]) -> T | None:
+        """`decoded` takes the file's JSON value, and raises ValueError if that does not fit."""
         self.pop(path, None)
         try:
-            return decode(kind, self.edited(json.loads(path.read_bytes())))
+            return decoded(self.edited(json.loads(path.read_bytes())))
         except FileNotFoundError, NotADirectoryError:
             return None
         except ValueError as error:
@@ -25,18 +32,19 @@ class Problems(dict[Path, str]):
             return None
 
     def read_numbers[T](self, path: Path, kind: type[T]) -> T | None:
-        """Several times faster, for a record that holds no path to edit. `read` names what is wrong with one."""
+        """This is several times faster than `read`, for a record that holds no path to edit."""
         self.pop(path, None)
         with suppress(OSError, ValueError):
             return msgspec.json.decode(path.read_bytes(), type=kind)
-        return self.read(path, kind)
+        return self.read(path, kind)  # which names what is wrong
 
     def edited(self, value: object) -> object:
         """A subclass can change what is read."""
         return value
 
     def read_all[T](self, folder: Path, kind: type[T]) -> list[T]:
-        return [found for file in sorted(folder.glob("[!.]*.json")) if (found := self.read(file, kind)) is not None]
+        records = (self.read(file, kind) for file in sorted(folder.glob("[!.]*.json")))
+        return [record for record in records if record is not None]
 
     def described(self, root: Path) -> list[str]:
         return [f"{path.relative_to(root).as_posix()} {problem}." for path, problem in sorted(self.items())]

@@ -1,6 +1,6 @@
 """The type of each JSON file in a workspace. Writers and readers share them, and reading validates.
 
-Format 2 only added fields, each with a default that says what format 1 meant, so reading a record migrates it.
+A field that a later format added has a default that says what the earlier ones meant, so reading a record migrates it.
 """
 
 from typing import Annotated, Literal
@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from harness.spec.published import Published
 from harness.spec.run import StoredSpec
 
-FORMAT = 2
+FORMAT = 3
 Percent = Annotated[float, Meta(ge=0, le=100.001)]
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 State = Literal["pending", "running", "interrupted", "failed", "collapsed", "finished", "lost"]
@@ -171,7 +171,7 @@ class SlurmJob(Record, frozen=True):
     job: str
 
 
-class PictureRecord(Record, frozen=True, kw_only=True):
+class DrawingRecord(Record, frozen=True, kw_only=True):
     """pictures/KEY/record.json: what was drawn or counted."""
 
     format: int = FORMAT

@@ -8,191 +8,128 @@ import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from harness.base.files import digest
-from harness.base.serialisation import decode, encode
-from harness.spec.artifacts import Picture, Table
+from harness.base.serialisation import decode, encode, field_types
+from harness.spec.artifacts import Declared, Picture, Table
 from harness.spec.method import Reading
-from harness.spec.run import IMAGENET
+from harness.spec.setting import Setting
+from harness.workspace.migrations import upgrade_request
 from harness.workspace.problems import write_record
-from harness.workspace.records import FORMAT, PictureRecord
+from harness.workspace.records import FORMAT, DrawingRecord
 from harness.workspace.store import Workspace
 
-MOST_REPEATS = 10  # of a row, unless --seeds asks for more
-Options = dict[str, tuple[str, ...]]  # the values of each of a command's options, by its name
+Arguments = dict[str, tuple[str, ...]]  # the values of each of a command's options, by its name
 Groups = dict[str, dict[str, list[str]]]  # by dataset and row: for each trial, the group of runs that differ by seed
-
-
-@dataclass(frozen=True, kw_only=True)
-class Setting:
-    """The conditions of a set of results. Results of different settings are never shown or averaged together."""
-
-    profile: str = "paper"
-    generated: bool = False
-    dataset: str = ""  # shown name, where it is not the declared one
-    manifest: str = ""  # tells apart two manifests with one name
-    changes: tuple[str, ...] = ()  # as typed after --set
-    row: str = ""  # the one row that those changes were applied to
-    precision: str = "mixed"
-    weights: str = IMAGENET
-    reading: str = ""  # another reading of a paper is still a reproduction of it
-
-    @property
-    def key(self) -> str:
-        values = {name: value for name, value in encode(self).items() if value or name != "reading"}
-        return f"{self.profile}-{digest(values)[:8]}"
-
-    @property
-    def departures(self) -> list[str]:
-        """Each reason that these numbers are not a reproduction."""
-        profile = {
-            "quick": "a short schedule",
-            "demo": "small models and a short schedule",
-            "imported": "a checkpoint trained elsewhere",
-        }.get(self.profile)
-        found = [
-            profile,
-            self.generated and "generated images",
-            self.dataset and f"run on {self.dataset}",
-            self.changes and f"changed: {' '.join(self.changes)}",
-            self.weights != IMAGENET and "other pretrained weights",
-        ]
-        return [reason for reason in found if isinstance(reason, str) and reason]
-
-    @property
-    def is_on_published_data(self) -> bool:
-        return not (self.generated or self.dataset)
-
-    @property
-    def is_reproduction(self) -> bool:
-        return not self.departures
-
-    @property
-    def title(self) -> str:
-        details = [self.dataset, *self.changes, self.row, self.precision if self.precision != "mixed" else ""]
-        details += ["own weights" if self.weights != IMAGENET else "", self.reading and f"reading {self.reading}"]
-        return ", ".join([f"{self.profile.capitalize()} profile", *filter(None, details)])
-
-    @property
-    def notice(self) -> str:
-        return f"Not a reproduction: {'; '.join(self.departures)}." if self.departures else ""
 
 
 @dataclass(frozen=True)
 class Request:
+    """The stored form of a job, and a file in requests/."""
+
     setting: Setting
-    artifact: Table | Picture
+    artifact: Declared
     groups: Groups = field(default_factory=dict)
-    picture: str = ""  # the key of what is drawn or counted for it
+    drawing: str = ""  # the key of what is drawn for a picture, or counted for a table's costs
     assumptions: tuple[str, ...] = ()
     blocked: dict[str, str] = field(default_factory=dict)  # by dataset: why it could not run
     seeds: dict[str, int] = field(default_factory=dict)  # by group: how many were asked for
     departures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by row: where it is not as printed
     readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)  # by row: those that would change it
-    targets: tuple[str, ...] = ()  # with `options`, the command that made it. Format 1 kept none.
-    options: Options = field(default_factory=dict)
+    targets: tuple[str, ...] = ()  # with `arguments`, the command that made it. Format 1 kept none.
+    arguments: Arguments = field(default_factory=dict)
     is_spare: bool = False  # it used time that was left over, so nothing waits for it
+    format: int = FORMAT
+    given: float = 0  # the time at which it was last asked for
+
+    def typed_command(self) -> str:
+        return run_command(self.targets, self.arguments) if self.arguments else ""
 
     def command(self, *targets: str, **changes: str) -> str:
-        """For its own artifact, unless `targets` are given. An empty value drops an option."""
-        options = self.options | {name: (value,) for name, value in changes.items()}
-        return run_command(targets or [self.artifact.id], options) if self.options else ""
+        """The command runs its own artifact, unless `targets` are given. An empty value drops an option."""
+        if not self.arguments:
+            return ""
+        # Of what was typed for all the targets, only these had an effect here. Any other would be refused.
+        applied = {"reading": (self.setting.reading,), "set": self.setting.changes}
+        changed = {name: (value,) for name, value in changes.items()}
+        return run_command(targets or [self.artifact.id], self.arguments | applied | changed)
 
     def whole_command(self, *targets: str, **changes: str) -> str:
-        """For all its rows, with the fewest repeats that can give verdicts."""
+        """The command runs all its rows, with the fewest repeats that can give verdicts."""
         return self.command(*targets, **{"row": self.setting.row, "seeds": ""} | changes)
 
     @property
     def notice(self) -> str:
-        if isinstance(self.artifact, Picture) and not self.artifact.datasets:
-            return ""
-        if self.setting.notice and not self.artifact.datasets:
+        if self.artifact.datasets:
+            return self.setting.notice
+        if self.artifact.kind == "cost" and not self.setting.is_reproduction:
             return (
                 "Taken from the full-size models. Only --profile paper, which needs no data for this, gives a verdict."
             )
-        return self.setting.notice
+        return ""
 
     def all_groups(self) -> set[str]:
         return {group for rows in self.groups.values() for trials in rows.values() for group in trials}
 
     def own_groups(self) -> set[str]:
-        """Without those of rows that it shows only if another command trains them."""
-        optional = {row.label for row in self.artifact.rows if row.on_request}
-        others = {g for rows in self.groups.values() for row in optional & rows.keys() for g in rows[row]}
-        return self.all_groups() - (others - self.seeds.keys())
+        """Leaves out the rivals that it shows only if another command trains them."""
+        rivals = {row.label for row in self.artifact.rows if row.role == "rival"}
+        of_rivals = {group for rows in self.groups.values() for label in rivals & rows.keys() for group in rows[label]}
+        return self.all_groups() - (of_rivals - self.seeds.keys())
 
-    def runs_asked(self, dataset: str, label: str) -> int:
-        return sum(self.seeds.get(group, 0) for group in self.groups.get(dataset, {}).get(label, []))
-
-    def first_look(self, dataset: str, label: str) -> int:
-        """The fewest runs of a row that can give a verdict: two, if two other rows help to measure the noise."""
-        if any(row.origin(dataset) for row in self.artifact.rows if row.label == label):
-            return 3
-        rows = self.groups[dataset]
-        method = rows[label][0].rpartition("-")[0]
-        return 2 if len({first for first, *_ in rows.values() if first.rpartition("-")[0] == method}) >= 3 else 3
-
-    def picture_record(self, workspace: Workspace) -> PictureRecord | None:
-        return workspace.picture(self.picture, drawn=isinstance(self.artifact, Picture)) if self.picture else None
+    def drawing_record(self, workspace: Workspace) -> DrawingRecord | None:
+        if not self.drawing:
+            return None
+        return workspace.drawing(self.drawing, has_image=isinstance(self.artifact, Picture))
 
 
-@dataclass(frozen=True, kw_only=True)
-class StoredRequest:
-    """A file in requests/."""
-
-    setting: Setting
-    artifact: object
-    is_picture: bool
-    groups: Groups
-    picture: str
-    assumptions: tuple[str, ...]
-    blocked: dict[str, str]
-    seeds: dict[str, int] = field(default_factory=dict)
-    departures: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)
-    targets: tuple[str, ...] = ()
-    options: Options = field(default_factory=dict)
-    is_spare: bool = False
-    format: int = FORMAT
-    asked: float = 0
-
-    def __post_init__(self) -> None:
-        if isinstance(self.artifact, dict):  # which type it has is said beside it
-            object.__setattr__(self, "artifact", decode(Picture if self.is_picture else Table, self.artifact))
-
-    @property
-    def given(self) -> float:
-        return self.asked
-
-
-def run_command(targets: Iterable[str], options: Options) -> str:
-    """Without --workspace, which can move."""
-    words = [word for name, values in options.items() for value in values if value for word in (f"--{name}", value)]
-    return shlex.join(["python", "-m", "harness", "run", *targets, *words])
+def run_command(targets: Iterable[str], arguments: Arguments) -> str:
+    """The command has no --workspace, since a workspace can move."""
+    words = ["python", "-m", "harness", "run", *targets]
+    for name, values in arguments.items():
+        for value in filter(None, values):
+            words += [f"--{name}", value]
+    return shlex.join(words)
 
 
 def save_request(workspace: Workspace, request: Request) -> None:
-    stored = StoredRequest(**vars(request), is_picture=isinstance(request.artifact, Picture))
-    write_record(workspace.root / "requests" / f"{digest(encode(stored))}.json", replace(stored, asked=time.time()))
+    file = workspace.root / "requests" / f"{digest(encode(request))}.json"
+    write_record(file, replace(request, given=time.time()))
+
+
+def read_request(workspace: Workspace, file: Path) -> Request | None:
+    return workspace.problems.parse(file, _decoded)
+
+
+def _decoded(content: Any) -> Request:
+    """Each field is decoded alone, because msgspec cannot tell which of two dataclasses an artifact is."""
+    try:
+        stored = upgrade_request(content)
+        types: dict[str, Any] = field_types(Request) | {"artifact": Picture if "draw" in stored["artifact"] else Table}
+        return Request(**{name: decode(kind, stored[name]) for name, kind in types.items()})
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"it is no request: {error!r}") from error
 
 
 def all_requests(workspace: Workspace) -> list[Request]:
-    """Oldest first."""
-    stored = sorted(workspace.problems.read_all(workspace.root / "requests", StoredRequest), key=lambda r: r.asked)
-    return [Request(**{f.name: getattr(record, f.name) for f in fields(Request)}) for record in stored]
+    """The oldest comes first."""
+    requests = (read_request(workspace, file) for file in sorted(workspace.root.glob("requests/[!.]*.json")))
+    return sorted(filter(None, requests), key=lambda request: request.given)
 
 
 def requests_by_group(requests: Iterable[Request]) -> dict[str, list[Request]]:
-    found = defaultdict(list)
+    by_group = defaultdict(list)
     for request in requests:
         for group in request.all_groups():
-            found[group].append(request)
-    return found
+            by_group[group].append(request)
+    return by_group
 
 
 def seeds_asked(requests: Iterable[Request]) -> Counter[str]:
-    """By group, the most that were ever asked for. Requests of format 1 do not say."""
+    """Counts, by group, the most seeds that were ever asked for. Requests of format 1 do not say."""
     asked: Counter[str] = Counter()
     for request in requests:
         asked |= Counter(request.seeds)

@@ -8,10 +8,10 @@ from filelock import FileLock
 
 from harness.base.errors import InputError, some, unknown
 from harness.workspace.problems import Problems, write_record
-from harness.workspace.records import FORMAT, Marker, PictureRecord, RungTimes, StepTime
+from harness.workspace.records import FORMAT, DrawingRecord, Marker, RungTimes, StepTime
 from harness.workspace.run import Run
 
-PICTURE_FILES = ("picture.png", "picture.pdf")
+DRAWING_FILES = ("picture.png", "picture.pdf")
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Workspace:
         return Run(self.root / "runs" / run_id, self.problems)
 
     def runs(self) -> list[Run]:
-        found = [self.run(folder.name) for folder in (self.root / "runs").glob("[!.]*")]
-        for run in found:
+        runs = [self.run(folder.name) for folder in (self.root / "runs").glob("[!.]*")]
+        for run in runs:
             if run.found_record and not run.is_in_place:
                 self.problems[run.folder] = "is a copy of another run's folder, and is ignored"
-        return sorted((run for run in found if run.is_in_place), key=lambda run: (run.record.created, run.id))
+        return sorted((run for run in runs if run.is_in_place), key=lambda run: (run.record.created, run.id))
 
     def find_run(self, prefix: str) -> Run:
         runs = self.runs()
@@ -78,15 +78,15 @@ class Workspace:
             raise unknown("run", prefix, [run.id for run in runs[:20]])
         return matches[0]
 
-    def picture_folder(self, key: str) -> Path:
+    def drawing_folder(self, key: str) -> Path:
         return self.root / "pictures" / key
 
-    def picture(self, key: str, *, drawn: bool) -> PictureRecord | None:
-        """The numbers of a drawn picture or a counted table, if it is whole. They are written last."""
-        folder = self.picture_folder(key)
-        record = self.problems.read(folder / "record.json", PictureRecord)
+    def drawing(self, key: str, *, has_image: bool) -> DrawingRecord | None:
+        """Gives the numbers of a drawn picture or a counted table, if it is whole. They are written last."""
+        folder = self.drawing_folder(key)
+        record = self.problems.read(folder / "record.json", DrawingRecord)
         self.problems.pop(folder, None)
-        if record and drawn and (gone := [name for name in PICTURE_FILES if not (folder / name).exists()]):
+        if record and has_image and (gone := [name for name in DRAWING_FILES if not (folder / name).exists()]):
             self.problems[folder] = f"lacks {gone[0]}, so `run` will draw it again"
             return None
         return record

@@ -19,12 +19,12 @@ ONLY_PROSE = (
 )
 
 _ROWS = (
-    Row("AGW", AGW()),
+    Row("AGW", AGW(), role="control"),
     *quoted("FMCNet SGIEL"),
-    Row("DEEN", DEEN()),
-    Row("PMT", PMT(), on_request=True),
+    Row("DEEN", DEEN(), role="control"),
+    Row("PMT", PMT(), role="rival"),
     *quoted("AGMNet LCNL MCJA DCPLNet MPMN PMCM CSDN MIP AGCC RCC"),
-    Row("DNS", DNS(), on_request=True),
+    Row("DNS", DNS(), role="rival"),
     *quoted("MSCMNet LAReViT"),
     Row("HIW-Net", FULL),
 )
@@ -33,7 +33,7 @@ TABLE_1 = Table(
     title="Comparison on RegDB",
     rows=_ROWS,
     columns=columns("regdb", "v2i i2v", METRICS),
-    compares_methods=True,
+    kind="comparison",
     claims=(
         is_best(
             "HIW-Net beats its rivals on RegDB, visible to infrared", "HIW-Net", _ROWS, Column("regdb", "v2i", "rank1")
@@ -54,17 +54,20 @@ def _under_both_galleries(search: str) -> tuple[Column, ...]:
     return single_shot + tuple(replace(c, protocol=f"{search}-full", published_as=search) for c in single_shot)
 
 
+_ROWS_2 = (*_ROWS[:-1], Row("(second best)"), _ROWS[-1])
 TABLE_2 = Table(
     id="hiw/table2",
     title="Comparison on SYSU-MM01",
-    rows=(*_ROWS[:-1], Row("(second best)"), _ROWS[-1]),
+    rows=_ROWS_2,
     columns=_under_both_galleries("all") + _under_both_galleries("indoor"),
-    compares_methods=True,
+    kind="comparison",
     claims=(
-        is_best("HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", _ROWS, Column("sysu", "all", "rank1")),
-        is_best("HIW-Net beats its rivals on SYSU-MM01, indoor", "HIW-Net", _ROWS, Column("sysu", "indoor", "rank1")),
+        is_best(
+            "HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", _ROWS_2, Column("sysu", "all", "rank1")
+        ),
+        is_best("HIW-Net beats its rivals on SYSU-MM01, indoor", "HIW-Net", _ROWS_2, Column("sysu", "indoor", "rank1")),
         *(
-            is_best(f"HIW-Net leads in {c.title} on SYSU-MM01, {c.protocol_title}", "HIW-Net", _ROWS, c)
+            is_best(f"HIW-Net leads in {c.title} on SYSU-MM01, {c.protocol_title}", "HIW-Net", _ROWS_2, c)
             for c in (*columns("sysu", "all", "rank10 rank20"), *columns("sysu", "indoor", "rank10 map"))
         ),
     ),
@@ -79,9 +82,9 @@ TABLE_2 = Table(
 HEADLINE = Table(
     id="hiw/headline",
     title="Its main number, with DEEN as control",
-    rows=(Row("DEEN", DEEN()), _ROWS[-1]),
+    rows=(Row("DEEN", DEEN(), role="control"), _ROWS[-1]),
     columns=tuple(column for column in _under_both_galleries("all") if column.metric == "rank1"),
-    compares_methods=True,
+    kind="comparison",
     published_in=TABLE_2.id,
     notes=TABLE_2.notes[1:2],
 )
@@ -104,8 +107,6 @@ ARTIFACTS = (
         title="Shape masks from two sources",
         draw="examples.masks",
         dataset="regdb",
-        needs_masks=True,
-        shows_people=True,
     ),
     Picture(id="hiw/fig4", title="Architecture", draw="paper_tables.hiw.figures.architecture", rows=_SCHEMATIC),
     Picture(
@@ -116,7 +117,7 @@ ARTIFACTS = (
     ),
     Picture(
         id="hiw/fig9",
-        title="Distances within and between people",
+        title="Distances within and between identities",
         draw="distributions.distances",
         dataset="sysu",
         figure_claims=(FigureClaim("HIW-Net widens the gap", "Gap between the mean distances", "HIW-Net", "Baseline"),),
@@ -124,7 +125,7 @@ ARTIFACTS = (
     ),
     Picture(
         id="hiw/fig10",
-        title="t-SNE of ten test people",
+        title="t-SNE of ten test identities",
         draw="distributions.tsne",
         dataset="sysu",
         rows=BASE_AND_FULL,
@@ -139,7 +140,6 @@ ARTIFACTS = (
             FigureClaim("HIW-Net retrieves more true matches", "True matches shown", "HIW-Net", "Baseline"),
         ),
         rows=BASE_AND_FULL,
-        shows_people=True,
     ),
 )
 

@@ -23,7 +23,7 @@ PAPER = Paper(
             title="Every method on SYSU-MM01, with its cost",
             rows=(*_ROWS.values(), Row("HIW-Net", HIW())),
             columns=(*columns("sysu", "all indoor"), Column("", "", "gmacs"), Column("", "", "params_m")),
-            compares_methods=True,
+            kind="comparison",
             notes=(
                 "Costs are those of the full-size models under every profile. Multiply-adds are for embedding one "
                 "visible and one infrared image, with the flipped images of the methods that use them.",
@@ -34,14 +34,14 @@ PAPER = Paper(
             title="The rivals that the papers quote on RegDB",
             rows=(_ROWS[PMT], _ROWS[CAJ], _ROWS[DNS]),
             columns=columns("regdb", "v2i i2v"),
-            compares_methods=True,
+            kind="comparison",
         ),
         Table(
             id="rivals/table3",
             title="The rival that SSRL quotes on LLCM",
             rows=(_ROWS[CAJ],),
             columns=columns("llcm", "i2v v2i"),
-            compares_methods=True,
+            kind="comparison",
         ),
     ),
     curves=Path(__file__).with_name("curves.csv"),  # from the logs in github.com/Joey623/DNS at 0c061b8, MIT licence

@@ -16,11 +16,11 @@ METRICS = "rank1 rank10 map"
 
 _ROWS_1 = (
     *quoted("Zero-Pad cmGAN HSME Hi-CMD DDAG"),
-    Row("AGW", AGW()),
+    Row("AGW", AGW(), role="control"),
     *quoted("NFS MSO MCLNet SMCL"),
-    Row("ADP", CAJ(), on_request=True),
+    Row("ADP", CAJ(), role="rival"),
     *quoted("MPANet PIC MID SPOT FMCNet DART MMN DCLNet CIFT† MAUM"),
-    Row("DEEN", DEEN()),
+    Row("DEEN", DEEN(), role="control"),
     Row("SSRL", FULL, published_as="SSRL(ours)"),
 )
 _ON_SYSU = columns("sysu", "all indoor", METRICS)
@@ -29,7 +29,7 @@ TABLE_1 = Table(
     title="Comparison on SYSU-MM01 and RegDB",
     rows=_ROWS_1,
     columns=_ON_SYSU + columns("regdb", "v2i i2v", METRICS),
-    compares_methods=True,
+    kind="comparison",
     claims=(
         replace(
             is_best("SSRL is second best on most of SYSU-MM01's measures", "SSRL", _ROWS_1, _ON_SYSU[0]),
@@ -52,17 +52,17 @@ HEADLINE = Table(
     title="Its main number, with DEEN as control",
     rows=_ROWS_1[-2:],
     columns=columns("sysu", "all"),
-    compares_methods=True,
+    kind="comparison",
     published_in=TABLE_1.id,
 )
 
 _ROWS_2 = (
     *quoted("DDAG DDAG*"),
-    Row("AGW", AGW()),
+    Row("AGW", AGW(), role="control"),
     *quoted("LbA LbA* AGW*"),
-    Row("CAJ", CAJ(), on_request=True),
+    Row("CAJ", CAJ(), role="rival"),
     *quoted("DART MMN"),
-    Row("DEEN", DEEN()),
+    Row("DEEN", DEEN(), role="control"),
     Row("SSRL", FULL, published_as="SRRL(ours)"),
 )
 TABLE_2 = Table(
@@ -70,7 +70,7 @@ TABLE_2 = Table(
     title="Comparison on LLCM",
     rows=_ROWS_2,
     columns=columns("llcm", "i2v v2i", METRICS),
-    compares_methods=True,
+    kind="comparison",
     notes=("A star means trained with random erasing.", "The paper does not claim the lead on LLCM."),
 )
 
@@ -106,7 +106,7 @@ ARTIFACTS = (
     TABLE_1,
     TABLE_2,
     TABLE_6,
-    Picture(id="ssrl/fig1", title="Grayscale conversion", draw="examples.grayscale", dataset="sysu", shows_people=True),
+    Picture(id="ssrl/fig1", title="Grayscale conversion", draw="examples.grayscale", dataset="sysu"),
     Picture(
         id="ssrl/fig2",
         title="Architecture",
@@ -118,6 +118,7 @@ ARTIFACTS = (
         title="Intra-class aggregation, before and after training",
         draw="paper_tables.ssrl.figures.aggregation",
         dataset="sysu",
+        shows_people=False,
         rows=(Row("SSRL", FULL),),
     ),
     Picture(
@@ -125,6 +126,7 @@ ARTIFACTS = (
         title="Inter-class separation, before and after training",
         draw="paper_tables.ssrl.figures.separation",
         dataset="sysu",
+        shows_people=False,
         rows=(Row("SSRL", FULL),),
     ),
     Picture(
@@ -134,7 +136,6 @@ ARTIFACTS = (
         dataset="sysu",
         rows=BASE_AND_FULL,
         figure_claims=(FigureClaim("SSRL retrieves more true matches", "True matches shown", "SSRL", "Base"),),
-        shows_people=True,
     ),
     Picture(
         id="ssrl/fig6",
@@ -150,12 +151,10 @@ ARTIFACTS = (
             FigureClaim(f"The {branch.lower()} looks more at the person", "Share of activation", branch, "Base")
             for branch in ("Specific branch", "Shared branch")
         ),
-        needs_masks=True,
-        shows_people=True,
     ),
     Picture(
         id="ssrl/fig7",
-        title="t-SNE of ten test people",
+        title="t-SNE of ten test identities",
         draw="distributions.tsne",
         dataset="sysu",
         rows=(Row("Without IAL and ISL", DUAL_BRANCH), Row("SSRL", FULL)),

@@ -10,9 +10,24 @@ from harness.spec.published import Published
 from harness.workspace.problems import Problems
 from harness.workspace.store import Workspace
 
-# Further folders, whose names may hold spaces but end no sentence, and then a last name, which ends at one.
-REST = r"""(?:[\\/](?:(?![.,] )[^\\/\n:;'"()])*(?<![.,\s])(?=[\\/]))*(?:[\\/]?[^\s'"(),;]*[^\s'"(),;.:])?"""
-START = r"""(?<![^\s'"(=,\[])(?:file:/*|~[\w.-]*(?=[\\/])|[A-Za-z]:(?=[\\/])|\\(?=\\)|(?=/[^\s/)][^/)\n]*/))"""
+# Where a path that nobody typed can begin.
+START = r"""
+    (?<![^\s'"(=,\[])                # after a space, a quote, a bracket, = or a comma:
+    (?: file:/*                      # an address,
+      | ~[\w.-]* (?=[\\/])           # a home,
+      | [A-Za-z]: (?=[\\/])          # a drive,
+      | \\ (?=\\)                    # a network share,
+      | (?= /[^\s/)] [^/)\n]* / )    # or the root, if two slashes follow
+    )
+"""
+# The rest of a path.
+REST = r"""
+    (?: [\\/]                                    # any number of folders,
+        (?: (?![.,][ ]) [^\\/\n:;'"()] )*        # whose names may hold spaces, but end no sentence,
+        (?<![.,\s]) (?=[\\/])
+    )*
+    (?: [\\/]? [^\s'"(),;]* [^\s'"(),;.:] )?     # and a last name, which ends at a space
+"""
 
 
 class Scrubber(Problems):
@@ -20,7 +35,7 @@ class Scrubber(Problems):
         """`known` are paths that were typed. Only for those is it certain where a name with spaces ends."""
         super().__init__()
         starts = [*map(re.escape, sorted(filter(None, known), key=len, reverse=True)), START]
-        self.pattern = re.compile(f"(?:{'|'.join(starts)}){REST}")
+        self.pattern = re.compile(f"(?:{'|'.join(starts)}){REST}", re.VERBOSE)
         self.numbers: dict[str, int] = {}  # so that rows which differ only in a path stay apart
 
     def edited(self, value: object) -> object:
@@ -43,11 +58,11 @@ class Scrubber(Problems):
 
 
 def scrubber_for(workspace: Workspace) -> Scrubber:
-    typed = [str(workspace.root), str(Path.home()).rstrip("/")]
+    typed = {str(workspace.root), str(Path.home()).rstrip("/")}
     for command in {run.record.command for run in workspace.runs()}:
         with suppress(ValueError):
-            values = (word.partition("=")[2] or word for word in shlex.split(command))
-            typed += [
-                path for value in values if Path(value).is_absolute() for path in (value, str(Path(value).parent))
-            ]
-    return Scrubber([path for path in set(typed) if len(path) > 1])
+            for word in shlex.split(command):
+                value = word.partition("=")[2] or word
+                if Path(value).is_absolute():
+                    typed |= {value, str(Path(value).parent)}
+    return Scrubber([path for path in typed if len(path) > 1])

@@ -1,22 +1,24 @@
 """Small tables that say why a number may differ from the published one, and what other sources report."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
+from harness.scores.runs import LOSS, TEST_MAP
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import dataset_title, protocol_title
 from harness.spec.published import Published
 from harness.spec.recipe import EVALUATE_EVERY
+from harness.verdicts.claims import IDLE_BELOW
+from harness.verdicts.measurements import mean_of
+from reports.cells import PROVENANCES, Cell, signed
 from reports.pages import Line, Page
-from reports.stored import LOSS, TEST_MAP, mean_of
-from reports.verdicts.cells import PROVENANCES, signed
-from reports.verdicts.claims import IDLE_BELOW
 
 STILL_RISING = 1.0  # points of mAP
 
 
 class Grid(NamedTuple):
-    """Text only: the first cell of each line is its label."""
+    """A table of text. The first cell of each line is its label."""
 
     title: str
     header: list[str]
@@ -34,90 +36,110 @@ def what_moves_it(page: Page) -> list[Grid]:
 
 def _by_epoch(page: Page) -> list[Grid]:
     grids = []
-    for heading, positions in page.headings.items():
-        cells = [line.cells[positions[0]] for line in page.rerun_lines if line.cells[positions[0]].seeds]
+    for heading, (position, *_) in page.headings.items():
+        cells = [line.cells[position] for line in page.rerun_lines if line.cells[position].ours.seeds]
         columns = {
-            "Last epoch": [cell.mean for cell in cells],
+            "Last epoch": [cell.ours.mean for cell in cells],
             "Best epoch on the test set": [cell.best_on_test for cell in cells],
             "Untrained": [cell.untrained for cell in cells],
             "Chance": [cell.chance for cell in cells],
-            "SD over seeds": [cell.deviation for cell in cells],
-            "SD over trials": [cell.trial_deviation for cell in cells],
-            "SD over gallery draws": [cell.draw_deviation for cell in cells],
+            "SD over seeds": [cell.ours.standard_deviation for cell in cells],
+            "SD over trials": [cell.standard_deviation_over_trials for cell in cells],
+            "SD over gallery draws": [cell.standard_deviation_over_draws for cell in cells],
         }
         known = {title: values for title, values in columns.items() if any(value is not None for value in values)}
-        lines = [[cell.row.label, *(_number(values[n]) for values in known.values())] for n, cell in enumerate(cells)]
-        metric = page.lines[0].cells[positions[0]].column.title
-        grids.append(Grid(f"{metric} by epoch, and its spreads. {heading}", ["Row", *known], lines))
+        lines = [[cell.row.label, *map(_number, values)] for cell, *values in zip(cells, *known.values(), strict=True)]
+        title = f"{page.artifact.columns[position].title} by epoch, and its standard deviations. {heading}"
+        grids.append(Grid(title, ["Row", *known], lines))
     return grids
 
 
 def _activity(page: Page) -> Grid:
-    cells = [cell for line in page.rerun_lines for cell in line.cells[:1] if cell.counted]
-    terms = [(cell, cell.counted[0].history[-1].active) for cell in cells if cell.counted[0].history]
-    shares = [(cell.row.label, {term: cell.active_share(term) for term in own}) for cell, own in terms if own]
-    lines = [[label, ", ".join(f"{t} {s:.0%}" for t, s in own.items() if s is not None)] for label, own in shares]
+    lines = []
+    for line in page.rerun_lines:
+        ours = line.cells[0].ours
+        history = ours.runs[0].history if ours.runs else []
+        if history and history[-1].active:
+            shares = {term: ours.active_share(term) for term in history[-1].active}
+            terms = ", ".join(f"{term} {share:.0%}" for term, share in shares.items() if share is not None)
+            lines.append([line.row.label, terms])
     return Grid("Steps in which each loss term was not zero", ["Row", "Terms"], lines)
 
 
 def _by_protocol(page: Page) -> list[Grid]:
+    version = page.version
+
+    def means(dataset: str, label: str, protocol: str) -> str:
+        runs = [*trials for trials in version.counted_seeds(dataset, label, protocol)]
+        if not runs:
+            return "– / –"
+        return " / ".join(_number(fmean([run.scores[protocol][metric] for run in runs])) for metric in ("rank1", "map"))
+
     grids = []
-    for dataset, own in [] if page.frame is None else page.frame.groupby("dataset", sort=False):
-        means = own.groupby(["row", "protocol", "metric"])["value"].mean().to_dict()
-        protocols, rows = list(own["protocol"].unique()), set(own["row"])
-        lines = [
-            [label, *(" / ".join(_number(means.get((label, p, m))) for m in ("rank1", "map")) for p in protocols)]
-            for label in (line.row.label for line in page.lines if line.row.label in rows)
-        ]
+    for dataset, rows in page.request.groups.items():
+        scored = {
+            label: [*run.scores for group in version.groups[dataset, label] for run in group.runs] for label in rows
+        }
+        protocols = dict.fromkeys([*names for names in scored.values()])
+        labels = [line.row.label for line in page.lines if scored.get(line.row.label)]
+        lines = [[label, *(means(dataset, label, protocol) for protocol in protocols)] for label in labels]
         title = f"Rank-1 / mAP on {dataset_title(dataset)}, under each protocol"
         grids.append(Grid(title, ["Row", *(protocol_title(dataset, name) for name in protocols)], lines))
     return grids
 
 
 def flags(line: Line) -> dict[str, str]:
-    """Signs that a row's score says little about its design: a short name, and the evidence."""
-    found = {}
-    for cell in [cell for cell in line.cells if cell.counted][:1]:
-        gain = mean_of(_last_gain(run.curves.get((TEST_MAP, cell.column.protocol), {})) for run in cell.counted)
-        if gain and gain > STILL_RISING:
-            found["still rising"] = f"its last evaluation was {gain:.1f} points of mAP above those of every fifth epoch"
-        for term in (name for kind, name in cell.counted[0].curves if kind == LOSS and name != "total"):
-            if (share := cell.active_share(term)) is not None and share < IDLE_BELOW:
-                found[f"{term} idle"] = f"its {term} term was zero in {1 - share:.0%} of steps"
-    return found
+    """Finds signs that a row's score says little about its design. Each is a short name, and the evidence."""
+    ours = next((cell.ours for cell in line.cells if cell.ours.runs), None)
+    if ours is None:
+        return {}
+    signs = {}
+    gain = mean_of(_last_gain(run.curves.get((TEST_MAP, ours.column.protocol), {})) for run in ours.runs)
+    if gain and gain > STILL_RISING:
+        signs["still rising"] = f"its last evaluation was {gain:.1f} points of mAP above those of every fifth epoch"
+    for kind, term in ours.runs[0].curves:
+        share = ours.active_share(term) if kind == LOSS and term != "total" else None
+        if share is not None and share < IDLE_BELOW:
+            signs[f"{term} idle"] = f"its {term} term was zero in {1 - share:.0%} of steps"
+    return signs
 
 
 def _last_gain(scores: Mapping[int, float]) -> float | None:
-    """Over every fifth epoch before it. Late epochs are all tested, and no run gains much from one to the next."""
+    """The gain is over every fifth epoch. Late epochs are all tested, and no run gains much from one to the next."""
     last = max(scores, default=0)
     earlier = [score for epoch, score in scores.items() if epoch % EVALUATE_EVERY == 0 and epoch < last]
     return scores[last] - max(earlier) if len(earlier) > 1 else None
 
 
 def assumption_effects(pages: Sequence[Page]) -> Grid:
-    """From the `assumptions` tables: each other reading less ours."""
+    """Gives each other reading's score less ours, from the tables of readings."""
     lines = []
     for page in pages:
         ours, *others = (line.cells[0] for line in page.lines)
-        for cell in others:
-            effect = (
-                cell.state if cell.mean is None else ours.state if ours.mean is None else signed(cell.mean - ours.mean)
-            )
-            lines.append([f"{page.artifact.title}: {cell.row.label}", effect, cell.evidence])
+        lines += [[f"{page.artifact.title}: {cell.row.label}", _change(ours, cell), cell.evidence] for cell in others]
     return Grid("Change in Rank-1 under the other readings", ["Reading", "Change", "Evidence"], lines)
+
+
+def _change(first: Cell, other: Cell) -> str:
+    if other.ours.mean is None:
+        return other.state
+    if first.ours.mean is None:
+        return first.state
+    return signed(other.ours.mean - first.ours.mean)
 
 
 def literature(numbers: Sequence[Published]) -> Grid:
     grouped: dict[tuple[str, ...], dict[str, str]] = {}
-    for n in numbers:
-        where = f"{dataset_title(n.dataset)} {n.protocol or 'mean of both directions'}"
-        source = "; ".join(filter(None, [n.source, PROVENANCES.get(n.provenance, n.provenance), n.note]))
-        grouped.setdefault((n.row, where, source), {})[n.metric] = n.printed
-    metrics = [metric for metric in METRIC_TITLES if any(metric in found for found in grouped.values())]
+    for number in numbers:
+        where = f"{dataset_title(number.dataset)} {number.protocol or 'mean of both directions'}"
+        provenance = PROVENANCES.get(number.provenance, number.provenance)
+        source = "; ".join(filter(None, [number.source, provenance, number.note]))
+        grouped.setdefault((number.row, where, source), {})[number.metric] = number.printed
+    metrics = [metric for metric in METRIC_TITLES if any(metric in printed for printed in grouped.values())]
     lines = [
-        [row, where, *(found.get(m, "–") for m in metrics), source] for (row, where, source), found in grouped.items()
+        [row, where, *(printed.get(metric, "–") for metric in metrics), source]
+        for (row, where, source), printed in grouped.items()
     ]
     header = ["Method", "Protocol", *(METRIC_TITLES[metric] for metric in metrics), "Source"]
-    return Grid(
-        "What other sources report", header, lines, "Quoted, not rerun. These are not cells of the paper's table."
-    )
+    note = "Quoted, not rerun. These are not cells of the paper's table."
+    return Grid("What other sources report", header, lines, note)

@@ -13,14 +13,15 @@ from pandas import DataFrame
 from harness.base.errors import InputError, require
 from harness.base.files import write_text
 from harness.base.serialisation import encode
+from harness.scores.frame import tidy
 from harness.spec.artifacts import Picture
 from harness.workspace.problems import Problems, write_record
-from harness.workspace.records import FORMAT
-from reports.pages import Page, Report
+from reports.pages import Line, Page, Report
 from reports.render import plots
 from reports.render.explain import Grid
 from reports.render.latex import as_latex, for_a_paper, latex_document
 from reports.render.site import OneFile
+from reports.results_file import FORMAT, results_of
 
 LISTING = "export.json"
 
@@ -31,7 +32,7 @@ class Listing(Struct, forbid_unknown_fields=True):
 
 
 def _earlier_export(folder: Path) -> list[str]:
-    """Its files. A folder with anything else, somebody's own export.json included, is refused."""
+    """Lists its files. A folder with anything else, somebody's own export.json included, is refused."""
     listing = Problems().read(folder / LISTING, Listing) if folder.is_dir() else None
     if listing and listing.files[:2] == ["report.html", "results.json"]:
         return [Path(name).name for name in listing.files]
@@ -48,27 +49,27 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
     for name in earlier:
         (folder / name).unlink(missing_ok=True)
 
-    results = report.results()
+    results = results_of(report)
     with tempfile.TemporaryDirectory() as images:
-        html = (site := OneFile(report, Path(images), with_people=with_people)).html()
+        site = OneFile(report, Path(images), with_people=with_people)
+        html = site.html()
     tables = {page.name: page for page in pages if page.lines}
     texts = {
         "report.html": html,
         "results.json": json.dumps(encode(results), indent=1),
         "results.csv": as_csv(DataFrame(map(asdict, results.cells), dtype=object)),
-        "scores.csv": as_csv(report.frame),
+        "scores.csv": as_csv(tidy([page.version for page in report.pages])),
         "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),
         "tables.tex": latex_document([f"{name}{kind}" for name in tables for kind in ("-paper", "")]),
         **{f"{name}-paper.tex": for_a_paper(page) for name, page in tables.items()},
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
     }
     drawn = {page.name: site.comparisons[page.name] + site.curves[page.name] for page in pages}
-    charts = {f"{name}-{n}.pdf": chart for name, own in drawn.items() for n, chart in enumerate(own, 1)}
+    charts = {f"{name}-{number}.pdf": chart for name in drawn for number, chart in enumerate(drawn[name], 1)}
     pictures = {
-        f"{page.name}.pdf": page.folder / "picture.pdf"
+        f"{page.name}.pdf": report.drawing_folder(page) / "picture.pdf"
         for page in pages
-        if isinstance(page.artifact, Picture) and page.record and page.folder
-        if with_people or not page.artifact.shows_people
+        if isinstance(page.artifact, Picture) and site.shows(page)
     }
     write_record(folder / LISTING, Listing(FORMAT, [*texts, *charts, *pictures]))
     for name, text in texts.items():
@@ -80,32 +81,40 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
 
 
 def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:
-    """A table as text, one grid for each dataset and protocol."""
-    found, is_comparable = [], page.request.setting.is_on_published_data or not page.artifact.datasets
-    printed = "published" if is_comparable else "published, on real data"
-    for heading, positions in page.headings.items():
-        lines = []
-        for line in page.lines if with_quoted else page.rerun_lines:
-            cells = [line.cells[position] for position in positions]
-            if line.is_quoted:
-                lines.append([line.row.label, "quoted", *(cell.published_text for cell in cells)])
-                continue
-            evidence = f" ({cells[0].evidence})" if cells[0].evidence else ""
-            lines.append([line.row.label, f"ours{evidence}", *(cell.text for cell in cells)])
-            if any(cell.published for cell in cells):
-                derived = any(cell.published and cell.published.provenance == "derived" for cell in cells)
-                lines.append(["", printed + " (derived)" * derived, *(cell.published_text for cell in cells)])
-            if any(cell.gap_text for cell in cells):
-                lines.append(["", "gap", *(f"{cell.gap_text} {cell.verdict_text}".strip() for cell in cells)])
-        header = ["Row", "", *(page.lines[0].cells[position].column.title for position in positions)]
-        guess = getattr(page.artifact, "guess", "")
-        notes = [
-            page.request.notice,
-            guess and f"Note: {guess}.",
-            page.record.caption if page.record else "",
-        ]
-        found.append(Grid(f"{page.title}. {heading.strip()}", header, lines, " ".join(filter(None, notes))))
-    return found
+    """Gives a table as text, with a grid for each dataset and protocol."""
+    notes = [page.request.notice]
+    if page.artifact.guess:
+        notes.append(f"Note: {page.artifact.guess}.")
+    if page.record:
+        notes.append(page.record.caption)
+    shown = page.lines if with_quoted else page.rerun_lines
+    return [
+        Grid(
+            f"{page.title}. {heading.strip()}",
+            ["Row", "", *(page.artifact.columns[position].title for position in positions)],
+            [*_text_lines(page, line, positions) for line in shown],
+            " ".join(filter(None, notes)),
+        )
+        for heading, positions in page.headings.items()
+    ]
+
+
+def _text_lines(page: Page, line: Line, positions: list[int]) -> list[list[str]]:
+    cells = [line.cells[position] for position in positions]
+    printed = [cell.published_text for cell in cells]
+    if line.row.is_quoted:
+        return [[line.row.label, "quoted", *printed]]
+    ours = f"ours ({cells[0].evidence})" if cells[0].evidence else "ours"
+    lines = [[line.row.label, ours, *(cell.text for cell in cells)]]
+    if numbers := [cell.published for cell in cells if cell.published]:
+        is_comparable = page.request.setting.is_on_published_data or page.artifact.kind == "cost"
+        title = "published" if is_comparable else "published, on real data"
+        if any(number.provenance == "derived" for number in numbers):
+            title += " (derived)"
+        lines.append(["", title, *printed])
+    if any(cell.gap_text for cell in cells):
+        lines.append(["", "gap", *(f"{cell.gap_text} {cell.verdict_text}".strip() for cell in cells)])
+    return lines
 
 
 def as_markdown(grid: Grid) -> str:

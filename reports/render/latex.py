@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from harness.spec.artifacts import Table
+from harness.spec.artifacts import Row, Table
+from reports.cells import Cell
 from reports.pages import Line, Page
 from reports.render.explain import Grid
 from reports.render.layout import Layout
-from reports.verdicts.cells import Cell
 
-LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -23,6 +23,7 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "†": r"\dag{}",
     "✓": r"$\surd$",
 }
+SHORT_OF_RUNS = "$^*$"
 
 
 def latex_text(text: str) -> str:
@@ -55,100 +56,142 @@ def latex_document(names: list[str]) -> str:
     return f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n{body}\\end{{document}}\n"
 
 
+class Number(NamedTuple):
+    value: float
+    text: str
+    after: str = ""  # what follows the text, and is never bold
+
+
 class Entry(NamedTuple):
     """A line of a paper's table."""
 
-    label: str
-    source: str  # quoted, rerun, or how else its numbers came about
-    ticks: list[bool]
-    numbers: list[tuple[float, str] | None]  # each value, and its text
-
-
-def _entries(page: Page, table: Table, line: Line, cells: list[Cell]) -> list[Entry]:
-    """A rival that is rerun keeps its quoted line too."""
-    ticks, row = [tick in line.row.label.split("+") for tick in table.ticks], line.row
-    is_anothers = any(cell.is_control or cell.published for cell in line.cells)
-    source = row.origin("") or "rerun" * is_anothers
-    found = [Entry(row.label, source, ticks, [_ours(cell) for cell in cells])] if row.rerun else []
-    if page.request.setting.is_on_published_data and (table.compares_methods or not row.rerun):
-        printed = [(cell.published.value, cell.published.printed) if cell.published else None for cell in cells]
-        found.insert(0, Entry(row.label, "quoted", ticks, printed))
-    return [entry for entry in found if any(entry.numbers)]
-
-
-def _ours(cell: Cell) -> tuple[float, str] | None:
-    if cell.mean is None:
-        return None
-    spread = "" if cell.deviation is None else rf"{{\scriptsize$\,\pm${cell.deviation:.2f}}}"
-    is_short = bool(cell.lost) or any(len(trials) < cell.trials for trials in cell.seeds)
-    return round(cell.mean, 2), f"{cell.mean:.2f}{spread}" + "$^*$" * is_short
+    row: Row
+    source: str  # ours, rerun, quoted, or where else its model was trained
+    numbers: list[Number | None]
 
 
 def for_a_paper(page: Page) -> str:
     table = page.artifact
     assert isinstance(table, Table)
-    headings = {heading: own for block in Layout(page).blocks for heading, own in block.headings.items()}
-    shown = [position for own in headings.values() for position in own]
-    entries = [entry for line in page.lines for entry in _entries(page, table, line, [line.cells[n] for n in shown])]
+    headings = {**block.headings for block in Layout(page).blocks}
+    shown = [*positions for positions in headings.values()]
+    entries = [*_entries(page, line, shown) for line in page.lines]
     if not entries:
         return "% No row has a number yet.\n"
-    has_labels = len({tuple(entry.ticks) for entry in entries}) < len(entries) or not table.ticks
-    has_sources = len({entry.source for entry in entries}) > 1
-    left = ["Method"] * has_labels + ["Source"] * has_sources + list(table.ticks)
 
-    def styled(number: tuple[float, str] | None, position: int) -> str:
-        best = sorted({own[0] for entry in entries if (own := entry.numbers[position])}, reverse=True)
-        if number is None or not table.columns[shown[position]].dataset or len(best) < 2 or number[0] not in best[:2]:
-            return number[1] if number else "--"
-        value, brace, rest = number[1].partition("{")
-        return rf"\{'textbf' if number[0] == best[0] else 'underline'}{{{value}}}{brace}{rest}"
+    left = _left_columns(table, entries)
+    ticks = [_braced(tick) for tick in table.ticks]
+    lines = []
+    for number, entry in enumerate(entries):
+        cells = [_braced(texts[number]) for texts in left.values()]
+        cells += [r"$\checkmark$" if is_ticked else "" for is_ticked in table.ticks_of(entry.row)]
+        for index, position in enumerate(shown):
+            rivals = [] if table.columns[position].is_cost else [other.numbers[index] for other in entries]
+            cells.append(_ranked(entry.numbers[index], rivals))
+        lines.append(_line(cells))
 
-    lines = [
-        _line(
-            [_braced(entry.label)] * has_labels
-            + [_braced(entry.source or "ours")] * has_sources
-            + [r"$\checkmark$" * tick for tick in entry.ticks]
-            + [styled(number, n) for n, number in enumerate(entry.numbers)]
-        )
-        for entry in entries
-    ]
-    spans, rules, start = [], [], len(left) + 1
-    for heading, own in headings.items():
+    spans, rules = [""] * (len(left) + len(ticks)), []
+    start = len(spans) + 1
+    for heading, positions in headings.items():
         stacked = r"\\".join(map(_braced, heading.strip().split(", ")))
-        spans.append(rf"\multicolumn{{{len(own)}}}{{c}}{{\shortstack{{{stacked}}}}}")
-        rules.append(rf"\cmidrule(lr){{{start}-{start + len(own) - 1}}}")
-        start += len(own)
+        spans.append(rf"\multicolumn{{{len(positions)}}}{{c}}{{\shortstack{{{stacked}}}}}")
+        rules.append(rf"\cmidrule(lr){{{start}-{start + len(positions) - 1}}}")
+        start += len(positions)
     float_name = "table*" if len(shown) > 4 else "table"
     return "\n".join([
         r"% Needs \usepackage{amssymb,booktabs,graphicx}",
         rf"\begin{{{float_name}}}[t]\centering\small",
-        rf"\caption{{{latex_text(_caption(page, table, entries))}}}",
+        rf"\caption{{{latex_text(_caption(page, entries))}}}",
         rf"\label{{tab:{table.paper}-{table.number}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{'l' * (has_labels + has_sources)}{'c' * (len(table.ticks) + len(shown))}}}",
-        r"\toprule", _line([""] * len(left) + spans), "".join(rules),
-        _line([*map(_braced, left), *(_braced(table.columns[n].title) for n in shown)]),
+        rf"\begin{{tabular}}{{{'l' * len(left)}{'c' * (len(ticks) + len(shown))}}}",
+        r"\toprule", _line(spans), "".join(rules),
+        _line([*map(_braced, left), *ticks, *(_braced(table.columns[position].title) for position in shown)]),
         r"\midrule", *lines, r"\bottomrule", r"\end{tabular}}", rf"\end{{{float_name}}}", "",
     ])  # fmt: skip
 
 
-def _caption(page: Page, table: Table, entries: list[Entry]) -> str:
-    rows: dict[int, dict[str, None]] = defaultdict(dict)
-    for cell in (cell for cell in page.cells if cell.seeds):
-        rows[len(cell.seeds)][cell.row.label] = None
-    usual, *others = sorted(rows, key=lambda seeds: -len(rows[seeds])) or [0]
-    exceptions = "; ".join(f"{seeds} for {', '.join(rows[seeds])}" for seeds in others)
+def _entries(page: Page, line: Line, shown: list[int]) -> list[Entry]:
+    """In a comparison, a row that is rerun keeps its quoted line too."""
+    row, cells = line.row, [line.cells[position] for position in shown]
+    is_comparison = page.artifact.kind == "comparison"
+    entries = []
+    if page.request.setting.is_on_published_data and (is_comparison or row.is_quoted):
+        printed = [Number(cell.published.value, cell.published.printed) if cell.published else None for cell in cells]
+        entries.append(Entry(row, "quoted", printed))
+    if not row.is_quoted:
+        is_rerun = row.role in ("control", "rival") or (is_comparison and any(cell.published for cell in line.cells))
+        entries.append(Entry(row, row.origin() or ("rerun" if is_rerun else "ours"), list(map(_ours, cells))))
+    return [entry for entry in entries if any(entry.numbers)]
+
+
+def _ours(cell: Cell) -> Number | None:
+    ours = cell.ours
+    if ours.mean is None:
+        return None
+    is_short = ours.lost or any(len(trials) < ours.trials for trials in ours.seeds)
+    mark = SHORT_OF_RUNS if is_short else ""
+    if ours.standard_deviation is None:
+        return Number(round(ours.mean, 2), f"{ours.mean:.2f}{mark}")
+    after = rf"{{\scriptsize$\,\pm${ours.standard_deviation:.2f}}}{mark}"
+    return Number(round(ours.mean, 2), f"{ours.mean:.2f}", after)
+
+
+def _left_columns(table: Table, entries: list[Entry]) -> dict[str, list[str]]:
+    """Gives, by heading, the columns of text that a reader needs to tell the entries apart."""
+    columns = {}
+    ticks = {tuple(table.ticks_of(entry.row)) for entry in entries}
+    unticked_parts = {frozenset(entry.row.label.split("+")) - set(table.ticks) for entry in entries}
+    if not table.ticks or len(ticks) < len(entries) or len(unticked_parts) > 1:
+        columns["Method"] = [entry.row.label for entry in entries]
+    sources = [entry.source for entry in entries]
+    is_all_trained_here = set(sources) <= {"ours", "rerun"}
+    if not is_all_trained_here or (table.kind == "comparison" and len(set(sources)) > 1):
+        columns["Source"] = sources
+    return columns
+
+
+def _ranked(number: Number | None, column: list[Number | None]) -> str:
+    """The best of the column is bold, and the second underlined."""
+    if number is None:
+        return "--"
+    values = sorted({other.value for other in column if other}, reverse=True)
+    if len(values) < 2 or number.value not in values[:2]:
+        return number.text + number.after
+    style = "textbf" if number.value == values[0] else "underline"
+    return rf"\{style}{{{number.text}}}{number.after}"
+
+
+def _caption(page: Page, entries: list[Entry]) -> str:
+    scored = [cell for cell in page.cells if cell.ours.seeds]
+    sentences = [f"{page.artifact.title}."]
+    if scored:
+        sentences.append(_on_the_scores(scored))
+    with_trials = [cell for cell in scored if cell.ours.trials > 1]
+    sentences += dict.fromkeys(
+        f"A seed on {cell.column.dataset_title} is a mean of {cell.ours.trials} trials." for cell in with_trials
+    )
+    if page.artifact.datasets:
+        sentences.append("The best is bold, and the second underlined.")
+    if any(number and SHORT_OF_RUNS in number.text + number.after for entry in entries for number in entry.numbers):
+        sentences.append("* Some trials or seeds are missing.")
+    if page.request.notice:
+        sentences.append(page.request.notice)
+    return " ".join(sentences)
+
+
+def _on_the_scores(cells: list[Cell]) -> str:
+    labels: dict[int, dict[str, None]] = defaultdict(dict)  # by their number of seeds
+    for cell in cells:
+        labels[len(cell.ours.seeds)][cell.row.label] = None
+    usual, *others = sorted(labels, key=lambda seeds: -len(labels[seeds]))
     seeds = f"mean ± standard deviation over {usual} seeds" if usual > 1 else "from one seed"
-    sentences = [
-        f"{table.title}.",
-        f"Scores are the last epoch's, in %, {seeds}{f' ({exceptions})' * bool(others)}." * bool(usual),
-        *dict.fromkeys(
-            f"A seed on {c.column.dataset_title} is a mean of {c.trials} trials."
-            for c in page.cells
-            if c.seeds and c.trials > 1
-        ),
-        "The best is bold, and the second underlined." * bool(table.datasets),
-        "* Some trials or seeds are missing." * any(n and "$^*$" in n[1] for entry in entries for n in entry.numbers),
-        page.request.notice,
-    ]
-    return " ".join(filter(None, sentences))
+    if others:
+        exceptions = "; ".join(f"{count} for {', '.join(labels[count])}" for count in others)
+        seeds += f" ({exceptions})"
+    is_imported = {cell.row.source == "imported" for cell in cells}  # we do not know which epoch such a row's is
+    if is_imported == {True}:
+        return f"Scores are in %, {seeds}."
+    if is_imported == {False}:
+        return f"Scores are the last epoch's, in %, {seeds}."
+    return f"Scores are in %, {seeds}. Those of the rows trained here are the last epoch's."

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from harness.base.serialisation import encode
+from harness.scores.runs import TEST_MAP, StoredRun
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import protocol_title
 from harness.spec.imported import Imported
 from harness.spec.overrides import as_typed
 from reports.pages import Report
 from reports.render.explain import Grid
-from reports.stored import TEST_MAP, StoredRun
 
 LOG_TAIL_CHARACTERS = 20_000
 WIDTH, HEIGHT = 2000, 800  # fine enough for whole numbers, which are quick to write
@@ -35,13 +35,13 @@ def sparklines(run: StoredRun, report: Report) -> list[Sparkline]:
     curves["Learning rate", ""] = {e.epoch: e.learning_rate for e in run.history if e.learning_rate is not None}
     curves["Images a second", ""] = {e.epoch: e.images_per_second for e in run.history if e.images_per_second}
     is_as_released = any(page.request.setting.is_reproduction for page, _ in report.rows_by_run.get(run.id, ()))
-    files = [paper.curves for paper in report.papers if paper.curves and is_as_released]
-    spec, theirs = run.spec, {key: curve for file in files for key, curve in _released_curves(file).items()}
+    released = {**_released_curves(paper.curves) for paper in report.papers if paper.curves} if is_as_released else {}
+    spec = run.spec
     return [
         _sparkline(
             f"{kind}: {name}".removesuffix(": "),
             curve,
-            theirs.get((spec.method.name, spec.dataset, spec.trial, name), {}) if kind == TEST_MAP else {},
+            released.get((spec.method.name, spec.dataset, spec.trial, name), {}) if kind == TEST_MAP else {},
         )
         for (kind, name), curve in curves.items()
         if curve
@@ -51,13 +51,14 @@ def sparklines(run: StoredRun, report: Report) -> list[Sparkline]:
 @cache
 def _released_curves(file: Path) -> dict[tuple, dict[int, float]]:
     runs = pd.read_csv(file).groupby(["method", "dataset", "trial", "protocol"])
-    return {key: dict(zip(own["epoch"], own["map"], strict=True)) for key, own in runs}
+    return {key: dict(zip(log["epoch"], log["map"], strict=True)) for key, log in runs}
 
 
 def _sparkline(title: str, ours: Mapping[int, float], released: Mapping[int, float]) -> Sparkline:
-    epochs, values = [*ours, *released], [*ours.values(), *released.values()]
-    first, last, low, high = min(epochs), max(epochs), min(values), max(values)
-
+    epochs = [*ours, *released]
+    values = [*ours.values(), *released.values()]
+    first, last = min(epochs), max(epochs)
+    low, high = min(values), max(values)
     across, down = WIDTH / (last - first or 1), HEIGHT / (high - low or 1)
 
     def points(curve: Mapping[int, float]) -> str:
@@ -70,10 +71,8 @@ def _sparkline(title: str, ours: Mapping[int, float], released: Mapping[int, flo
 def score_grid(run: StoredRun) -> Grid:
     lines = []
     for name, scores in run.scores.items():
-        title, sizes = (
-            protocol_title(run.spec.dataset, name),
-            [f"{scores.queries:,}", f"{scores.gallery:,}", scores.draws],
-        )
+        title = protocol_title(run.spec.dataset, name)
+        sizes = [f"{scores.queries:,}", f"{scores.gallery:,}", scores.draws]
         flag = " (near chance)" if scores.near_chance else ""
         lines.append([title + flag, *(f"{scores[metric]:.2f}" for metric in METRIC_TITLES), *sizes])
         if best := run.result.best_on_test.get(name):
@@ -87,13 +86,15 @@ def score_grid(run: StoredRun) -> Grid:
 
 
 def facts(run: StoredRun) -> list[tuple[str, dict[str, str]]]:
-    spec, method = encode(run.spec), run.spec.method
+    spec = encode(run.spec)
+    method = run.spec.method
     groups = [
         ("Run", {name: value for name, value in spec.items() if name not in ("method", "recipe")}),
         ("Method", {"name": method.name, "revision": method.revision, **method.fields}),
-        *([("Recipe", spec["recipe"])] if method.name != Imported.name else []),
-        *(("Environment", encode(environment)) for environment in run.environments),
     ]
+    if method.name != Imported.name:
+        groups.append(("Recipe", spec["recipe"]))
+    groups += [("Environment", encode(environment)) for environment in run.environments]
     return [(title, {k: as_typed(v) for k, v in values.items() if v not in (None, "")}) for title, values in groups]
 
 

@@ -17,15 +17,16 @@ from harness.base.console import plural
 from harness.base.files import replacing, write_text
 from harness.spec.artifacts import Picture
 from harness.spec.dataset import dataset_title
+from harness.verdicts import statistics
 from harness.workspace.problems import write_record
 from harness.workspace.records import TROUBLED
 from reports.answers import answers
+from reports.cells import PROVENANCES
 from reports.pages import Page, Report
 from reports.render import explain, plots, run_details
 from reports.render.layout import Forest, Layout
+from reports.results_file import results_of
 from reports.unfinished import commands_for, unfinished
-from reports.verdicts import statistics
-from reports.verdicts.cells import PROVENANCES
 
 SYMBOLS = dict.fromkeys(("holds", "reproduced", "passed"), "✓") | {
     **dict.fromkeys(("contradicted", "missed"), "✗"),
@@ -68,10 +69,12 @@ def _templates() -> Environment:
 class Site:
     """Pages lie in one folder, so every link is a bare file name and the folder can move."""
 
-    one_file, with_people = False, True
+    one_file = False
+    with_people = True
 
     def __init__(self, report: Report, folder: Path) -> None:
-        self.report, self.folder = report, folder
+        self.report = report
+        self.folder = folder
         self.written: set[Path] = set()
         self.comparisons = {page.name: plots.comparisons(page) for page in report.pages}
         self.curves = {page.name: plots.curves(page) for page in report.pages}
@@ -81,7 +84,7 @@ class Site:
         return f"{name}.html"
 
     def command(self, text: str) -> Markup:
-        """As it must be typed to work in this workspace, from any folder."""
+        """Shows a command as it must be typed to work in this workspace, from any folder."""
         return Markup('<code class="command">{} --workspace {}</code>').format(text, self.workspace)
 
     def with_commands(self, text: str) -> Markup:
@@ -95,18 +98,19 @@ class Site:
         return self.folder / "images" / f"{chart.name}.svg"
 
     def draw_charts(self) -> None:
-        charts = {self._chart_file(c): c for own in (*self.comparisons.values(), *self.curves.values()) for c in own}
+        every = [*charts for charts in (*self.comparisons.values(), *self.curves.values())]
+        charts = {self._chart_file(chart): chart for chart in every}
         plots.save_all({file: chart for file, chart in charts.items() if not file.exists()})
 
     def shows(self, page: Page) -> bool:
-        return bool(page.record) and (self.with_people or not getattr(page.artifact, "shows_people", False))
+        return bool(page.record) and (self.with_people or not page.artifact.shows_people)
 
     def picture(self, page: Page, *, small: bool = False) -> str:
-        assert page.folder is not None
-        file = self.folder / "images" / f"{page.folder.name}.{'jpeg' if small else 'png'}"
+        drawn = self.report.drawing_folder(page)
+        file = self.folder / "images" / f"{drawn.name}.{'jpeg' if small else 'png'}"
         if not file.exists():
             with replacing(file, durable=False) as temporary:
-                (_shrink if small else shutil.copyfile)(page.folder / "picture.png", temporary)
+                (_shrink if small else shutil.copyfile)(drawn / "picture.png", temporary)
         return self._address(file)
 
     def _address(self, image: Path) -> str:
@@ -131,7 +135,7 @@ class Site:
             self._put(self.link(f"run-{run.id}"), self.render("run", run.label, run=run))
         # Last, so that it links to nothing unwritten, and names the damage that the other pages found.
         self._put("index.html", self.render("index", self.report.question))
-        write_record(self.folder / "results.json", self.report.results(), durable=False)
+        write_record(self.folder / "results.json", results_of(self.report), durable=False)
         ours = ("run-*-s*.html", f"*-{'[0-9a-f]' * 8}-*.html", "images/*-????????????????.*")
         for stale in {file for pattern in ours for file in self.folder.glob(pattern)} - self.written:
             stale.unlink()

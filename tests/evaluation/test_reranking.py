@@ -12,7 +12,8 @@ from harness.evaluation.reranking import Reranker
 from harness.evaluation.scoring import Features, Scorer
 from harness.execution.prepare import Preparation
 from harness.execution.tasks import WorkerContext
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.jobs import Target
+from harness.planning.resolve import Choices, Resolver
 from harness.spec.artifacts import Row, Table, columns
 from tests.helpers import BASE
 
@@ -92,6 +93,6 @@ def test_too_many_images_are_refused():
 def test_too_many_images_are_refused_before_anything_trains(generated, workspace, monkeypatch):
     monkeypatch.setattr("harness.evaluation.scoring.MOST_RERANKED", 50)
     table = Table(id="mine/table1", title="", rows=(Row("Base", BASE),), columns=columns("sysu", "all all-reranked"))
-    jobs = Resolver(RunOptions(profile="demo"), generated).jobs([table])
+    jobs = Resolver(Choices(profile="demo"), generated).jobs([Target.of(table)])
     with pytest.raises(InputError, match=r"Re-ranking \d+ images is past the limit of 50"):
         Preparation(list(jobs[0].first_specs().values()), [], jobs).check(WorkerContext(workspace, generated))

@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 from harness.data.sources import Sources
-from harness.execution.mirror import Mirror
 from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
 from harness.planning.plan import make_plan
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.resolve import Choices, Resolver
 from harness.planning.revisions import code_digest
+from harness.tracking.mirror import Mirror
 from harness.workspace.store import Workspace
 from tests.filled import filled
 from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until, write_manifest
@@ -94,7 +94,7 @@ def test_a_crash_on_a_rung_restarts_the_run_in_a_new_process(crash, reason, mani
 
     monkeypatch.setenv("FRAGILE_CAPTURE", crash)
     sources = Sources(workspace.cache, manifest=manifest)
-    choices = RunOptions(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
+    choices = Choices(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
     jobs = Resolver(choices, sources).jobs(Catalog([FRAGILE]).select(["fragile"]))
     (planned,) = make_plan(jobs, workspace, sources, "cpu").runs
     planned.run.create(planned.spec, "", "", code_digest(planned.spec.method))

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from harness.execution.mirror import Mirror
+from harness.tracking.mirror import Mirror
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until
 

@@ -15,7 +15,7 @@ from harness.figures.grids import SHOWN_SIZE
 from harness.figures.schematics import Box, trace
 from harness.methods.hiw import HIW
 from harness.planning.plan import make_plan
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.resolve import Choices, Resolver
 from harness.spec.artifacts import Picture
 from harness.workspace.requests import save_request
 from tests.helpers import BASE, CATALOG, random_batch, small_network, small_recipe, train_here
@@ -65,7 +65,7 @@ def test_a_schematic_follows_the_real_data_flow():
 
 def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, workspace, cli, tmp_path):
     sources = Sources(workspace.cache, manifest=manifest)
-    choices = RunOptions(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
+    choices = Choices(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
     pictures = [artifact for artifact in CATALOG.listed if isinstance(artifact, Picture)]
     jobs = Resolver(choices, sources).jobs(pictures)
     workspace.create()
@@ -76,7 +76,7 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
         assert tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job) == tasks.Outcome("finished"), (
             job.artifact.id
         )
-        assert np.asarray(Image.open(workspace.picture_folder(job.picture) / "picture.png")).std() > 5
+        assert np.asarray(Image.open(workspace.drawing_folder(job.drawing) / "picture.png")).std() > 5
     torch.set_num_threads(1)
 
     def exported(*words):
@@ -91,7 +91,7 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
     assert (tmp_path / "out/report.html").read_text().count("data:image/jpeg") == harmless
     assert all(found["numbers"] for found in json.loads((tmp_path / "out/results.json").read_text())["pictures"])
 
-    (workspace.picture_folder(jobs[0].picture) / "picture.png").unlink()
+    (workspace.drawing_folder(jobs[0].picture) / "picture.png").unlink()
     done = cli("report")
     assert (done.code, f"{jobs[0].picture} lacks picture.png" in done.err) == (0, True)
     assert make_plan(jobs, workspace, sources, "cpu").pictures == jobs[:1]

@@ -15,7 +15,7 @@ from harness.runtime.devices import local_device_names
 from harness.spec.overrides import parse_overrides
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec, StoredSpec, changed_fields
-from reports.gather import gather
+from tests.filled import report_of
 from tests.helpers import CATALOG, PROJECT, SHORT, jobs_for, write_manifest
 
 
@@ -32,7 +32,7 @@ def test_all_32_artifacts_are_listed(cli):
 
 
 def test_every_published_number_is_shown_by_some_artifact(workspace):
-    pages = gather(workspace, CATALOG.papers.values(), CATALOG.published(), 1.5).pages
+    pages = report_of(workspace).pages
     shown = {cell.published for page in pages for cell in page.cells} | {n for page in pages for n in page.literature}
     assert set(CATALOG.published()) - shown == set()
     assert len(CATALOG.published()) > 500

@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from msgspec.structs import replace as changed
 
 import harness
-from reports.frame import _is_counted
+from harness.scores.runs import Group, seeds_that_count
 from reports.render import explain, plots
 from reports.render.layout import Layout
 from tests.filled import filled, report_of, results_of, spoil, text_of
@@ -59,12 +59,12 @@ def test_a_folder_that_is_no_workspace_has_no_results(tmp_path):
 
 @given(st.sets(st.tuples(st.integers(0, 3), st.integers(1, 3)), min_size=1))
 def test_seeds_count_if_they_have_every_trial_and_else_the_furthest_does(finished):
-    scored = pd.DataFrame(sorted(finished), columns=["seed", "trial"]).assign(
-        page="", row="", dataset="", protocol="", trials=3
-    )
+    runs = [SimpleNamespace(seed=seed, trial=trial, scores={"i2v": None}) for seed, trial in finished]
+    groups = [Group("", 4, tuple(run for run in runs if run.trial == trial)) for trial in (1, 2, 3)]
     done = [sum(own == seed for own, _ in finished) for seed in range(4)]
     expected = {seed for seed in range(4) if done[seed] == 3} or {done.index(max(done))}
-    assert set(scored.seed[_is_counted(scored)]) == expected
+    assert {trials[0].seed for trials in seeds_that_count(groups, "i2v", repeats_are_trials=False)} == expected
+    assert sum(map(len, seeds_that_count(groups, "i2v", repeats_are_trials=True))) == len(runs)
 
 
 def test_a_sweeps_line_has_a_gap_at_a_collapsed_row_and_each_row_keeps_its_colour(workspace):
@@ -99,7 +99,7 @@ def test_what_nothing_is_known_of_folds_into_a_line_and_no_known_number_does(wor
     layout = Layout(page)
     shown = [line.cells[n] for block in layout.blocks for line in block.lines for n in block.positions]
     assert sum(bool(cell.published) for cell in shown) == sum(bool(cell.published) for cell in page.cells)
-    assert ("AGMNet, LCNL" in layout.folded[0], layout.folded[1]) == (
+    assert ("AGMNet, LCNL" in layout.left_out[0], layout.left_out[1]) == (
         True,
         "mAP on SYSU-MM01, all search, full gallery",
     )

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.verdicts.statistics import Effect
 from reports.answers import answers
+from reports.claims import interval_text
 from reports.render.layout import Forest
-from reports.verdicts.claims import Judgement
-from reports.verdicts.statistics import Effect
 from tests.filled import filled, report_of, text_of, trained_by_magic, with_troubles
 from tests.helpers import CATALOG, finish, start, states
-from tests.reports.test_verdicts import trained
+from tests.verdicts.test_papers import trained
 
 
 def commands_on(file):
@@ -82,7 +82,7 @@ def test_every_printed_command_plans_the_runs_that_its_page_promised(workspace, 
                 assert {run["method"]["name"] for run in plan["runs"]} == {
                     r.method.name
                     for r in CATALOG.artifacts[page.artifact.id].rows
-                    if r.method and rows and not r.on_request
+                    if r.method and rows and r.role != "rival"
                 }
             seen.add(kind)
     assert seen == {"reading", "assumptions", "goes on", "whole"}
@@ -137,8 +137,9 @@ def test_a_table_is_complete_only_when_all_of_it_is(workspace, cli, monkeypatch)
 
 def test_one_wide_interval_does_not_flatten_the_forest_plot():
     request = SimpleNamespace(setting=SimpleNamespace(is_on_published_data=True))
+    judged = SimpleNamespace(published_effect=1)
     effects = [Effect(2, -900, 904), Effect(-4, -5, -3)]
-    claims = [(None, SimpleNamespace(metric="map", effect=e, published_effect=1, request=request)) for e in effects]
+    claims = [SimpleNamespace(metric="map", effect=effect, judged=judged, request=request) for effect in effects]
     forest = Forest(claims)
     assert (forest.ticks, forest.x(-900), forest.x(904)) == ([-5, 0, 5], "0.00%", "100.00%")
 
@@ -170,4 +171,4 @@ def test_the_index_says_that_runs_failed(workspace, cli, monkeypatch):
 
 @pytest.mark.parametrize(("reach", "text"), [(2, "+18.00 to +22.00"), (5000, "too few runs")])
 def test_an_interval_wider_than_any_score_is_not_printed(reach, text):
-    assert Judgement(None, "", "", "", effect=Effect(20, 20 - reach, 20 + reach)).interval_text == text
+    assert interval_text(Effect(20, 20 - reach, 20 + reach)) == text

@@ -8,9 +8,10 @@ from harness import DEEN, Imported, InputError, Picture, Row, Table, columns
 from harness.bench.stand_ins import fill
 from harness.data.sources import Sources
 from harness.planning.catalog import Catalog
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.jobs import Target
+from harness.planning.resolve import Choices, Resolver
 from reports.render.latex import for_a_paper
-from tests.filled import filled, report_of, spoil
+from tests.filled import filled, report_of, spoil, with_seeds
 from tests.helpers import jobs_for
 
 
@@ -18,34 +19,38 @@ def page_of(workspace, artifact):
     return next(page for page in report_of(workspace).pages if page.artifact.id == artifact and page.runs)
 
 
-def jobs_of(tmp_path, text, target, **options):
+def plugin_jobs(tmp_path, text, target, **options):
     (tmp_path / "plugin.py").write_text(f"from harness import *\n{text}")
-    return Resolver(RunOptions(**options), Sources(tmp_path, generated=True)).jobs(
+    return Resolver(Choices(**options), Sources(tmp_path, generated=True)).jobs(
         Catalog([tmp_path / "plugin.py"]).select([target])
     )
 
 
 def test_an_added_row_is_trained_in_our_table_and_changes_none_of_its_verdicts(workspace, tmp_path):
-    jobs = jobs_of(
+    jobs = plugin_jobs(
         tmp_path, "A = AddedRow('ssrl/table1', Row('Mine', SSRL(stripes=4)))", "ssrl/table1", dataset="regdb"
     )
-    fill(workspace, jobs, 1, lambda job, label, spec: {"Mine": 99, "SSRL": 94}.get(label, 80) + spec.trial / 100)
+    fill(
+        workspace,
+        with_seeds(jobs, 1),
+        lambda job, label, spec: {"Mine": 99, "SSRL": 94}.get(label, 80) + spec.trial / 100,
+    )
     page = page_of(workspace, "ssrl/table1")
-    assert (page.lines[-1].row.label, page.lines[-1].cells[6].mean) == ("Mine", pytest.approx(99.055))
-    assert (page.judgements[1].verdict, page.judgements[1].against) == ("holds", "CIFT†")
-    assert [line.row.label for line in page.rerun_lines if line.cells[0].is_control] == ["AGW", "DEEN"]
+    assert (page.lines[-1].row.label, page.lines[-1].cells[6].ours.mean) == ("Mine", pytest.approx(99.055))
+    assert (page.claims[1].verdict, page.claims[1].judged.against) == ("holds", "CIFT†")
+    assert [line.row.label for line in page.rerun_lines if line.row.role == "control"] == ["AGW", "DEEN"]
     assert r"{Mine} & {ours} & -- & -- & -- & -- & -- & -- & \textbf{99.0" in for_a_paper(page)
 
 
 def test_published_numbers_follow_a_method_under_any_label_but_not_to_another_setting(workspace, tmp_path):
     rows = "Row('A', DEEN()), Row('B', SSRL(isl=False)), Row('C', DEEN(cpm_weight=0)), "
     rows += "Row('D', DEEN(), trained_on='regdb'), Row('dns')"
-    jobs = jobs_of(
+    jobs = plugin_jobs(
         tmp_path,
         f"T = Table(id='mine/table1', title='', columns=columns('sysu', 'all', 'rank1'), rows=({rows}))",
         "mine",
     )
-    fill(workspace, jobs, 1, lambda *_: 70)
+    fill(workspace, with_seeds(jobs, 1), lambda *_: 70)
     assert [cell.published and cell.published.value for cell in page_of(workspace, "mine/table1").cells] == [
         74.7,
         71.42,
@@ -58,10 +63,10 @@ def test_published_numbers_follow_a_method_under_any_label_but_not_to_another_se
 def test_one_model_tested_on_ten_trials_is_one_training(workspace, tmp_path):
     text = "T = Table(id='mine/table1', title='', columns=columns('regdb', 'i2v'), "
     text += "rows=(Row('A', AGW(), trained_on='sysu'),))"
-    (job,) = jobs_of(tmp_path, text, "mine")
+    (job,) = plugin_jobs(tmp_path, text, "mine")
     assert sum(spec.trains for spec in {spec.id: spec for _, _, spec in job.runs()}.values()) == 3
-    fill(workspace, [job], 1, lambda job, label, spec: 10 + spec.trial / 100)
-    assert page_of(workspace, "mine/table1").cells[0].interval.low is None
+    fill(workspace, with_seeds([job], 1), lambda job, label, spec: 10 + spec.trial / 100)
+    assert page_of(workspace, "mine/table1").cells[0].judged.interval.low is None
 
 
 @pytest.mark.parametrize(
@@ -82,7 +87,7 @@ def test_declarations_that_could_give_a_wrong_number_or_leak_are_refused_or_guar
     def table(*files):
         rows = (Row("Old", Imported("regdb", tuple(tmp_path / name for name in files))),)
         declared = Table(id="mine/table1", title="", columns=columns("regdb", "i2v"), rows=rows)
-        return Resolver(RunOptions(), Sources(tmp_path, generated=True)).jobs([declared])[0]
+        return Resolver(Choices(), Sources(tmp_path, generated=True)).jobs([Target.of(declared)])[0]
 
     with pytest.raises(InputError, match=r"Put \{trial\} in"):
         table("a.npz")

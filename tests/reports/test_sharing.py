@@ -7,25 +7,24 @@ from dataclasses import replace
 
 import pytest
 
+from ablations.ssrl import TABLE_3
 from harness.bench.stand_ins import fill
 from harness.spec.artifacts import Row
 from harness.workspace.store import Workspace
 from reports.render.anonymous import Scrubber
 from tests.filled import filled, made_up, spoil
-from tests.helpers import jobs_for
+from tests.helpers import jobs_of
 
 
 @pytest.fixture
 def alices(workspace, tmp_path):
     """Her name is in a manifest's path, a setting, a row, a note, a failure, a command and two sources."""
-    (job,) = jobs_for("ssrl/table3")
     labels = [f"teacher=/home/alice/{name}.pt" for name in "ab"]
-    rows = tuple(Row(label, row.method) for label, row in zip(labels, job.artifact.rows, strict=False))
-    job.specs = {"sysu": dict(zip(labels, job.specs["sysu"].values(), strict=False))}
-    job.repeats = {("sysu", label): 1 for label in labels}
-    job.artifact = replace(job.artifact, rows=rows, claims=(), ticks=(), notes=("See /home/alice/notes.txt first.",))
-    job.setting = replace(job.setting, dataset="alice/manifest.csv", manifest="/home/alice/manifest.csv")
-    fill(workspace, [job], 2, made_up)
+    rows = tuple(Row(label, row.method) for label, row in zip(labels, TABLE_3.rows, strict=False))
+    table = replace(TABLE_3, rows=rows, claims=(), ticks=(), notes=("See /home/alice/notes.txt first.",))
+    (job,) = jobs_of(table, seeds=2)
+    setting = replace(job.setting, dataset="alice/manifest.csv", manifest="/home/alice/manifest.csv")
+    fill(workspace, [replace(job, setting=setting)], made_up)
     (other,) = filled(workspace, "ssrl/table4", seeds=1)
     spoil(workspace, failed := list(other.first_specs().values())[-1], "failed", "No /home/alice/my data/1.jpg (cut).")
     record = json.loads((file := workspace.run(failed.id).folder / "spec.json").read_text())

@@ -17,14 +17,15 @@ from harness.bench.stand_ins import finish_with
 from harness.data.sources import Sources
 from harness.methods.hiw import HIW
 from harness.planning.plan import make_plan
-from harness.planning.resolve import Resolver, RunOptions
+from harness.planning.resolve import Choices, Resolver
+from harness.scores.versions import StoredScores
 from harness.workspace.clean import removable, remove
 from harness.workspace.merge import merge
 from harness.workspace.requests import save_request
 from harness.workspace.store import Workspace
 from reports.gather import gather
 from tests.filled import filled, results_of, spoil
-from tests.helpers import CATALOG
+from tests.helpers import CATALOG, jobs_of
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ def score_of(run_id):
 def run(workspace, target="hiw/table3", *, row="", seeds=1, stop_after=None, data="a", masks="supplied-a", code=1):
     """What `run` stores. Returns the ids of the runs that it finished."""
     sources = MadeUp(workspace.cache, data=data)
-    with patch("harness.planning.resolve.mask_source", lambda *_: masks), patch.object(HIW, "revision", code):
-        jobs = Resolver(RunOptions(row=row, seeds=seeds), sources).jobs(CATALOG.select([target]))
+    with patch("harness.planning.inputs.mask_source", lambda *_: masks), patch.object(HIW, "revision", code):
+        jobs = Resolver(Choices(row=row, seeds=seeds), sources).jobs(CATALOG.select([target]))
         workspace.create()
         with patch("harness.planning.plan.disk_bytes_for"):
             plan = make_plan(jobs, workspace, sources, "cpu")
@@ -57,13 +58,13 @@ def run(workspace, target="hiw/table3", *, row="", seeds=1, stop_after=None, dat
 
 def shown(workspace):
     """Each run's Rank-1, wherever a table shows it. No page mixes inputs, and no two pages share a file."""
-    pages, found = gather(workspace, [], [], 1.5).pages, {}
+    pages, found = gather(StoredScores(workspace), 1.5).pages, {}
     assert len({page.name for page in pages}) == len(pages)
     for page in pages:
         for what in ("data", "masks", "code"):
             assert len({stored.spec.inputs[what] for stored in page.runs} - {""}) <= 1
         for cell in page.cells:
-            found |= {stored.id: cell.score(stored) for stored in cell.counted}
+            found |= {stored.id: stored.score(cell.column) for stored in cell.ours.runs}
     return found
 
 
@@ -127,7 +128,7 @@ def test_one_row_without_the_masks_hides_nothing_and_adds_no_page(workspace):
     finished = run(workspace)
     run(workspace, row="Base", masks="sam")
     assert sorted(shown(workspace)) == sorted(finished)
-    assert [page.inputs for page in gather(workspace, [], [], 1.5).pages] == [""]
+    assert [page.inputs for page in gather(StoredScores(workspace), 1.5).pages] == [""]
 
 
 def test_two_sets_of_masks_stand_side_by_side_and_clean_keeps_both(workspace, cli):
@@ -153,10 +154,9 @@ def test_a_later_untrained_request_from_a_merge_does_not_make_check_pass(workspa
 
 def test_a_row_taken_out_of_a_table_keeps_its_result(workspace):
     (job,) = filled(workspace, "ssrl/table4", seeds=1)
-    del job.specs["sysu"]["Shared Branch"], job.repeats["sysu", "Shared Branch"]
-    job.artifact = replace(job.artifact, rows=job.artifact.rows[::2], claims=())
-    save_request(workspace, job.request())
-    assert [len(page.lines) for page in gather(workspace, [], [], 1.5).pages] == [2, 3]
+    (shorter,) = jobs_of(replace(job.artifact, rows=job.artifact.rows[::2], claims=()), seeds=1)
+    save_request(workspace, shorter.request())
+    assert [len(page.lines) for page in gather(StoredScores(workspace), 1.5).pages] == [2, 3]
 
 
 def base_and_claim(workspace):

@@ -1,0 +1,105 @@
+"""A target, and the job that it resolves to."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.base.errors import InputError
+from harness.planning.assumptions import assumptions_of
+from harness.spec.artifacts import Declared
+from harness.spec.protocol import RERANKED
+from harness.spec.run import RunSpec
+from harness.spec.setting import Setting
+from harness.workspace.requests import Groups, Request
+
+
+@dataclass(frozen=True)
+class Target:
+    """An artifact, with the rows of it that a command runs."""
+
+    artifact: Declared
+    labels: frozenset[str]
+
+    @staticmethod
+    def of(artifact: Declared) -> Target:
+        """Unless a command says otherwise, it runs every row that has a method and is no rival."""
+        return Target(artifact, frozenset(row.label for row in artifact.rows if row.method and row.role != "rival"))
+
+    @property
+    def is_only_shown(self) -> bool:
+        """Its rows then show the runs of other targets."""
+        return not self.labels and any(row.method for row in self.artifact.rows)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A target under a setting, with the exact runs behind each of its rows."""
+
+    target: Target
+    setting: Setting
+    specs: Mapping[str, Mapping[str, Sequence[RunSpec]]] = frozendict()  # by dataset, row and trial; of seed 0
+    models: Mapping[str, RunSpec] = frozendict()  # by group: those that transferred rows score
+    blocked: Mapping[str, InputError] = frozendict()  # by dataset
+    drawing: str = ""  # the key of what is drawn for a picture, or counted for a table's costs
+    repeats: Mapping[tuple[str, str], int] = frozendict()  # by dataset, for each row that it runs
+
+    @property
+    def artifact(self) -> Declared:
+        return self.target.artifact
+
+    def runs(self) -> Iterator[tuple[int, str, RunSpec]]:
+        """Yields each run after its repeat and its row. A repeat is a seed of every trial, or else the next trial."""
+        for (dataset, label), count in self.repeats.items():
+            trials = self.specs[dataset][label]
+            for repeat in range(count):
+                if self.artifact.repeats_are_trials:
+                    seed, position = divmod(repeat, len(trials))
+                    specs = trials[position : position + 1]
+                else:
+                    seed, specs = repeat, trials
+                for spec in specs:
+                    if spec.model_group:
+                        yield repeat, label, replace(self.models[spec.model_group], seed=seed)
+                    yield repeat, label, replace(spec, seed=seed) if seed else spec
+
+    def first_specs(self) -> dict[str, RunSpec]:
+        """Gives each row's first run, which is the one that a picture shows."""
+        return {label: trials[0] for rows in self.specs.values() for label, trials in rows.items()}
+
+    def reranked(self, dataset: str) -> set[str]:
+        """Names the re-ranked protocols that it shows. Every other is scored whether it is shown or not."""
+        shown = {column.protocol for column in self.artifact.columns if column.dataset == dataset}
+        return {protocol for protocol in shown if protocol.endswith(RERANKED)}
+
+    def groups(self) -> Groups:
+        groups = {
+            dataset: {label: [spec.group for spec in trials] for label, trials in rows.items()}
+            for dataset, rows in self.specs.items()
+        }
+        for rows in self.specs.values():
+            for label, (spec, *_) in rows.items():
+                if spec.model_group:
+                    groups.setdefault(spec.trained_on, {}).setdefault(label, [spec.model_group])
+        return groups
+
+    def seeds(self) -> dict[str, int]:
+        """Counts the seeds that it asks for, by group."""
+        runs = dict.fromkeys((spec.group, spec.seed) for _, _, spec in self.runs())
+        return dict(Counter(group for group, _ in runs))
+
+    def request(self) -> Request:
+        methods = {label: spec.method for label, spec in self.first_specs().items()}
+        return Request(
+            self.setting,
+            self.artifact,
+            groups=self.groups(),
+            drawing=self.drawing,
+            assumptions=assumptions_of(self.specs),
+            blocked={dataset: str(error) for dataset, error in self.blocked.items()},
+            seeds=self.seeds(),
+            departures={label: tuple(method.departures()) for label, method in methods.items()},
+            readings={
+                label: tuple(reading for reading in method.readings if method.under(reading.name) != method)
+                for label, method in methods.items()
+            },
+        )

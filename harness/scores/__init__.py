@@ -1,0 +1,1 @@
+"""Reads a workspace's scores, once, into what verdicts, pages and `harness.results` take."""

@@ -1,0 +1,117 @@
+"""Opening MLflow's store and its experiment, and mending what keeps them from opening."""
+
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from harness.base.errors import InputError
+from harness.base.files import discard_partial, replacing
+from harness.workspace.store import Workspace
+
+EXPERIMENT = "vireid-harness"
+CLIENT_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a dead server would block each call for minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+# What an error's text can hold, and the remedy. Any other error is taken to pass.
+REMEDIES = {
+    r"\b40[13]\b|not authenticated": "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+    "out-of-date database schema": "Its owner must run `mlflow db upgrade` on it",
+    "not a database|malformed|locate revision": "Delete the workspace's mlflow.db, which holds only copies",
+    "absolute (workspace )?path": "Set MLFLOW_EXPERIMENT_NAME to an absolute name, such as /Users/you/vireid",
+}
+
+
+def sqlite_uri(file: Path) -> str:
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(file.resolve())).render_as_string()
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def explain_failure(error: Exception) -> str:
+    """The cause, and what to do."""
+    if isinstance(error, InputError):
+        return str(error)
+    cause = without_credentials(f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")[:200]
+    remedy = next((advice for sign, advice in REMEDIES.items() if re.search(sign, str(error))), "")
+    return (
+        f"{cause}. {remedy or 'Once that has passed'}, {'and ' * bool(remedy)}`python -m harness sync` catches it up."
+    )
+
+
+class TrackingStore:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.remote = workspace, os.environ.get("MLFLOW_TRACKING_URI", "")
+        self.database = workspace.root / "mlflow.db"
+        self.artifacts = (workspace.root / "mlflow-artifacts").resolve().as_uri()
+        for name, value in CLIENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+
+    @property
+    def uri(self) -> str:
+        return self.remote or sqlite_uri(self.database)
+
+    def open(self) -> tuple[Any, str]:
+        """A client, and the experiment's id."""
+        client, name = self._client(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        artifacts = None if self.remote.startswith(("http", "databricks")) else self.artifacts
+        if (experiment := client.get_experiment_by_name(name)) is None:
+            return client, client.create_experiment(
+                name, artifacts, {"mlflow.experimentKind": "custom_model_development"}
+            )
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        if not self.remote and experiment.artifact_location != artifacts:
+            self._follow_move(experiment.artifact_location)
+        return client, experiment.experiment_id
+
+    def _client(self) -> Any:
+        from mlflow import MlflowClient, MlflowException
+
+        if self.remote and not re.match(r"(?!file:)[\w+]{2,}://|databricks", self.remote):
+            raise InputError(
+                f"MLFLOW_TRACKING_URI names a plain folder, {self.remote}, and MLflow no longer logs to one. Unset it, "
+                "or name a server or a database, such as sqlite:///mlflow.db."
+            )
+        if not self.remote and not self.database.exists():
+            self._create_database()
+        try:
+            return MlflowClient(self.uri)
+        except MlflowException as error:
+            if self.remote or "out-of-date database schema" not in str(error):
+                raise
+        upgrade = subprocess.run(
+            [sys.executable, "-m", "mlflow", "db", "upgrade", self.uri], capture_output=True, check=False
+        )
+        if upgrade.returncode:
+            raise InputError(
+                f"This MLflow cannot upgrade {self.database}. Delete it: `sync` rebuilds it from the runs."
+            )
+        return MlflowClient(self.uri)
+
+    def _create_database(self) -> None:
+        """Under another name, because a kill during creation would leave it corrupt."""
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        discard_partial(self.workspace.root)
+        with replacing(self.database) as temporary:
+            SqlAlchemyStore(sqlite_uri(temporary), self.artifacts).engine.dispose()
+
+    def _follow_move(self, old: str) -> None:
+        """MLflow stores artifact paths absolute, and has no call that changes them."""
+        with closing(sqlite3.connect(self.database)) as database, database:
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, self.artifacts))

@@ -1,0 +1,72 @@
+"""Which requests a report shows. One artifact has a version for each set of inputs that it has results on."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from harness.spec.run import StoredSpec
+from harness.spec.setting import Setting
+from harness.workspace.requests import Request
+from harness.workspace.run import Run
+from harness.workspace.store import Workspace
+
+Specs = Mapping[str, StoredSpec]  # by group, for each that has a run folder
+
+
+def shown_requests(oldest_first: Sequence[Request], runs: Sequence[Run], workspace: Workspace) -> list[list[Request]]:
+    """Lists the versions of each artifact under each setting, the latest first. It leaves out no run."""
+    specs = {run.record.group: run.record.spec for run in runs}
+    by_artifact: dict[tuple[Setting, str], list[Request]] = defaultdict(list)
+    for request in oldest_first:
+        by_artifact[request.setting, request.artifact.id].insert(0, request)
+    return [_versions(workspace, requests, specs) for requests in by_artifact.values()]
+
+
+def _versions(workspace: Workspace, newest_first: list[Request], specs: Specs) -> list[Request]:
+    versions: list[Request] = []
+    for request in newest_first:
+        for position, version in enumerate(versions):
+            if joined := _joined(workspace, version, request, specs):
+                versions[position] = joined
+                break
+        else:
+            versions.append(request)
+    # One with no run of its own is left out, such as a single row that a whole table holds too.
+    for position in reversed(range(len(versions))):
+        version = versions[position]
+        with_runs = version.all_groups() & specs.keys()
+        older_alike = [older for older in versions[position + 1 :] if older.artifact == version.artifact]
+        if any(with_runs <= other.all_groups() for other in versions[:position] + older_alike):
+            del versions[position]
+    return versions
+
+
+def _joined(workspace: Workspace, newer: Request, older: Request, specs: Specs) -> Request | None:
+    """Adds to the newer request what only the older one reached, if one table can hold both."""
+    labels = {row.label for row in newer.artifact.rows if not row.is_quoted}
+    groups = {dataset: dict(rows) for dataset, rows in newer.groups.items()}
+    for dataset, rows in older.groups.items():
+        for label, trials in rows.items():
+            if label not in labels or not (dataset in newer.artifact.datasets or dataset in newer.groups):
+                return None
+            if groups.setdefault(dataset, {}).setdefault(label, trials) != trials:
+                return None
+    joined = replace(newer, groups=groups)
+    only_older_is_drawn = older.drawing_record(workspace) and not newer.drawing_record(workspace)
+    if only_older_is_drawn and older.artifact.rows == newer.artifact.rows:
+        joined = replace(joined, drawing=older.drawing)
+    return joined if _has_one_of_each_input(joined, specs) else None
+
+
+def _has_one_of_each_input(request: Request, specs: Specs) -> bool:
+    seen: dict[tuple[str, str], str] = {}
+    for group in request.all_groups() & specs.keys():
+        spec = specs[group]
+        inputs = {
+            ("data", spec.dataset): spec.data,
+            ("masks", spec.dataset): spec.masks,
+            ("code", spec.method.name): str(spec.method.revision),
+        }
+        if any(seen.setdefault(key, value) != value for key, value in inputs.items() if value):
+            return False
+    return True

@@ -1,0 +1,206 @@
+"""One cell of a table, in words: our number with its evidence, beside the published one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean, stdev
+
+from harness.base.console import plural
+from harness.scores.runs import Group, StoredRun
+from harness.scores.versions import Version
+from harness.spec.artifacts import Column, Row
+from harness.spec.published import LITERATURE, Published
+from harness.verdicts.measurements import Measurement, mean_of
+from harness.verdicts.numbers import NumberVerdict
+from harness.workspace.records import Metrics
+from harness.workspace.requests import Request
+
+PROVENANCES = frozendict(
+    {
+        "table": "printed in the table",
+        "figure": "a data label in the figure",
+        "prose": "stated in the prose",
+        "derived": "derived from the prose by arithmetic",
+        "own-paper": "from the method's own paper",
+        "own-readme": "from the method's own repository",
+        "secondary": "quoted by a third party",
+    }
+)
+TELLING_STATES = ("running", "collapsed", "failed", "lost", "interrupted")  # a cell with no score shows the first
+
+
+def signed(value: float) -> str:
+    return f"{round(value, 2) + 0:+.2f}"  # adding 0 takes the sign from -0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    version: Version
+    ours: Measurement[StoredRun]
+    judged: NumberVerdict = field(default_factory=NumberVerdict)
+    untried_readings: Sequence[str] = ()  # that would change its row, and under which that has not been run
+
+    @property
+    def request(self) -> Request:
+        return self.version.request
+
+    @property
+    def row(self) -> Row:
+        return self.ours.row
+
+    @property
+    def column(self) -> Column:
+        return self.ours.column
+
+    @property
+    def published(self) -> Published | None:
+        return self.ours.published
+
+    @property
+    def verdict(self) -> str | None:
+        return self.judged.verdict
+
+    @property
+    def groups(self) -> Sequence[Group]:
+        return self.version.groups.get((self.column.dataset, self.row.label), ())
+
+    @cached_property
+    def all_runs(self) -> list[StoredRun]:
+        """These include the runs that are unfinished, or do not count."""
+        return [*group.runs for group in self.groups]
+
+    @cached_property
+    def state(self) -> str:
+        if self.row.is_quoted:
+            return "quoted"
+        if self.ours.values:
+            return "partial" if self.ours.is_partial else "finished"
+        if not self.groups and self.column.dataset in self.request.blocked:
+            return "blocked"
+        states = {run.state for run in self.all_runs}
+        if any(group.missing for group in self.groups):
+            states.add("lost")
+        return next((state for state in TELLING_STATES if state in states), "not run")
+
+    @property
+    def published_column(self) -> Column:
+        if self.column.published_as and not self.column.is_cost:
+            return replace(self.column, protocol=self.column.published_as, published_as="")
+        return self.column
+
+    @property
+    def gap(self) -> float | None:
+        """A score on other data than the paper's has none."""
+        is_comparable = self.request.setting.is_on_published_data or self.column.is_cost
+        if self.ours.mean is None or self.published is None or not is_comparable:
+            return None
+        return self.ours.mean - self.published.value
+
+    @cached_property
+    def standard_deviation_over_trials(self) -> float | None:
+        by_seed = [[run.score(self.column) for run in trials] for trials in self.ours.seeds if len(trials) > 1]
+        return fmean(map(stdev, by_seed)) if by_seed else None
+
+    @property
+    def standard_deviation_over_draws(self) -> float | None:
+        column = self.column
+        return mean_of(run.scores[column.protocol].draw_deviation.get(column.metric) for run in self.ours.runs)
+
+    @property
+    def best_on_test(self) -> float | None:
+        return self._mean(run.result.best_on_test.get(self.column.protocol) for run in self.ours.runs)
+
+    @property
+    def untrained(self) -> float | None:
+        return self._mean(run.result.untrained.get(self.column.protocol) for run in self.ours.runs)
+
+    @property
+    def chance(self) -> float | None:
+        return self._mean(run.scores[self.column.protocol].chance for run in self.ours.runs)
+
+    def _mean(self, by_run: Iterable[Metrics | None]) -> float | None:
+        return mean_of(None if metrics is None else metrics[self.column.metric] for metrics in by_run)
+
+    @property
+    def text(self) -> str:
+        if self.ours.mean is None:
+            return self.state
+        if self.ours.standard_deviation is None:
+            return f"{self.ours.mean:.2f}"
+        return f"{self.ours.mean:.2f} ± {self.ours.standard_deviation:.2f}"
+
+    @property
+    def interval_text(self) -> str:
+        _, low, high = self.judged.interval or (None, None, None)
+        return "" if low is None or high is None else f"{max(low, 0):.2f} to {min(high, 100):.2f}"
+
+    @property
+    def published_text(self) -> str:
+        if self.published:
+            return self.published.printed
+        paper = self.version.paper
+        is_the_papers_table = not self.request.setting.dataset and self.request.artifact.kind != "readings"
+        return "not available" if paper and not paper.published_in_full and is_the_papers_table else "not published"
+
+    @property
+    def verdict_text(self) -> str:
+        return ", ".join(filter(None, [self.verdict, self.judged.qualifier]))
+
+    @property
+    def gap_text(self) -> str:
+        return "" if self.gap is None else signed(self.gap)
+
+    @cached_property
+    def evidence(self) -> str:
+        """Says how much stands behind the number."""
+        ours = self.ours
+        if not ours.seeds:
+            return ""
+        count, asked = len(ours.seeds), min(group.seeds_asked for group in self.groups)
+        seeds = "one seed" if count == 1 else f"{count} seeds"
+        parts = [f"{count} of {asked} seeds" if count < asked else seeds]
+        if len({len(trials) for trials in ours.seeds}) > 1:
+            parts.append(f"{len(ours.runs)} runs on {ours.trials} trials")
+        elif ours.trials > 1:
+            parts.append(f"{len(ours.seeds[0])} of {ours.trials} trials")
+        if ours.lost:
+            parts.append(f"{plural(len(ours.lost), 'run')} failed, collapsed or lost")
+        if any(run.scores[self.column.protocol].near_chance for run in ours.runs):
+            parts.append("near chance")
+        if origin := self.row.origin(self.column.dataset):
+            parts.append(origin)
+        return ", ".join(parts)
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """Says what weakens the verdict."""
+        if not (self.verdict and self.published):
+            return []
+        table = self.request.artifact
+        caveats = [table.guess] if table.guess else []
+        if table.first_trial_only:
+            caveats.append("it is one trial's score, and the published one is taken to be a mean")
+        if self.judged.qualifier == "fitted":
+            caveats.append("our reading was chosen to match this number")
+        caveats += departures(self.request, [self.row.label])
+        if self.published.provenance == "derived":
+            caveats.append("the published number is derived")
+        if self.published.artifact == LITERATURE:
+            caveats.append("the published number is from another source")
+        if self.column.published_as:
+            caveats.append("this column is a second reading of the published one")
+        if self.verdict == "lower" and self.ours.runs and self.untried_readings:
+            names, command = ", ".join(self.untried_readings), reading_advice(self.request, self.untried_readings[0])
+            caveats.append(f"these readings are untried: {names}. This tries the first: {command}")
+        return caveats
+
+
+def departures(request: Request, labels: Iterable[str]) -> list[str]:
+    """Gives the caveat on where these rows are not as their paper prints them, if there is any such place."""
+    places = dict.fromkeys([*request.departures.get(label, ()) for label in labels])
+    return [f"our reading departs from print ({'; '.join(places)})"] if places else []
+
+
+def reading_advice(request: Request, reading: str) -> str:
+    """Gives the command that runs another reading on the same data, or just its option if the request kept none."""
+    return f"`{request.whole_command(reading=reading) or f'--reading {reading}'}`"

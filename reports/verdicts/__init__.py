@@ -1,1 +1,0 @@
-"""The rules that turn scores into verdicts."""

@@ -1,0 +1,214 @@
+"""Whole papers with made-up scores, through the real planner and report."""
+
+import shlex
+
+import numpy as np
+import pytest
+from msgspec.structs import replace as changed
+
+from harness.bench.stand_ins import finish_with
+from harness.spec.artifacts import METRIC_TITLES, Table
+from harness.spec.published import by_key, published_for
+from harness.workspace.problems import write_record
+from harness.workspace.records import BestEpoch, DrawingRecord, PersonScores
+from harness.workspace.requests import save_request
+from tests.filled import results_of
+from tests.helpers import CATALOG, jobs_for
+
+NUMBERS = by_key(CATALOG.published())
+# Last-epoch Rank-1 on RegDB's ten trials, from the logs released with DNS (Jiang et al., ECCV 2024;
+# github.com/Joey623/DNS, MIT licence). Its paper reports recipe B, as 93.49.
+RECIPE_A = [89.32, 91.94, 90.24, 91.84, 92.23, 90.92, 90.1, 89.61, 92.28, 90.68]
+RECIPE_B = [91.84, 94.56, 92.18, 93.93, 92.33, 92.67, 91.21, 92.57, 94.08, 93.4]
+
+
+def printed_for(table, label, dataset):
+    if not isinstance(table, Table):
+        return
+    in_full = CATALOG.papers[table.paper].published_in_full
+    for column in table.columns:
+        printed = published_for(table, table.row(label), column, NUMBERS, published_in_full=in_full)
+        if printed and column.dataset == dataset:
+            yield column, printed
+
+
+def trained(workspace, target, off=lambda label, spec: 0, best=0.0, **options):
+    """The planned runs, each scoring what the paper prints, plus a little noise and `off`."""
+    workspace.create()
+    for job in (jobs := jobs_for(target, **options)):
+        save_request(workspace, job.request())
+        for repeat, label, spec in job.runs():
+            if (run := workspace.run(spec.id)).found_record:
+                continue
+            run.create(spec, label, "")
+            shift = off(label, spec) + (0.1, -0.1, 0)[(repeat + spec.trial) % 3]
+            finish_with(run, spec, 50 + shift, epochs=2)
+            scores = run.result().scores
+            for column, printed in printed_for(job.artifact, label, spec.dataset):
+                value = min(100, printed.value + shift)
+                scores[column.protocol] = changed(scores[column.protocol], **{column.metric: value})
+            at_best = {
+                p: BestEpoch(epoch=1, **{m: min(100, s[m] + best) for m in METRIC_TITLES}) for p, s in scores.items()
+            }
+            run.write("result", changed(run.result(), scores=scores, best_on_test=at_best))
+    return jobs
+
+
+def claim(workspace, start):
+    return next(
+        found
+        for found in results_of(workspace)["claims"]
+        if found["claim"].startswith(start) and found["effect"] is not None
+    )
+
+
+def number(workspace, artifact, row, protocol=None):
+    cells = [
+        c for c in results_of(workspace)["cells"] if (c["artifact"], c["row"], c["metric"]) == (artifact, row, "rank1")
+    ]
+    return next(c for c in cells if protocol in (None, c["protocol"]) and c["reproduced"] is not None)
+
+
+@pytest.mark.parametrize("paper", ["ssrl", "hiw"])
+def test_an_exact_reproduction_passes_check_and_the_default_plan_gives_verdicts(workspace, cli, paper):
+    for table in ("table1", "table2", "table3"):
+        trained(workspace, f"{paper}/{table}")
+    assert cli("report", "--check").code == 0
+    judged = [c for c in results_of(workspace)["cells"] if c["verdict"] and c["artifact"] != "hiw/table3"]
+    assert {cell["verdict"] for cell in judged} == {"reproduced"}
+    assert claim(workspace, {"ssrl": "The dual branch helps", "hiw": "TPFI raises mAP"}[paper])["verdict"] == "holds"
+
+
+@pytest.mark.parametrize(("trials", "verdict"), [(RECIPE_B, "reproduced"), (RECIPE_A, "inconclusive")])
+def test_ten_real_trials_are_ten_trainings(workspace, trials, verdict):
+    def real(label, spec):  # HIW-Net's 94.32 stands in for DNS's 93.49
+        return trials[spec.trial - 1] - 93.49 - (0.1, -0.1, 0)[spec.trial % 3]
+
+    trained(workspace, "hiw/table1", real, best=0.4, row="HIW-Net")
+    found = number(workspace, "hiw/table1", "HIW-Net", "i2v")
+    assert (found["gap"], found["verdict"]) == (pytest.approx(np.mean(trials) - 93.49), verdict)
+    assert (found["qualifier"] == "lower only at the last epoch") == (trials is RECIPE_A)
+
+
+def test_hiw_nets_repeats_are_trials_and_its_rows_are_compared_trial_by_trial(workspace):
+    (job,) = trained(workspace, "hiw/table3", lambda label, spec: (-9, 3)[spec.trial - 1])
+    assert {(spec.trial, spec.seed) for _, _, spec in job.runs()} == {(1, 0), (2, 0)}
+    judged, base = claim(workspace, "Shapes help"), number(workspace, "hiw/table3", "Base")
+    assert (judged["verdict"], judged["high"] - judged["low"] < 1) == ("holds", True)
+    assert (base["gap"], base["verdict"]) == (pytest.approx(-3, abs=0.1), "inconclusive")  # two trials are not the ten
+
+
+def test_the_primitive_feature_is_judged_from_figure_6s_runs_and_the_figure_from_its_numbers(workspace):
+    (job,) = trained(workspace, "hiw/fig6", lambda label, spec: 2 * (spec.method.interaction == "tpfi") + spec.seed)
+    for name in ("picture.png", "picture.pdf"):
+        write_record(workspace.drawing_folder(job.drawing) / name, "")
+    numbers = {
+        "Share of activation inside the person's mask, %, over 32 images": {"TPFI": 40, "Second-order interaction": 45}
+    }
+    write_record(workspace.drawing_folder(job.drawing) / "record.json", DrawingRecord(caption="", numbers=numbers))
+    assert claim(workspace, "The primitive feature helps")["verdict"] == "holds"
+    found = claim(workspace, "TPFI keeps more")
+    assert (found["verdict"], found["qualifier"], found["effect"]) == ("inconclusive", "the figure disagrees", -5)
+
+
+def test_a_number_that_two_tables_print_has_one_interval_and_verdict(workspace):
+    def off(label, spec):
+        return {0: -1.5, 1: -1.3, 2: -0.7}[spec.seed] * (label in ("SSRL", "Base+DB+IAL+ISL"))
+
+    trained(workspace, "ssrl/table3", off)
+    assert number(workspace, "ssrl/table3", "Base+DB+IAL+ISL")["verdict"] == "inconclusive"
+    trained(workspace, "ssrl/table1", off, dataset="sysu")
+    ablation, comparison = (
+        [number(workspace, *place, "all")[key] for key in ("seeds", "low", "high", "verdict")]
+        for place in (("ssrl/table3", "Base+DB+IAL+ISL"), ("ssrl/table1", "SSRL"))
+    )
+    assert (ablation, ablation[0]) == (comparison, 3)
+
+
+def test_small_effects_end_as_within_noise_and_a_shrunken_one_is_said(workspace):
+    trained(workspace, "ssrl/fig8", lambda label, spec: 0.4 * (label == "lambda2=1.5"))
+    trained(workspace, "ssrl/table4", lambda label, spec: 9.3 * (label == "Specific Branch"))
+    tie, shrunken = claim(workspace, "λ2"), claim(workspace, "Two branches")
+    assert (tie["verdict"], tie["qualifier"], tie["more_seeds"]) == ("inconclusive", "within noise", None)
+    assert (shrunken["verdict"], shrunken["qualifier"]) == ("holds", "smaller than published")
+    assert "8 to 48 times weaker than Eq. 6" in tie["caveats"][-1]
+
+
+def test_a_control_that_falls_short_does_not_lift_the_paper(workspace):
+    trained(workspace, "hiw/table2", lambda label, spec: {"DEEN": -30, "HIW-Net": -12}.get(label, 0))
+    judged = claim(workspace, "HIW-Net beats its rivals on SYSU-MM01, all")
+    assert (judged["verdict"], judged["effect"]) == ("contradicted", pytest.approx(73.05 - 78.53))
+
+
+@pytest.mark.parametrize(("seeds", "verdict", "against"), [(1, "holds", "CIFT†"), (None, "contradicted", "DEEN")])
+def test_a_rival_stands_on_its_better_number_but_not_on_one_run(workspace, seeds, verdict, against):
+    (job,) = trained(workspace, "ssrl/table1", lambda label, spec: 6 * (label == "DEEN"), dataset="regdb")
+    for spec in job.specs["regdb"]["DEEN"][1:] if seeds else []:
+        (workspace.run(spec.id).folder / "result.json").unlink()
+        workspace.run(spec.id).note(state="pending")
+    judged = claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")
+    assert (judged["verdict"], judged["against"]) == (verdict, against)
+
+
+def test_unknown_rivals_keep_a_lead_from_holding_and_a_supplied_one_counts(workspace, cli, tmp_path):
+    trained(workspace, "hiw/table1")
+    judged = claim(workspace, "HIW-Net beats its rivals on RegDB, visible")
+    assert (judged["verdict"], judged["qualifier"]) == ("inconclusive", "ahead of the known rivals")
+    (tmp_path / "hiw.csv").write_text("table,row,dataset,protocol,metric,value\ntable1,Newer,regdb,v2i,rank1,97")
+    cli("report", "--published", "hiw.csv")
+    judged = claim(workspace, "HIW-Net beats its rivals on RegDB, visible")
+    assert (judged["verdict"], judged["against"]) == ("contradicted", "Newer")
+
+
+@pytest.mark.parametrize(("best", "verdicts"), [(0.5, ("lower", "contradicted")), (2.2, ("inconclusive",) * 2)])
+def test_nothing_fails_against_a_published_best_epoch_unless_our_best_does(workspace, best, verdicts):
+    trained(workspace, "ssrl/table1", lambda label, spec: -3, best=best, dataset="regdb", row="SSRL")
+    found = number(workspace, "ssrl/table1", "SSRL", "v2i"), claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")
+    assert tuple(one["verdict"] for one in found) == verdicts
+    assert all(one["qualifier"].endswith("only at the last epoch") for one in found if one["verdict"] == "inconclusive")
+
+
+@pytest.mark.parametrize(("off", "verdict"), [(1.5, "holds"), (-3, "contradicted")])
+def test_second_best_on_most_measures(workspace, off, verdict):
+    trained(workspace, "ssrl/table1", lambda label, spec: off * (label == "SSRL"), dataset="sysu")
+    judged = claim(workspace, "SSRL is second best on most")
+    assert (judged["verdict"], judged["published_effect"]) == (verdict, pytest.approx(96.42 - 96.39))
+
+
+def test_lower_names_the_untried_readings_and_a_reading_gets_verdicts(workspace, cli):
+    trained(workspace, "ssrl/table3", lambda label, spec: -5)
+    advice = number(workspace, "ssrl/table3", "Base+DB+IAL")["caveats"][-1]
+    assert "hct-unscaled, hct-as-cited, ial-summed." in advice
+    words = shlex.split(advice.split("`")[1])
+    assert words == ["--reading", "hct-unscaled"]
+
+    trained(workspace, "ssrl/table3", reading="hct-unscaled")
+    cells = [c for c in results_of(workspace)["cells"] if (c["row"], c["metric"]) == ("Base+DB+IAL", "rank1")]
+    assert [(c["setting"], c["verdict"]) for c in cells] == [
+        ("Paper profile", "lower"),
+        ("Paper profile, reading hct-unscaled", "reproduced"),
+    ]
+    assert "hct-unscaled" not in cells[0]["caveats"][-1]
+    assert "Did you mean 'ial-summed'" in cli("plan", "table3", "--reading", "ial-sum").err
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.05, "inconclusive"), (0.6, "holds")])
+def test_a_claim_about_an_idle_term_is_not_tested(workspace, share, verdict):
+    trained(workspace, "ssrl/table3")
+    for run in (run for run in workspace.runs() if run.record.spec.method.fields["isl"]):
+        run.write(
+            "history", [changed(e, losses=e.losses | {"isl": 0.01}, active={"isl": share}) for e in run.history()]
+        )
+    judged = claim(workspace, "ISL helps")
+    assert (judged["verdict"], claim(workspace, "The dual")["verdict"]) == (verdict, "holds")
+    assert (judged["qualifier"] == "not tested") == ("--reading isl-margin-0" in judged["caveats"][0]) == (share < 0.1)
+
+
+@pytest.mark.parametrize(("lead", "share"), [([2] * 10, 1), ([20] + [0] * 9, 1 - 0.9**10)])
+def test_a_lead_that_rests_on_one_person_often_vanishes_when_people_are_resampled(workspace, lead, share):
+    (job,) = trained(workspace, "ssrl/table3")
+    assert claim(workspace, "IAL helps")["resampled"] is None
+    for _, label, spec in job.runs():
+        scores = {"rank1": (np.arange(60.0, 70) + np.multiply(lead, label == "Base+DB+IAL")).tolist()}
+        workspace.run(spec.id).write("people", {"all": PersonScores(list("abcdefghij"), [5] * 10, scores)})
+    assert claim(workspace, "IAL helps")["resampled"] == pytest.approx(share, abs=0.04)
