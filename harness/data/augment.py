@@ -23,8 +23,9 @@ AUGMENTATIONS = ("down", "right", "flip", "gray", "erase_top", "erase_left", "er
 def draw_augmentations(
     recipe: Recipe, count: int, random: np.random.Generator, *, as_torchvision: bool = False
 ) -> np.ndarray:
-    """(count, len(AUGMENTATIONS)) integers for whole batches. With channel exchange, the channel follows, or -1.
+    """Draws (count, len(AUGMENTATIONS)) integers for whole batches.
 
+    With channel exchange, one more column holds the channel, or -1.
     torchvision draws the logarithm of an erased box's aspect ratio, and the field the ratio itself.
     """
     size = np.array([recipe.image_height, recipe.image_width])
@@ -41,8 +42,10 @@ def draw_augmentations(
         box[pending[fits]] = drawn[fits]
         pending = pending[~fits]
     shift = random.integers(-recipe.padding, recipe.padding + 1, (count, 2))
-    flip, gray = random.random(count) < 0.5, random.random(count) < recipe.gray_probability
-    columns = [shift, flip, gray, random.integers(size - box + 1), box]
+    flip = random.random(count) < 0.5
+    gray = random.random(count) < recipe.gray_probability
+    box_corner = random.integers(size - box + 1)
+    columns = [shift, flip, gray, box_corner, box]
     if recipe.channel_exchange_probability:
         is_visible = np.arange(count) % recipe.batch_size < recipe.batch_size // 2
         is_exchanged = is_visible & (random.random(count) < recipe.channel_exchange_probability)
@@ -51,13 +54,14 @@ def draw_augmentations(
 
 
 def augment(pixels: Tensor, augmentations: Tensor, *, erasing: bool = True) -> Tensor:
-    """uint8 (N, H, W, 3 or 1) to (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase, exchange."""
+    """Turns uint8 (N, H, W, 3 or 1) into (N, 3, H, W): pad with black, crop, flip, gray, normalise, erase, exchange."""
     count, height, width, _ = pixels.shape
     down, right, flip, gray = augmentations[:, None, None, :4].unbind(-1)
     image = torch.arange(count, device=pixels.device)[:, None, None]
     y = torch.arange(height, device=pixels.device)[:, None]
     x = torch.arange(width, device=pixels.device)
-    from_y, from_x = y + down, torch.where(flip > 0, width - 1 - x, x) + right
+    from_y = y + down
+    from_x = torch.where(flip > 0, width - 1 - x, x) + right
     inside = (from_y >= 0) & (from_y < height) & (from_x >= 0) & (from_x < width)
 
     source = (image * height + from_y.clamp(0, height - 1)) * width + from_x.clamp(0, width - 1)
@@ -65,10 +69,13 @@ def augment(pixels: Tensor, augmentations: Tensor, *, erasing: bool = True) -> T
     channels = [channel * inside / 255 for channel in cropped.expand(-1, -1, -1, 3).unbind(-1)]
     luma = _luma(channels)
     planes = _normalised([torch.where(gray > 0, luma, channel) for channel in channels])
-    # The field writes the ImageNet mean after normalising, so an erased box is not neutral gray.
-    planes = _erased(planes, augmentations, IMAGENET_MEAN) if erasing else planes
+    if erasing:
+        # The field writes the ImageNet mean after normalising, so an erased box is not neutral gray.
+        planes = _erased(planes, augmentations, IMAGENET_MEAN)
     has_exchange = augmentations.shape[1] > len(AUGMENTATIONS)
-    return _stacked(_exchanged(planes, augmentations[:, -1]) if has_exchange else planes)
+    if has_exchange:
+        planes = _exchanged(planes, augmentations[:, -1])
+    return _stacked(planes)
 
 
 def erase(images: Tensor, augmentations: Tensor, fill: Sequence[float]) -> Tensor:
@@ -81,20 +88,20 @@ def exchange_channels(images: Tensor, choice: Tensor) -> Tensor:
 
 
 def grayed(augmentations: Tensor) -> Tensor:
-    """The same augmentations, with every image turned gray."""
+    """Returns the same augmentations, with every image turned gray."""
     is_gray = torch.arange(len(AUGMENTATIONS), device=augmentations.device) == AUGMENTATIONS.index("gray")
     return torch.where(is_gray, 1, augmentations[:, : len(AUGMENTATIONS)])
 
 
 def normalise(pixels: Tensor) -> Tensor:
-    """uint8 (N, H, W, 3) to (N, 3, H, W), as at test time."""
+    """Turns uint8 (N, H, W, 3) into (N, 3, H, W), as at test time."""
     return _stacked(_normalised(list((pixels / 255).unbind(-1))))
 
 
 def retouch(images: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-    """Normalised images, as they would be had `change` been made before normalising, to values from 0 to 1."""
+    """Undoes the normalisation, applies `change` to the values from 0 to 1, and normalises again."""
     stats = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
-    changed = change(_stacked([channel * deviation + mean for channel, mean, deviation in stats]))
+    changed = change(_stacked([channel * std + mean for channel, mean, std in stats]))
     return _stacked(_normalised(changed.expand_as(images).unbind(1)))
 
 
@@ -111,7 +118,8 @@ def _erased(planes: Sequence[Tensor], augmentations: Tensor, fill: Sequence[floa
 
 
 def _exchanged(planes: Sequence[Tensor], choice: Tensor) -> list[Tensor]:
-    choice, chosen = choice[:, None, None], _luma(planes)
+    choice = choice[:, None, None]
+    chosen = _luma(planes)
     for channel, plane in enumerate(planes):
         chosen = torch.where(choice == channel, plane, chosen)
     return [torch.where(choice < 0, plane, chosen) for plane in planes]
@@ -123,7 +131,7 @@ def _luma(channels: Sequence[Tensor]) -> Tensor:
 
 def _normalised(channels: Sequence[Tensor]) -> list[Tensor]:
     stats = zip(channels, IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
-    return [(channel - mean) / deviation for channel, mean, deviation in stats]
+    return [(channel - mean) / std for channel, mean, std in stats]
 
 
 def _stacked(channels: list[Tensor]) -> Tensor:

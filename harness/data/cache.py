@@ -16,7 +16,10 @@ CHUNK = 256
 
 
 def cached_stack(file: Path, count: int, read: Callable[[int], np.ndarray], description: str) -> np.ndarray:
-    """`read(0)` to `read(count - 1)` as one memory-mapped array, built in parallel and in bounded memory if absent."""
+    """Returns `read(0)` to `read(count - 1)` as one memory-mapped array.
+
+    If the file is absent, it is built in parallel and in bounded memory.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.parent / ".lock"):
         with suppress(FileNotFoundError, ValueError, EOFError):

@@ -25,6 +25,10 @@ class Contents(NamedTuple):
 
 def contents_of(files: Sequence[str], cache: Path) -> Contents:
     """Files are read again only once one of them changes."""
+
+    def digest_chunk(start: int) -> list[str]:
+        return [file_digest(file) for file in files[start : start + CHUNK]]
+
     stamps = array("q")
     try:
         for status in map(os.stat, files):
@@ -32,14 +36,15 @@ def contents_of(files: Sequence[str], cache: Path) -> Contents:
         stamp = hashlib.sha256(os.fsencode("\0".join(files)) + stamps.tobytes()).hexdigest()
         memo = cache / "fingerprints" / f"{stamp[:32]}.txt"
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-            if len(known := memo.read_text(encoding="ascii").split()) == 1 + len(files):
+            known = memo.read_text(encoding="ascii").split()
+            if len(known) == 1 + len(files):
                 return Contents(known[0], known[1:])
         with ThreadPoolExecutor() as pool:
-            starts = range(0, len(files), CHUNK)
-            chunks = list(pool.map(lambda start: list(map(file_digest, files[start : start + CHUNK])), starts))
+            chunks = list(pool.map(digest_chunk, range(0, len(files), CHUNK)))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    found = Contents(digest(list(map("".join, chunks))), [one[:DIGITS] for chunk in chunks for one in chunk])
+    of_all = digest(["".join(chunk) for chunk in chunks])
+    of_each = [full_digest[:DIGITS] for chunk in chunks for full_digest in chunk]
     with suppress(OSError):  # `plan` works on a read-only workspace
-        write_text(memo, "\n".join([found.of_all, *found.of_each]))
-    return found
+        write_text(memo, "\n".join([of_all, *of_each]))
+    return Contents(of_all, of_each)

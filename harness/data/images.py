@@ -28,7 +28,7 @@ def opened(file: Path | str) -> Iterator[Image.Image]:
 
 
 def read_image(file: Path | str, size: Size, *, infrared: bool, resize_filter: str = "lanczos") -> np.ndarray:
-    """(H, W, 3) uint8. An infrared image gets three equal channels."""
+    """Returns (H, W, 3) uint8. An infrared image gets three equal channels."""
     with opened(file) as image:
         if image.mode.startswith(("I", "F")):
             image = _stretched_to_8_bits(image)
@@ -50,12 +50,13 @@ def refuse_rainbow(dataset: DatasetIndex) -> None:
     """In a blue-to-red palette a hot person is about as bright as a cold background, and infrared is read as gray."""
     infrared = dataset.by_modality(range(len(dataset.shots)))["infrared"]
     sample = [dataset.files[index] for index in infrared[:: len(infrared) // PALETTE_SAMPLE + 1]]
-    red, *others = (
-        np.stack([read_image(file, (32, 16), infrared=False) for file in sample]).astype(int).transpose(3, 0, 1, 2)
-    )
-    cold = np.maximum(*others)
-    shares = [found.mean(axis=(1, 2)) for found in (red > cold + 100, (cold > red + 100) & (cold > 180))]
-    if (np.minimum(*shares) > 0.02).mean() > 0.5:
+    thumbnails = np.stack([read_image(file, (32, 16), infrared=False) for file in sample]).astype(int)
+    red, green, blue = thumbnails.transpose(3, 0, 1, 2)
+    cold = np.maximum(green, blue)
+    hot_share = (red > cold + 100).mean(axis=(1, 2))
+    cold_share = ((cold > red + 100) & (cold > 180)).mean(axis=(1, 2))
+    has_both = np.minimum(hot_share, cold_share) > 0.02
+    if has_both.mean() > 0.5:
         raise InputError(
             f"The infrared images of {dataset.title}, such as {sample[0]}, are in a blue-to-red palette, in which "
             "brightness does not follow temperature. Export them as grayscale (white-hot) or as raw 16-bit counts."
@@ -63,7 +64,7 @@ def refuse_rainbow(dataset: DatasetIndex) -> None:
 
 
 def image_problem(file: Path | str) -> str | None:
-    """Why it cannot be decoded, if it cannot."""
+    """Says why the image cannot be decoded, if it cannot."""
     try:
         with opened(file) as image:
             image.load()

@@ -56,17 +56,16 @@ class DatasetIndex:
         return grouped
 
     def trained_shots(self) -> list[int]:
-        """Those that any trial trains on."""
+        """Returns the shots that any trial trains on."""
         return sorted({index for split in self.splits.values() for index in split.train})
 
     def trained_on(self, trial: int) -> TrainedOn:
         train = self.split(trial).train
-        return TrainedOn(
-            self.name, self.people(train), [self.contents.of_each[i] for i in train] if self.contents else []
-        )
+        images = [self.contents.of_each[index] for index in train] if self.contents else []
+        return TrainedOn(self.name, self.people(train), images)
 
     def train_cameras(self, trial: int) -> dict[tuple[bool, str], int]:
-        """Numbered from 0, the visible ones first."""
+        """Numbers the training cameras from 0, the visible ones first."""
         seen = {(self.shots[index].infrared, self.shots[index].camera) for index in self.split(trial).train}
         return {camera: number for number, camera in enumerate(sorted(seen))}
 
@@ -75,31 +74,41 @@ class DatasetIndex:
         return Sizes(len(self.people(train)), len(train), len(self.train_cameras(trial)))
 
     def counts(self, trial: int = 1) -> Counts:
-        sizes = [[len(self.people(part)), *map(len, self.by_modality(part).values())] for part in self.split(trial)]
-        return Counts(*sizes[0], *sizes[1])
+        train, test = self.split(trial)
+        return Counts(*self._counts_of(train), *self._counts_of(test))
+
+    def _counts_of(self, shots: list[int]) -> tuple[int, int, int]:
+        visible, infrared = self.by_modality(shots).values()
+        return len(self.people(shots)), len(visible), len(infrared)
 
     def queries(self, trial: int, protocol: Protocol) -> list[int]:
         return self._side("query", trial, protocol.infrared_queries)
 
     def _side(self, role: str, trial: int, infrared: bool) -> list[int]:
         shots = self.by_modality(self.split(trial).test)[MODALITIES[infrared]]
-        if not (found := [index for index in shots if self.only.get(index, role) == role]):
+        eligible = [index for index in shots if self.only.get(index, role) == role]
+        if not eligible:
             raise MissingData(f"{self.title} has no {MODALITIES[infrared]} {role} image. Score the other direction.")
-        return found
+        return eligible
 
     def galleries(self, trial: int, protocol: Protocol) -> list[list[int]]:
-        """One for each draw."""
-        found = defaultdict(list)
+        """Returns a gallery for each draw."""
+        groups = self._gallery_groups(trial, protocol)
+        if protocol.official_draws:
+            draws = protocol.official_draws(self.folder, {key: len(group) for key, group in groups.items()})
+            return [[group[position] for key, group in groups.items() for position in draw[key]] for draw in draws]
+        if protocol.draws == "seeded":
+            generators = [random.Random(draw) for draw in range(DRAWS)]
+            return [[generator.choice(group) for group in groups.values()] for generator in generators]
+        return [[index for group in groups.values() for index in group]]
+
+    def _gallery_groups(self, trial: int, protocol: Protocol) -> dict[tuple[str, str], list[int]]:
+        """Groups the shots that a gallery is drawn from by identity and camera. Groups and their shots are sorted."""
+        groups = defaultdict(list)
         for index in self._side("gallery", trial, not protocol.infrared_queries):
             shot = self.shots[index]
             if not protocol.cameras or shot.camera in protocol.cameras:
-                found[shot.person, shot.camera].append(index)
-        if not found:
+                groups[shot.person, shot.camera].append(index)
+        if not groups:
             raise InputError(f"The protocol {protocol.name!r} leaves {self.title} no gallery. Check its cameras.")
-        sets = {key: sorted(found[key], key=lambda index: self.shots[index].path) for key in sorted(found)}
-        if protocol.official_draws:
-            draws = protocol.official_draws(self.folder, {key: len(own) for key, own in sets.items()})
-            return [[own[position] for key, own in sets.items() for position in draw[key]] for draw in draws]
-        if protocol.draws == "seeded":
-            return [list(map(random.Random(draw).choice, sets.values())) for draw in range(DRAWS)]
-        return [[index for own in sets.values() for index in own]]
+        return {key: sorted(groups[key], key=lambda index: self.shots[index].path) for key in sorted(groups)}

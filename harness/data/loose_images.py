@@ -17,7 +17,7 @@ class LooseImage(NamedTuple):
     person: str = ""
 
     def modality(self, typed: str | None) -> bool:
-        """Whether it is infrared. What the user typed wins."""
+        """Says whether the image is infrared. What the user typed wins."""
         if typed is None and self.infrared is None:
             raise InputError(
                 f"The folders above {self.file} do not say whether it is visible or infrared. Give --modality."
@@ -35,10 +35,8 @@ def images_under(folder: Path) -> list[LooseImage]:
     for above, _, names in sorted(os.walk(folder)):
         parts = Path(above).relative_to(folder).parts
         infrared = named_modality((folder.absolute().name, *parts))
-        images += [
-            LooseImage("/".join([*parts, name]), f"{above}/{name}", infrared)
-            for name in sorted(filter(is_image, names))
-        ]
+        for name in sorted(filter(is_image, names)):
+            images.append(LooseImage("/".join([*parts, name]), f"{above}/{name}", infrared))
     require(bool(images), f"There are no images under {folder}.")
     require(
         len(images) <= LARGEST_IMAGE_COUNT, f"{folder} holds more images than the limit of {LARGEST_IMAGE_COUNT:,}."
@@ -47,16 +45,15 @@ def images_under(folder: Path) -> list[LooseImage]:
 
 
 def images_listed(manifest: Path) -> list[LooseImage]:
-    """Every row of a manifest, which needs only the column `path`."""
-    lines, folder = read_sheet(manifest, ("path",), COLUMN_ALIASES), Folder(manifest.parent.resolve())
+    """Reads every row of a manifest, which needs only the column `path`."""
+    lines = read_sheet(manifest, ("path",), COLUMN_ALIASES)
+    folder = Folder(manifest.parent.resolve())
     require(
         len(lines) <= LARGEST_IMAGE_COUNT, f"{manifest} lists more images than the limit of {LARGEST_IMAGE_COUNT:,}."
     )
-    return [
-        LooseImage(
-            *listed_file(line.cells["path"], folder),
-            meaning(line, "modality", IS_INFRARED) if line.cells.get("modality") else None,
-            line.cells.get("identity", ""),
-        )
-        for line in lines
-    ]
+    images = []
+    for line in lines:
+        path, file = listed_file(line.cells["path"], folder)
+        infrared = meaning(line, "modality", IS_INFRARED) if line.cells.get("modality") else None
+        images.append(LooseImage(path, file, infrared, line.cells.get("identity", "")))
+    return images

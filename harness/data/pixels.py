@@ -14,7 +14,8 @@ def fits(device: torch.device, *arrays: np.ndarray | None) -> bool:
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     free, total = torch.cuda.mem_get_info(device)
     allowed = torch.cuda.get_per_process_memory_fraction(device) * total - torch.cuda.memory_allocated(device)
-    return sum(a.nbytes for a in arrays if a is not None) + TRAINING_RESERVE_BYTES < min(free + unused, allowed)
+    needed = sum(array.nbytes for array in arrays if array is not None) + TRAINING_RESERVE_BYTES
+    return needed < min(free + unused, allowed)
 
 
 class Pixels:
@@ -22,12 +23,13 @@ class Pixels:
         self.device = device
         self.stored = torch.from_numpy(array)
         if resident:
-            host, self.stored = self.stored, torch.empty_like(self.stored, device=device)
-            for there, here in zip(self.stored.split(UPLOAD_ROWS), host.split(UPLOAD_ROWS), strict=True):
-                there.copy_(here)
+            host = self.stored
+            self.stored = torch.empty_like(host, device=device)
+            for target, source in zip(self.stored.split(UPLOAD_ROWS), host.split(UPLOAD_ROWS), strict=True):
+                target.copy_(source)
 
     def rows(self, indices: np.ndarray) -> Tensor:
-        """Indices, placed where `take` needs them."""
+        """Places indices where `take` needs them."""
         return torch.from_numpy(indices).to(self.stored.device)
 
     def take(self, rows: Tensor, into: Tensor | None = None) -> Tensor:

@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import torch
+lazy from scipy.io.matlab import MatReadError, loadmat
 
 from harness.base.errors import InputError, require
+lazy from harness.runtime.tensor_files import read_tensors
 
 LARGEST_BYTES = 8 * 10**9
 
 
 def read_arrays(file: Path) -> dict[str, np.ndarray]:
-    """By their names in lower case."""
+    """Returns the file's arrays by their names in lower case."""
     readers = {".npz": _from_numpy, ".mat": _from_matlab, ".pt": _from_torch, ".pth": _from_torch}
     require(file.suffix.lower() in readers, f"{file} must be an .npz, .mat or .pt file.")
     require(file.is_file(), f"{file} does not exist.")
@@ -28,45 +31,45 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
 
 def _from_numpy(file: Path) -> dict[str, np.ndarray]:
     require(zipfile.is_zipfile(file), f"Cannot read {file} as an .npz file. Write it with numpy.savez.")
-    found = {}
+    arrays = {}
     with np.load(file) as stored:
         for name in stored.files:
             try:
-                found[name] = stored[name]
+                arrays[name] = stored[name]
             except ValueError:  # pickled, which matters only if it is needed
-                found[name] = np.array(None)
+                arrays[name] = np.array(None)
             except zipfile.BadZipFile as error:
                 raise InputError(f"Cannot read an array of {file} ({error}). Copy the file again.") from error
-    return found
+    return arrays
 
 
 def _from_matlab(file: Path) -> dict[str, np.ndarray]:
-    from scipy.io.matlab import MatReadError, loadmat
-
     try:
         stored = loadmat(file, squeeze_me=True)
     except NotImplementedError as error:
         raise InputError(f"{file} is in MATLAB's format 7.3. Save it with -v7, or with scipy.io.savemat.") from error
     except (MatReadError, OSError, ValueError, TypeError, IndexError) as error:
         raise InputError(f"Cannot read {file} as a .mat file ({error}).") from error
-    arrays = {name: np.asarray(value) for name, value in stored.items() if not name.startswith("__")}
-    return {
-        name: array.astype(str)
-        if array.dtype == object and all(isinstance(item, str) for item in array.flat)
-        else array
-        for name, array in arrays.items()
-    }
+    arrays = {}
+    for name, value in stored.items():
+        if name.startswith("__"):
+            continue
+        array = np.asarray(value)
+        if array.dtype == object and all(isinstance(item, str) for item in array.flat):
+            array = array.astype(str)
+        arrays[name] = array
+    return arrays
 
 
 def _from_torch(file: Path) -> dict[str, np.ndarray]:
-    import torch
-
-    from harness.runtime.tensor_files import read_tensors
-
     def as_array(value: Any) -> np.ndarray:
         if isinstance(value, torch.Tensor):
-            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-        return np.array(value if isinstance(value, np.ndarray | list | tuple) else None)
+            if value.dtype == torch.bfloat16:
+                value = value.float()
+            return value.numpy(force=True)
+        if isinstance(value, np.ndarray | list | tuple):
+            return np.array(value)
+        return np.array(None)
 
     try:
         return {str(name): as_array(value) for name, value in read_tensors(file).items()}

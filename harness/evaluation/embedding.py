@@ -23,18 +23,17 @@ Embed = Callable[[torch.Tensor, bool], torch.Tensor]  # `embed_pixels` for one n
 def embed_pixels(
     network: Network, pixels: torch.Tensor, infrared: bool, dtype: torch.dtype = torch.float32
 ) -> torch.Tensor:
-    """uint8 (N, H, W, 3) to unit-length features, in the half precision that they are stored in."""
+    """Turns uint8 (N, H, W, 3) into unit-length features, in the half precision that they are stored in."""
     with computing_in(dtype, pixels.device), without_tf32(dtype):
         features = network.embed(normalise(pixels), infrared)
     if not isinstance(features, torch.Tensor) or features.ndim != 2 or len(features) != len(pixels):
-        found = (
-            f"the shape {tuple(features.shape)}"
-            if isinstance(features, torch.Tensor)
-            else f"a {type(features).__name__}"
-        )
+        if isinstance(features, torch.Tensor):
+            returned = f"the shape {tuple(features.shape)}"
+        else:
+            returned = f"a {type(features).__name__}"
         raise InputError(
             f"{type(network).__name__}.embed must return a feature for each image, with the shape ({len(pixels)}, D), "
-            f"not {found}."
+            f"not {returned}."
         )
     return torch.nn.functional.normalize(features.float(), dim=1).half()
 
@@ -46,22 +45,21 @@ def batch_size(device: torch.device, height: int, width: int) -> int:
 def embed_shots(
     network: Network, dataset: DatasetIndex, images: Pixels, shots: Sequence[int], embed: Embed | None = None
 ) -> Features:
-    """In fp32, unless `embed` is another way to run the network."""
+    """Embeds in fp32, unless `embed` is another way to run the network."""
     network.eval()
     embed = embed or partial(embed_pixels, network)
     ordered = np.sort(shots)
     infrared = np.array([dataset.shots[index].infrared for index in ordered])
-    blocks = [
-        embed(images.take(rows), modality).to("cpu", non_blocking=True)
-        for modality in np.unique(infrared).tolist()
-        for rows in images.rows(ordered[infrared == modality]).split(
-            batch_size(images.device, *images.stored.shape[1:3])
-        )
-    ]
+    images_per_batch = batch_size(images.device, *images.stored.shape[1:3])
+    blocks = []
+    for modality in np.unique(infrared).tolist():
+        for rows in images.rows(ordered[infrared == modality]).split(images_per_batch):
+            blocks.append(embed(images.take(rows), modality).to("cpu", non_blocking=True))
     synchronize(images.device)
     by_modality = np.argsort(infrared, kind="stable")
     features = Features(ordered, torch.cat(blocks).numpy()[np.argsort(by_modality)])
-    if len(unusable := features.unusable()):
+    unusable = features.unusable()
+    if len(unusable):
         raise RunFailed(
             f"The feature of {some(dataset.shots[index].path for index in unusable)} is zero or not finite."
         )

@@ -26,16 +26,19 @@ def write_features(file: Path, paths: Sequence[str], vectors: np.ndarray, traine
 
 def read_features(file: Path, dataset: DatasetIndex, trial: int, infrared_queries: bool | None = None) -> Features:
     """`infrared_queries` tells the modalities of a file that has queries and a gallery, and no paths."""
-    arrays, is_one_draw = read_arrays(file), False
-    people, images = (arrays.get(name, np.array([])).tolist() for name in ("trained_people", "trained_images"))
-    refuse_leak(TrainedOn(str(arrays.get("dataset")), people, images), dataset, trial)
+    arrays = read_arrays(file)
+    trained_identities = arrays.get("trained_people", np.array([])).tolist()
+    trained_images = arrays.get("trained_images", np.array([])).tolist()
+    refuse_leak(TrainedOn(str(arrays.get("dataset")), trained_identities, trained_images), dataset, trial)
     if {"paths", "features"} <= arrays.keys():
         rows, vectors = _by_paths(file, arrays["paths"].reshape(-1), arrays["features"], dataset, trial)
+        is_one_draw = False
     else:
         rows, vectors, is_one_draw = by_labels(file, arrays, dataset, trial, infrared_queries)
     shots = np.array(sorted(rows), dtype=int)
     features = Features(shots, vectors[[rows[shot] for shot in shots]].astype(np.float32, copy=False), is_one_draw)
-    if len(unusable := features.unusable()):
+    unusable = features.unusable()
+    if len(unusable):
         named = some(dataset.shots[index].path for index in unusable)
         raise InputError(f"The feature of {named} in {file} is zero or not finite. The model that made it is broken.")
     if modality := features.constant_modality(dataset):
@@ -45,16 +48,28 @@ def read_features(file: Path, dataset: DatasetIndex, trial: int, infrared_querie
 
 def refuse_leak(trained: TrainedOn, dataset: DatasetIndex, trial: int) -> None:
     test = dataset.split(trial).test
-    tested, images = dataset.people(test), set(trained.images)
-    if dataset.contents and (again := [dataset.shots[i].path for i in test if dataset.contents.of_each[i] in images]):
-        raise InputError(f"This model was trained on the test images {some(again)}. Test it on people it has not seen.")
-    if trained.dataset == dataset.name and (seen := sorted(set(trained.people) & set(tested))):
-        where, remedy = f" of trial {trial}", "Score each trial with the model trained on it, and name it with --trial."
-        if dataset.name == MANIFEST:
-            where, remedy = "", f"If {some(seen)} are other people here, give them other identities in this manifest."
-        raise InputError(
-            f"{len(seen)} of the {len(tested)} test people{where} were in this model's training set. {remedy}"
-        )
+    if dataset.contents:
+        trained_images = set(trained.images)
+        leaked = [dataset.shots[index].path for index in test if dataset.contents.of_each[index] in trained_images]
+        if leaked:
+            raise InputError(
+                f"This model was trained on the test images {some(leaked)}. Test it on identities it has not seen."
+            )
+    if trained.dataset != dataset.name:
+        return
+    tested = dataset.people(test)
+    seen = sorted(set(trained.people) & set(tested))
+    if not seen:
+        return
+    if dataset.name == MANIFEST:
+        where = ""
+        remedy = f"If {some(seen)} are other people here, give them other identities in this manifest."
+    else:
+        where = f" of trial {trial}"
+        remedy = "Score each trial with the model trained on it, and name it with --trial."
+    raise InputError(
+        f"{len(seen)} of the {len(tested)} test identities{where} were in this model's training set. {remedy}"
+    )
 
 
 def _by_paths(
@@ -69,7 +84,8 @@ def _by_paths(
             f"`features` in {file} must be numbers with one row for each of its {len(paths)} paths, "
             f"not {vectors.dtype} of shape {vectors.shape}."
         )
-    paths = np.char.decode(paths, "utf-8") if paths.dtype.kind == "S" else paths
+    if paths.dtype.kind == "S":
+        paths = np.char.decode(paths, "utf-8")
     rows = _rows_by_shot(file, paths, dataset, trial, str)
     if not rows and dataset.declared.other_path:
         rows = _rows_by_shot(file, paths, dataset, trial, dataset.declared.other_path)
@@ -87,12 +103,17 @@ def _rows_by_shot(
     for row, path in enumerate(paths.tolist()):
         parts = path.strip().replace("\\", "/").split("/")
         for skipped in range(len(parts)):
-            if (ending := "/".join(parts[skipped:])) in others:
+            ending = "/".join(parts[skipped:])
+            if ending in others:
                 break
-            if (shot := exact.get(ending, folded.get(ending.casefold()))) is not None:
+            shot = exact.get(ending, folded.get(ending.casefold()))
+            if shot is not None:
                 matches[shot].append((skipped, row))
                 break
-    for shot, found in matches.items():
-        if len(found) > 1 and [skipped for skipped, _ in found].count(0) != 1:
+    rows = {}
+    for shot, candidates in matches.items():
+        whole_paths = sum(skipped == 0 for skipped, _ in candidates)
+        if len(candidates) > 1 and whole_paths != 1:
             raise InputError(f"{file} has two features for {dataset.shots[shot].path}. Keep one.")
-    return {shot: min(found)[1] for shot, found in matches.items()}
+        _, rows[shot] = min(candidates)
+    return rows

@@ -1,5 +1,6 @@
 """Rank-k, mAP and mINP of a block of queries, with no loop over them."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -17,51 +18,59 @@ class Ranked(NamedTuple):
     query: np.ndarray  # which one it is
 
 
-def rank(similarity: np.ndarray, query_people: np.ndarray, gallery_people: np.ndarray, *, by_person: bool) -> Ranked:
-    """similarity: (G, Q), -inf where an image is ignored; it is overwritten. gallery_people must be sorted.
+def rank(
+    similarity: np.ndarray, query_identities: np.ndarray, gallery_identities: np.ndarray, *, by_identity: bool
+) -> Ranked:
+    """Ranks each query's true matches. `gallery_identities` must be sorted.
+
+    `similarity` is (G, Q), with -inf where an image is ignored. It is overwritten.
 
     Only the true matches' ranks are needed, so each is found by counting the wrong images that score at least as high.
     A tie thus counts against the model, and constant features never score well by the accident of file order.
     """
-    first = np.searchsorted(gallery_people, query_people)
-    counts = np.searchsorted(gallery_people, query_people, side="right") - first
+    query_count = len(query_identities)
+    first = np.searchsorted(gallery_identities, query_identities)
+    counts = np.searchsorted(gallery_identities, query_identities, side="right") - first
     offsets = np.arange(max(counts.max(), 1))[:, None]
     present = offsets < counts
-    own = np.minimum(first + offsets, len(similarity) - 1) * len(query_people) + np.arange(len(query_people))
-    matches = np.where(present, similarity.take(own), -np.inf)
-    similarity.put(own[present], -np.inf)
+    match_rows = np.minimum(first + offsets, len(similarity) - 1)
+    match_cells = match_rows * query_count + np.arange(query_count)  # in the flattened matrix
+    matches = np.where(present, similarity.take(match_cells), -np.inf)
+    similarity.put(match_cells[present], -np.inf)
     matches = np.ascontiguousarray(np.sort(matches, axis=0)[::-1])
-    found = np.isfinite(matches)
-    found_count = found.sum(axis=0)
+    is_match = np.isfinite(matches)
+    match_count = is_match.sum(axis=0)
 
     ranks = _count_at_least(similarity, matches) + offsets + 1
-    first_match = _count_people(similarity >= matches[0], gallery_people) + 1 if by_person else ranks[0]
-    precision = np.where(found, (offsets + 1) / ranks, 0)
-    kept = np.flatnonzero(found_count)
-    average = precision.sum(axis=0)[kept] / found_count[kept]
-    return Ranked(first_match[kept], average, precision[found_count[kept] - 1, kept], kept)
+    first_match = _count_identities(similarity >= matches[0], gallery_identities) + 1 if by_identity else ranks[0]
+    precision = np.where(is_match, (offsets + 1) / ranks, 0)
+    kept = np.flatnonzero(match_count)
+    average = precision.sum(axis=0)[kept] / match_count[kept]
+    return Ranked(first_match[kept], average, precision[match_count[kept] - 1, kept], kept)
 
 
 def _count(flags: np.ndarray) -> np.ndarray:
-    """Down each column. Bytes add up far faster than integers, and hold the sum of 255 flags."""
+    """Counts the flags in each column. Bytes add up far faster than integers, and hold the sum of 255 flags."""
     bands = (flags[start : start + 255].view(np.uint8) for start in range(0, len(flags), 255))
     return np.stack([band.sum(axis=0, dtype=np.uint8) for band in bands]).sum(axis=0, dtype=np.intp)
 
 
-def _count_people(flags: np.ndarray, people: np.ndarray) -> np.ndarray:
-    """For each column, the people who have a flagged image. Flags are packed, 64 columns to a word."""
+def _count_identities(flags: np.ndarray, identities: np.ndarray) -> np.ndarray:
+    """Counts, in each column, the identities that have a flagged image. Flags are packed, 64 columns to a word."""
     packed = np.packbits(flags, axis=1)
-    words = np.zeros((len(packed), -(-packed.shape[1] // 8)), np.uint64)
+    words = np.zeros((len(packed), math.ceil(packed.shape[1] / 8)), np.uint64)
     words.view(np.uint8)[:, : packed.shape[1]] = packed
-    by_person = np.bitwise_or.reduceat(words, np.flatnonzero(np.diff(people, prepend=-1)), axis=0)
-    return _count(np.unpackbits(by_person.view(np.uint8), axis=1, count=flags.shape[1]))
+    first_rows = np.flatnonzero(np.diff(identities, prepend=-1))
+    by_identity = np.bitwise_or.reduceat(words, first_rows, axis=0)
+    return _count(np.unpackbits(by_identity.view(np.uint8), axis=1, count=flags.shape[1]))
 
 
 def _count_at_least(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """For each of a column's thresholds (M, Q), how many of that column's values (G, Q) reach it."""
+    """Counts, for each of a column's thresholds (M, Q), how many of that column's values (G, Q) reach it."""
     if len(thresholds) <= 24:  # a few passes cost less than a sort
         return np.stack([_count(values >= threshold) for threshold in thresholds])
-    ordered, size = np.sort(np.ascontiguousarray(values.T), axis=1).T, len(values)
+    ordered = np.sort(np.ascontiguousarray(values.T), axis=1).T
+    size = len(values)
     below = np.zeros(thresholds.shape, np.intp)
     for bit in reversed(range(size.bit_length())):  # binary search, in all columns at once
         probe = np.minimum(below + (1 << bit), size)
@@ -74,7 +83,7 @@ def joined(blocks: Iterable[Ranked]) -> Ranked:
 
 
 def summarise(ranked: Ranked) -> np.ndarray:
-    """The CMC curve to rank 20, then mAP and mINP, in percent."""
+    """Returns the CMC curve to rank 20, then mAP and mINP, in percent."""
     first_match, average_precision, penalty, _ = ranked
     curve = np.bincount(first_match, minlength=LONGEST_RANK + 1)[1 : LONGEST_RANK + 1].cumsum() / len(first_match)
     return 100 * np.r_[curve, average_precision.mean(), penalty.mean()]

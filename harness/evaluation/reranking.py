@@ -1,29 +1,38 @@
 """k-reciprocal re-ranking (Zhong et al., CVPR 2017), with its authors' settings, in sparse matrices."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
-K1, K2, LAMBDA = 20, 6, 0.3
+K1 = 20
+K2 = 6
+LAMBDA = 0.3
 BLOCK = 1_000
 
 
 class Reranker:
-    """For one set of unit-length queries. What is among them alone is found once, for all gallery draws."""
+    """Re-ranks galleries for one set of unit-length queries. What is among them alone is found once, for all draws."""
 
     def __init__(self, queries: np.ndarray, largest_gallery: int) -> None:
-        self.queries, count = queries, len(queries)
+        self.queries = queries
+        count = len(queries)
         total = count + largest_gallery
         self.squares = np.empty((total, total), np.float32)
         for start in range(0, count, BLOCK):
             self.squares[start : min(start + BLOCK, count), :count] = _squares(queries[start : start + BLOCK], queries)
         np.fill_diagonal(self.squares, 0)
-        self.nearest, self.farthest = _nearest(self.squares[:count, :count]), self.squares[:count, :count].max(axis=1)
+        among_queries = self.squares[:count, :count]
+        self.nearest = _nearest(among_queries)
+        self.farthest = among_queries.max(axis=1)
 
     def __call__(self, gallery: np.ndarray) -> np.ndarray:
-        """(G, Q) distances."""
-        count, total = len(self.queries), len(self.queries) + len(gallery)
+        """Returns the distances, as (G, Q)."""
+        count = len(self.queries)
+        total = count + len(gallery)
         squares = self.squares[:total, :total]
-        squares[count:, :count], squares[count:, count:] = _squares(gallery, self.queries), _squares(gallery, gallery)
+        squares[count:, :count] = _squares(gallery, self.queries)
+        squares[count:, count:] = _squares(gallery, gallery)
         squares[:count, count:] = squares[count:, :count].T
         np.fill_diagonal(squares, 0)
         scale = np.r_[np.maximum(self.farthest, squares[count:, :count].max(axis=0)), squares[count:].max(axis=1)]
@@ -31,7 +40,8 @@ class Reranker:
         of_queries = np.take_along_axis(candidates, _nearest(np.take_along_axis(squares[:count], candidates, 1)), 1)
         nearest = np.r_[of_queries, _nearest(squares[count:])]
 
-        close, closer = _reciprocal(nearest), _reciprocal(nearest[:, : round(K1 / 2) + 1])
+        close = _reciprocal(nearest)
+        closer = _reciprocal(nearest[:, : round(K1 / 2) + 1])
         shared = (close @ closer.T).multiply(close).tocoo()  # Eq. 4
         shared.data = (shared.data > 2 / 3 * closer.sum(axis=1)[shared.col]).astype(np.float32)
         rows, columns = (close + shared.tocsr() @ closer).nonzero()
@@ -39,11 +49,12 @@ class Reranker:
         encoded = sparse.csr_array((weights / np.bincount(rows, weights)[rows], (rows, columns)), (total, total))
         encoded = _adjacency(nearest[:, :K2]) @ encoded / min(K2, total)  # Eq. 11
 
-        by_neighbour, overlap = encoded[:count].tocsc(), np.empty((len(gallery), count), np.float32)
-        for image, (start, end) in enumerate(zip(encoded.indptr[count:], encoded.indptr[count + 1 :], strict=False)):
-            theirs = by_neighbour[:, encoded.indices[start:end]]
-            own = np.repeat(encoded.data[start:end], np.diff(theirs.indptr))
-            overlap[image] = np.bincount(theirs.indices, np.minimum(own, theirs.data), count)
+        by_neighbour = encoded[:count].tocsc()
+        overlap = np.empty((len(gallery), count), np.float32)
+        for image, (start, end) in enumerate(pairwise(encoded.indptr[count:])):
+            query_weights = by_neighbour[:, encoded.indices[start:end]]
+            image_weights = np.repeat(encoded.data[start:end], np.diff(query_weights.indptr))
+            overlap[image] = np.bincount(query_weights.indices, np.minimum(image_weights, query_weights.data), count)
         return (1 - LAMBDA) * (1 - overlap / (2 - overlap)) + LAMBDA * squares[count:, :count] / scale[:count]
 
 
@@ -52,11 +63,12 @@ def _squares(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _nearest(squares: np.ndarray) -> np.ndarray:
-    """The K1 + 1 nearest columns of each row, in order."""
+    """Returns the K1 + 1 nearest columns of each row, in order."""
     count = min(K1 + 1, squares.shape[1])
     blocks = (squares[start : start + BLOCK] for start in range(0, len(squares), BLOCK))
-    found = np.concatenate([np.argpartition(block, count - 1, axis=1)[:, :count].copy() for block in blocks])
-    return np.take_along_axis(found, np.take_along_axis(squares, found, 1).argsort(axis=1), 1)
+    columns = np.concatenate([np.argpartition(block, count - 1, axis=1)[:, :count].copy() for block in blocks])
+    order = np.take_along_axis(squares, columns, 1).argsort(axis=1)
+    return np.take_along_axis(columns, order, 1)
 
 
 def _adjacency(nearest: np.ndarray) -> sparse.csr_array:
@@ -67,6 +79,6 @@ def _adjacency(nearest: np.ndarray) -> sparse.csr_array:
 
 
 def _reciprocal(nearest: np.ndarray) -> sparse.csr_array:
-    """Eq. 3."""
+    """Keeps the neighbours that are each other's (Eq. 3)."""
     forward = _adjacency(nearest.copy())
     return forward.multiply(forward.T).tocsr()

@@ -13,33 +13,37 @@ def write_result(
     run: Run, dataset: DatasetIndex, features: Features, scorers: dict[str, Scorer], history: list[Epoch]
 ) -> None:
     paths = [dataset.shots[index].path for index in features.shots]
-    trained = dataset.trained_on(run.record.spec.trial) if not run.record.spec.trained_on else TrainedOn("", [])
+    spec = run.record.spec
+    trained = TrainedOn("", []) if spec.trained_on else dataset.trained_on(spec.trial)
     write_features(run.features_file, paths, features.vectors, trained)
     scores = {name: scorer.beside_chance(features) for name, scorer in scorers.items()}
     main = [name for name in dataset.declared.main_protocols if name in scores]
-    run.write("people", {name: scorers[name].by_person(features) for name in main})
+    run.write("people", {name: scorers[name].by_identity(features) for name in main})
+    best = {}
+    untrained = {}
     if history:
         history[-1] = replace(history[-1], scores={name: Metrics(**scores[name].by_name()) for name in main})
         run.write("history", history)
-    best = {name: best_on_test(history, name) for name in main} if history else {}
-    untrained = history[0].scores if history and history[0].epoch == 0 else {}
+        best = {name: best_on_test(history, name) for name in main}
+        if history[0].epoch == 0:
+            untrained = history[0].scores
     run.write("result", Result(scores=scores, best_on_test=best, untrained=untrained))
 
 
 def best_on_test(history: list[Epoch], protocol: str) -> BestEpoch:
-    """The epoch that the field would publish: the one with the best Rank-1 on the test set."""
+    """Finds the epoch that the field would publish: the one with the best Rank-1 on the test set."""
     evaluated = [entry for entry in history if entry.epoch and protocol in entry.scores]
     best = max(evaluated, key=lambda entry: entry.scores[protocol].rank1)
     return BestEpoch(epoch=best.epoch, **best.scores[protocol].by_name())
 
 
 def add_scores(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
-    """Scores the stored features under protocols that it lacks, and by person for a run of format 1."""
+    """Scores the stored features under the protocols that the result lacks, and by identity for a run of format 1."""
     new = {name: scorer for name, scorer in scorers.items() if name not in result.scores}
     if run.features_file.exists() and (new or not run.scores_by_person()):
         features = read_features(run.features_file, dataset, run.record.spec.trial)
         usable = {name: scorer for name, scorer in scorers.items() if scorer.covers(features)}
         main = [name for name in dataset.declared.main_protocols if name in usable]
-        run.write("people", {name: scorers[name].by_person(features) for name in main})
+        run.write("people", {name: scorers[name].by_identity(features) for name in main})
         added = {name: scorer.beside_chance(features) for name, scorer in new.items() if name in usable}
         run.write("result", replace(result, scores=result.scores | added))

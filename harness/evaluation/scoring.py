@@ -16,6 +16,7 @@ from harness.data.index import DatasetIndex
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, joined, rank, summarise
 from harness.spec.protocol import Protocol
 from harness.workspace.records import Metrics, PersonScores, Scores
+lazy from harness.evaluation.reranking import Reranker
 
 RANKS = (1, 5, 10, 20)
 BLOCK_ELEMENTS = 4_000_000
@@ -35,7 +36,7 @@ class Search(NamedTuple):
 class Features:
     shots: np.ndarray  # sorted indices into the dataset's shots
     vectors: np.ndarray
-    is_one_draw: bool = False  # a file gave one gallery image for each person and camera, which stands for them all
+    is_one_draw: bool = False  # a file gave one gallery image for each identity and camera, which stands for them all
 
     def unit(self, shots: np.ndarray) -> np.ndarray:
         vectors = self.vectors[np.searchsorted(self.shots, shots)].astype(np.float32, copy=False)
@@ -43,14 +44,14 @@ class Features:
         return vectors
 
     def unusable(self) -> np.ndarray:
-        """The shots whose feature has no direction: not finite, or zero."""
+        """Returns the shots whose feature has no direction: it is not finite, or zero."""
         lengths = np.einsum("ij,ij->i", self.vectors, self.vectors, dtype=np.float32)
         return self.shots[~(np.isfinite(lengths) & (lengths > 0))]
 
     def constant_modality(self, dataset: DatasetIndex) -> str | None:
         for modality, shots in dataset.by_modality(self.shots.tolist()).items():
-            spread = np.array(shots[:: len(shots) // 500 + 1])
-            if len(spread) > 1 and self.unit(spread).var(axis=0, dtype=np.float64).sum() < CONSTANT_BELOW:
+            sample = np.array(shots[:: len(shots) // 500 + 1])
+            if len(sample) > 1 and self.unit(sample).var(axis=0, dtype=np.float64).sum() < CONSTANT_BELOW:
                 return modality
         return None
 
@@ -59,32 +60,38 @@ class Scorer:
     """One protocol on one split. Galleries are drawn once, whatever is then scored."""
 
     def __init__(self, dataset: DatasetIndex, trial: int, protocol: Protocol) -> None:
-        self.dataset, self.protocol = dataset, protocol
-        self.names, self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)
-        names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
-        rule, cameras = protocol.ignores or (lambda *_: False), names.tolist()
-        # By the gallery image's camera, then the query's.
-        self.ignores_others, self.ignores_own = (
-            np.array([[rule(query, shown, same_person) for query in cameras] for shown in cameras], bool)
-            for same_person in (False, True)
-        )
-        queries, galleries = dataset.queries(trial, protocol), dataset.galleries(trial, protocol)
-        searches = [(gallery, [queries]) for gallery in galleries] if protocol.transposed else [(queries, galleries)]
-        self.searches = [
-            Search(np.array(asking), [np.array(own)[np.argsort(self.people[own], kind="stable")] for own in searched])
-            for asking, searched in searches
-        ]
-        is_findable = np.isin(self.people[queries], self.people[galleries[0]]).any()
-        require(bool(is_findable), f"No query of {dataset.title} has its person in the gallery of {protocol.name!r}.")
-        size = len(queries) + max(map(len, galleries)) if protocol.reranked else 0
-        require(size <= MOST_RERANKED, f"Re-ranking {size:,} images is past the limit of {MOST_RERANKED:,}.")
-        self.shots = np.unique(np.concatenate([part for s in self.searches for part in (s.queries, *s.galleries)]))
+        self.dataset = dataset
+        self.protocol = protocol
+        self.identity_names, self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)
+        camera_names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
+        self.ignores_others = _ignored_cameras(protocol, camera_names.tolist(), same_person=False)
+        self.ignores_same = _ignored_cameras(protocol, camera_names.tolist(), same_person=True)
+
+        queries = dataset.queries(trial, protocol)
+        galleries = dataset.galleries(trial, protocol)
+        if protocol.transposed:
+            self.searches = [self._search(gallery, [queries]) for gallery in galleries]
+        else:
+            self.searches = [self._search(queries, galleries)]
+        if not np.isin(self.people[queries], self.people[galleries[0]]).any():
+            raise InputError(f"No query of {dataset.title} has its identity in the gallery of {protocol.name!r}.")
+        if protocol.reranked:
+            size = len(queries) + max(map(len, galleries))
+            require(size <= MOST_RERANKED, f"Re-ranking {size:,} images is past the limit of {MOST_RERANKED:,}.")
+        parts = [part for search in self.searches for part in (search.queries, *search.galleries)]
+        self.shots = np.unique(np.concatenate(parts))
+
+    def _search(self, queries: list[int], galleries: list[list[int]]) -> Search:
+        """Sorts each gallery by identity, as `rank` needs it."""
+        ordered = [np.array(gallery)[np.argsort(self.people[gallery], kind="stable")] for gallery in galleries]
+        return Search(np.array(queries), ordered)
 
     def covers(self, features: Features) -> bool:
         return bool(np.isin(self.shots, features.shots, assume_unique=True).all())
 
     def require_all(self, features: Features) -> None:
-        if len(missing := np.setdiff1d(self.shots, features.shots, assume_unique=True)):
+        missing = np.setdiff1d(self.shots, features.shots, assume_unique=True)
+        if len(missing):
             raise InputError(
                 f"{len(missing)} of the {len(self.shots)} images that this protocol needs have no feature: "
                 f"{some(self.dataset.shots[index].path for index in missing)}. "
@@ -94,23 +101,25 @@ class Scorer:
     def __call__(self, features: Features) -> Scores:
         draws = np.array([summarise(draw) for draw in self.by_draw(features)])
         by_draw = {f"rank{k}": draws[:, k - 1] for k in RANKS} | {"map": draws[:, -2], "minp": draws[:, -1]}
+        standard_deviations = {}
+        if len(draws) > 1:
+            standard_deviations = {metric: float(values.std(ddof=1)) for metric, values in by_draw.items()}
         return Scores(
             **{metric: float(values.mean()) for metric, values in by_draw.items()},  # type: ignore[arg-type]
             queries=len(self.searches[0].queries),
             gallery=len(self.searches[0].galleries[0]),
             draws=self.protocol.draws,
             cmc=draws[:, :LONGEST_RANK].mean(axis=0).tolist(),
-            draw_deviation={m: float(v.std(ddof=1)) for m, v in by_draw.items()} if len(draws) > 1 else {},
+            draw_deviation=standard_deviations,
         )
 
     @cached_property
     def chance(self) -> Metrics:
-        """The scores of random features."""
+        """Scores random features."""
         plain = copy(self)
         plain.protocol = replace_fields(self.protocol)  # without re-ranking, which cannot move chance
-        return Metrics(
-            **plain(Features(self.shots, np.random.default_rng(0).standard_normal((len(self.shots), 32)))).by_name()
-        )
+        vectors = np.random.default_rng(0).standard_normal((len(self.shots), 32))
+        return Metrics(**plain(Features(self.shots, vectors)).by_name())
 
     def beside_chance(self, features: Features) -> Scores:
         scores = self(features)
@@ -120,63 +129,79 @@ class Scorer:
         self.require_all(features)
         return [draw for search in self.searches for draw in self._rank(search, features)]
 
-    def by_person(self, features: Features) -> PersonScores:
+    def by_identity(self, features: Features) -> PersonScores:
         first, precision, penalty, query = joined(self.by_draw(features))
-        people, position, queries = np.unique(self.people[query], return_inverse=True, return_counts=True)
+        identities, position, counts = np.unique(self.people[query], return_inverse=True, return_counts=True)
         by_query = {f"rank{k}": first <= k for k in RANKS} | {"map": precision, "minp": penalty}
-        means = {m: (100 * np.bincount(position, values) / queries).round(3).tolist() for m, values in by_query.items()}
-        return PersonScores(self.names[people].tolist(), queries.tolist(), means)
+        means = {
+            metric: (100 * np.bincount(position, values) / counts).round(3).tolist()
+            for metric, values in by_query.items()
+        }
+        return PersonScores(self.identity_names[identities].tolist(), counts.tolist(), means)
 
     def nearest(self, features: Features, queries: np.ndarray, count: int) -> list[np.ndarray]:
-        """For each query, the most similar shots of the first gallery draw that count for it, by cosine."""
+        """Finds, for each query, the most similar shots of the first gallery draw that count for it, by cosine."""
         gallery = self.searches[0].galleries[0]
         similarity = self.masked(features.unit(gallery) @ features.unit(queries).T, gallery, queries).T
         orders = np.argsort(-similarity, axis=1, kind="stable")[:, :count]
-        return [gallery[order[np.isfinite(own[order])]] for own, order in zip(similarity, orders, strict=True)]
+        return [gallery[order[np.isfinite(row[order])]] for row, order in zip(similarity, orders, strict=True)]
 
     def masked(self, similarity: np.ndarray, gallery: np.ndarray, queries: np.ndarray) -> np.ndarray:
-        """(G, Q), with -inf written over the gallery images that do not count for a query."""
-        shown, asking = self.cameras[gallery], self.cameras[queries]
+        """Writes -inf over the gallery images that do not count for a query, in `similarity`, which is (G, Q)."""
+        gallery_cameras = self.cameras[gallery]
+        query_cameras = self.cameras[queries]
         rows = columns = np.array([], int)
-        if (self.ignores_own != self.ignores_others).any():  # the few pairs of one person have a rule of their own
+        if (self.ignores_same != self.ignores_others).any():  # the few pairs of one identity have a rule of their own
             near = np.flatnonzero(np.isin(self.people[gallery], self.people[queries]))
             rows, columns = np.nonzero(self.people[gallery[near], None] == self.people[queries])
             rows = near[rows]
-        own = np.where(self.ignores_own[shown[rows], asking[columns]], -np.inf, similarity[rows, columns])
+        is_ignored = self.ignores_same[gallery_cameras[rows], query_cameras[columns]]
+        same_identity = np.where(is_ignored, -np.inf, similarity[rows, columns])
         for camera in np.flatnonzero(self.ignores_others.any(axis=1)):
-            similarity[shown == camera] += np.where(self.ignores_others[camera, asking], -np.inf, 0).astype(np.float32)
-        similarity[rows, columns] = own
+            penalty = np.where(self.ignores_others[camera, query_cameras], -np.inf, 0).astype(np.float32)
+            similarity[gallery_cameras == camera] += penalty
+        similarity[rows, columns] = same_identity
         return similarity
 
     def _rank(self, search: Search, features: Features) -> Iterator[Ranked]:
-        ranked: list[list[Ranked]] = [[] for _ in search.galleries]
-        for draw, queries, similarity in (self._reranked if self.protocol.reranked else self._cosines)(
-            search, features
-        ):
-            people = self.people[search.galleries[draw]]
-            found = rank(similarity, self.people[queries], people, by_person=self.protocol.ranks_people)
-            ranked[draw].append(found._replace(query=queries[found.query]))
-        return map(joined, ranked)
+        similarities = self._reranked if self.protocol.reranked else self._cosines
+        blocks_by_draw: list[list[Ranked]] = [[] for _ in search.galleries]
+        for draw, queries, similarity in similarities(search, features):
+            gallery = search.galleries[draw]
+            block = rank(similarity, self.people[queries], self.people[gallery], by_identity=self.protocol.ranks_people)
+            blocks_by_draw[draw].append(block._replace(query=queries[block.query]))
+        return map(joined, blocks_by_draw)
 
     def _cosines(self, search: Search, features: Features) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """For each draw and block of queries. An image in several draws is compared once."""
+        """Yields the similarities of each draw and block of queries. An image in several draws is compared once."""
         drawn = np.unique(np.concatenate(search.galleries))
-        vectors, rows = features.unit(drawn), [np.searchsorted(drawn, gallery) for gallery in search.galleries]
+        vectors = features.unit(drawn)
+        rows_by_draw = [np.searchsorted(drawn, gallery) for gallery in search.galleries]
         block = max(1, BLOCK_ELEMENTS // len(drawn))
-        for queries in (search.queries[start : start + block] for start in range(0, len(search.queries), block)):
+        for start in range(0, len(search.queries), block):
+            queries = search.queries[start : start + block]
             similarity = self.masked(vectors @ features.unit(queries).T, drawn, queries)
-            yield from ((draw, queries, similarity[own]) for draw, own in enumerate(rows))
+            for draw, rows in enumerate(rows_by_draw):
+                yield draw, queries, similarity[rows]
 
     def _reranked(self, search: Search, features: Features) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        from harness.evaluation.reranking import Reranker
-
         reranker = Reranker(features.unit(search.queries), max(map(len, search.galleries)))
         for draw, gallery in enumerate(search.galleries):
             yield draw, search.queries, self.masked(-reranker(features.unit(gallery)), gallery, search.queries)
 
 
+def _ignored_cameras(protocol: Protocol, cameras: list[str], *, same_person: bool) -> np.ndarray:
+    """Tabulates the protocol's rule, by the gallery image's camera and then the query's."""
+    if not protocol.ignores:
+        return np.zeros((len(cameras), len(cameras)), bool)
+    return np.array([[protocol.ignores(query, shown, same_person) for query in cameras] for shown in cameras], bool)
+
+
 def all_scorers(dataset: DatasetIndex, trial: int, more: Sequence[str] = ()) -> dict[str, Scorer]:
-    """The declared protocols and `more`. Those that lack their file of draws, queries or gallery are left out."""
+    """Makes a scorer for each declared protocol and each of `more`.
+
+    Those that lack their file of draws, queries or gallery are left out.
+    """
     scorers = {}
     for protocol in (*dataset.declared.protocols, *map(dataset.declared.protocol, more)):
         with suppress(MissingData):

@@ -33,11 +33,13 @@ class TrainedModel:
     trained_on: TrainedOn
 
     def embed(self, files: Sequence[str | Path], *, infrared: bool) -> np.ndarray:
-        """Unit-length float16 features of image files of one modality, a row each."""
-        recipe, device = self.spec.recipe, next(self.network.parameters()).device
+        """Returns unit-length float16 features of image files of one modality, a row each."""
+        recipe = self.spec.recipe
+        device = next(self.network.parameters()).device
         size = recipe.image_height, recipe.image_width
         read = partial(read_image, size=size, infrared=infrared, resize_filter=recipe.resize_filter)
-        blocks, count = [], batch_size(device, *size)
+        count = batch_size(device, *size)
+        blocks = []
         with ThreadPoolExecutor(cpu_count()) as pool:
             for start in counted(range(0, len(files), count), "Embedding"):
                 pixels = torch.from_numpy(np.stack(list(pool.map(read, files[start : start + count]))))
@@ -46,14 +48,15 @@ class TrainedModel:
 
 
 def save_weights(run: Run, network: Network, dataset: DatasetIndex) -> None:
-    trained, sizes = dataset.trained_on(trial := run.record.spec.trial), dataset.sizes(trial)
-    tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in network.state_dict().items()}
+    trial = run.record.spec.trial
+    trained = dataset.trained_on(trial)
+    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in network.state_dict().items()}
     record = WeightsRecord(
         spec=run.record.spec,
         code=run.record.code,
         trained_people=trained.people,
         trained_images=trained.images,
-        sizes=tuple(sizes),
+        sizes=tuple(dataset.sizes(trial)),
     )
     write_weights(run.weights_file, save(tensors), record)
 
@@ -66,8 +69,9 @@ def load_weights(network: Network, content: bytes, file: Path) -> None:
 
 
 def trained_model(file: Path, content: bytes, record: WeightsRecord, device: torch.device) -> TrainedModel:
-    """From what `read_weights` gives. The caller knows that the method's code is that which trained it."""
+    """Builds the model from what `read_weights` gives. The caller knows that the method's code is what trained it."""
     spec = RunSpec.from_stored(record.spec)
-    network = build_network(spec, Sizes(*record.sizes or [len(record.trained_people)]), device, None)
+    sizes = Sizes(*record.sizes) if record.sizes else Sizes(len(record.trained_people))
+    network = build_network(spec, sizes, device, None)
     load_weights(network, content, file)
     return TrainedModel(network.eval(), spec, record.trained_on)

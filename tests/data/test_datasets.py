@@ -29,15 +29,15 @@ def linked_copy(source, target):
 
 
 def test_the_three_datasets_have_their_published_counts(data_root):
-    found = {name: list(read_released(dataset_named(name), data_root).counts()) for name in ("sysu", "regdb", "llcm")}
-    assert found == {
+    counts = {name: list(read_released(dataset_named(name), data_root).counts()) for name in ("sysu", "regdb", "llcm")}
+    assert counts == {
         "sysu": [395, 22_258, 11_909, 96, 6_775, 3_803],
         "regdb": [206, 2_060, 2_060, 206, 2_060, 2_060],
         "llcm": [713, 16_946, 13_975, 351, 8_680, 7_166],
     }
 
 
-def test_regdbs_people_are_its_folders(data_root):
+def test_regdbs_identities_are_its_folders(data_root):
     dataset = read_released(REGDB, data_root)
     assert len(set(dataset.people(dataset.split(1).train)) & set(dataset.people(dataset.split(2).test))) == 98
 
@@ -47,10 +47,14 @@ def test_harmless_variants_give_identical_splits(data_root, tmp_path, cli):
     for modality in ("Visible", "Thermal"):
         (folder / modality).rename(folder / modality.lower())
     (folder / "visible/1/Thumbs.db").write_text("stray")
-    clean, varied = read_released(REGDB, data_root), read_released(REGDB, tmp_path)
-    assert (varied.shots, varied.splits) == (clean.shots, clean.splits)
+    clean = read_released(REGDB, data_root)
+    varied = read_released(REGDB, tmp_path)
+    assert varied.shots == clean.shots
+    assert varied.splits == clean.splits
     checked = json.loads(cli("check-data", "--data-root", tmp_path, "--json").out)
-    assert [(d["name"], d["train_identities"]) for d in checked["datasets"]] == [("regdb", 206)]
+    (dataset,) = checked["datasets"]
+    assert dataset["name"] == "regdb"
+    assert dataset["train_identities"] == 206
 
 
 def test_strays_do_not_enter_a_gallery(generated, tmp_path):
@@ -102,7 +106,8 @@ def test_a_web_page_saved_as_the_official_draws_is_caught_by_check_data(generate
     (folder / "exp/rand_perm_cam.mat").unlink(missing_ok=True)
     (folder / "exp/rand_perm_cam.mat").write_text("<!DOCTYPE html><title>GitHub</title>")
     done = cli("check-data", "--data-root", folder.parent, "--dataset", "sysu")
-    assert (done.code, "does not hold the official draws" in done.err) == (2, True)
+    assert done.code == 2
+    assert "does not hold the official draws" in done.err
 
 
 @pytest.mark.parametrize(("palette", "code"), [("jet", 2), ("rainbow", 2), ("gray", 0), ("inferno", 0)])
@@ -112,7 +117,11 @@ def test_a_palette_in_which_hot_is_not_bright_is_refused(tmp_path, cli, palette,
         heat = np.asarray(Image.open(file).convert("L"), float)
         Image.fromarray(colormaps[palette]((heat - heat.min()) / np.ptp(heat), bytes=True)[..., :3]).save(file)
     done = cli("check-data", "--dataset", manifest)
-    assert (done.code, "Export them as grayscale" in done.err) == (code, bool(code))
+    assert done.code == code
+    if code:
+        assert "Export them as grayscale" in done.err
+    else:
+        assert "Export them as grayscale" not in done.err
 
 
 def test_an_incomplete_copy_is_refused_with_both_counts(generated, tmp_path):
@@ -127,7 +136,8 @@ def test_an_unreadable_image_is_refused_before_training(tmp_path, cli, workspace
     image.write_bytes(image.read_bytes()[:200])
     for command in (["check-data"], ["run", "ssrl/table3", "--profile", "demo"]):
         done = cli(*command, "--dataset", manifest)
-        assert (done.code, str(image) in done.err) == (2, True)
+        assert done.code == 2
+        assert str(image) in done.err
     assert workspace.runs() == []
 
 
@@ -141,10 +151,10 @@ def test_the_cache_follows_size_filter_split_and_content(tmp_path):
     assert cached(Recipe(image_height=32, image_width=16)).shape == (84, 32, 16, 3)
     assert not np.array_equal(cached(Recipe(image_height=48, image_width=16, resize_filter="bilinear")), first)
 
-    one, other = manifest.parent / "visible/000/0.png", manifest.parent / "visible/000/1.png"
-    times = one.stat()
-    one.write_bytes(other.read_bytes())
-    os.utime(one, ns=(times.st_atime_ns, times.st_mtime_ns))
+    image = manifest.parent / "visible/000/0.png"
+    times = image.stat()
+    image.write_bytes(image.with_name("1.png").read_bytes())
+    os.utime(image, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert not np.array_equal(cached(), first)
     assert np.array_equal(cached(), cached(cache="fresh"))
 
@@ -160,9 +170,10 @@ def test_the_cache_follows_size_filter_split_and_content(tmp_path):
 def test_a_copy_has_the_same_fingerprint_and_is_never_written_to(manifest, tmp_path):
     copy = shutil.copytree(manifest.parent, tmp_path / "copy", copy_function=shutil.copyfile)
     files = set(copy.rglob("*"))
-    there, here = Sources(tmp_path / "a", manifest=manifest), Sources(tmp_path / "b", manifest=copy / "manifest.csv")
-    here.images("manifest", SMALL)
-    assert here.fingerprint("manifest") == there.fingerprint("manifest")
+    original = Sources(tmp_path / "a", manifest=manifest)
+    copied = Sources(tmp_path / "b", manifest=copy / "manifest.csv")
+    copied.images("manifest", SMALL)
+    assert copied.fingerprint("manifest") == original.fingerprint("manifest")
     assert set(copy.rglob("*")) == files
 
 
@@ -172,7 +183,8 @@ def test_a_half_written_cache_is_never_read(tmp_path):
             raise KeyboardInterrupt
         return np.full((2, 2), index % 256, np.uint8)
 
-    file, expected = tmp_path / "stack.npy", np.stack([read(index) for index in range(600)])
+    file = tmp_path / "stack.npy"
+    expected = np.stack([read(index) for index in range(600)])
     with pytest.raises(KeyboardInterrupt):
         cached_stack(file, 600, lambda index: read(index, 400), "")
     assert np.array_equal(cached_stack(file, 600, read, ""), expected)
@@ -189,7 +201,8 @@ def test_the_cache_is_built_in_bounded_memory(tmp_path):
 
 
 def test_sixteen_bit_thermal_is_stretched_not_clipped(tmp_path):
-    Image.fromarray(np.array([[30_000, 30_100, 30_500]], np.uint16)).save(file := tmp_path / "hot.png")
+    file = tmp_path / "hot.png"
+    Image.fromarray(np.array([[30_000, 30_100, 30_500]], np.uint16)).save(file)
     assert read_image(file, (1, 3), infrared=True)[0].tolist() == [[0] * 3, [51] * 3, [255] * 3]
 
 

@@ -4,7 +4,8 @@ from harness.data.loose_images import images_listed
 
 
 def test_an_absolute_path_is_not_taken_for_a_namesake_beside_the_list(tmp_path):
-    meant, folder = tmp_path.resolve() / "elsewhere/1.png", tmp_path.resolve() / "list"
+    meant = tmp_path.resolve() / "elsewhere/1.png"
+    folder = tmp_path.resolve() / "list"
     for file in (meant, folder / meant.relative_to("/"), folder / "own/2.png"):
         file.parent.mkdir(parents=True)
         file.touch()

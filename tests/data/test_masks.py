@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ NATIVE = Recipe(image_height=144, image_width=48)
 
 @pytest.fixture
 def unmasked(tmp_path):
-    """A manifest with no mask column, whose true masks lie in a folder beside it."""
+    """Writes a manifest with no mask column, whose true masks lie in a folder beside it."""
     manifest = write_manifest(tmp_path / "own")
     manifest.write_text("\n".join(line.rsplit(",", 1)[0] for line in manifest.read_text().splitlines()))
     return manifest
@@ -39,7 +40,8 @@ def test_masks_pair_by_path_whatever_their_suffix_and_neighbours(unmasked, tmp_p
     Image.open(folder / "visible/005/1.png").convert("L").save(folder / "visible/005/1.bmp")
     (folder / "visible/005/1.png").rename(folder / "visible/005/00.png")
     sources = Sources(tmp_path / "cache", manifest=unmasked, masks=folder)
-    dataset, masks = sources.dataset("manifest"), training_masks(sources, "manifest", NATIVE)
+    dataset = sources.dataset("manifest")
+    masks = training_masks(sources, "manifest", NATIVE)
     for index in dataset.trained_shots():
         assert np.array_equal(masks[index, ..., 0] > 0, np.asarray(Image.open(true / dataset.shots[index].path)))
 
@@ -49,9 +51,9 @@ def test_each_silhouette_in_a_batch_is_its_own_images_with_the_same_crop_flip_an
     for mask in folder.rglob("*.png"):  # each image becomes its own mask, so that the two must come out equal
         Image.open(mask).convert("L").save(unmasked.parent / mask.relative_to(folder))
     sources = Sources(tmp_path / "cache", manifest=unmasked, masks=folder)
-    arrays = sources.images("manifest", NATIVE), training_masks(sources, "manifest", NATIVE)
-    pixels = (Pixels(array, torch.device("cpu"), resident=False) for array in arrays)
-    feed = Feed(Sampler(sources.dataset("manifest"), 1, replace(NATIVE, steps_per_epoch=3)), *pixels)
+    images = Pixels(sources.images("manifest", NATIVE), torch.device("cpu"), resident=False)
+    masks = Pixels(training_masks(sources, "manifest", NATIVE), torch.device("cpu"), resident=False)
+    feed = Feed(Sampler(sources.dataset("manifest"), 1, replace(NATIVE, steps_per_epoch=3)), images, masks)
     for _ in feed.epoch(0, 0):
         batch = feed.batch
         assert torch.equal(batch.shapes(), batch.images())
@@ -70,17 +72,22 @@ def test_a_missing_mask_is_refused_but_test_images_need_none(unmasked, tmp_path)
 
 
 def test_blank_masks_are_reported_by_modality_and_refused_when_most_are(unmasked, cli, workspace):
-    folder, blank = unmasked.parent / "masks", Image.new("L", (48, 144))
-    own = ("--dataset", unmasked, "--masks", folder, "--profile", "demo")
+    folder = unmasked.parent / "masks"
+    blank = Image.new("L", (48, 144))
+    options = ("--dataset", unmasked, "--masks", folder, "--profile", "demo")
     for file in folder.glob("infrared/005/*"):
         blank.save(file)
-    (found,) = json.loads(cli("shapes", *own, "--json").out)["datasets"]
-    assert (found["visible"]["blank"], found["infrared"]["blank"], found["source"]) == (0, 0.1, "supplied by the user")
-    assert Image.open(found["contact_sheet"]).height > 4 * 64
+    (reviewed,) = json.loads(cli("shapes", *options, "--json").out)["datasets"]
+    assert reviewed["visible"]["blank"] == 0
+    assert reviewed["infrared"]["blank"] == 0.1
+    assert reviewed["source"] == "supplied by the user"
+    assert Image.open(reviewed["contact_sheet"]).height > 4 * 64
     for file in folder.glob("infrared/*/*"):
         blank.save(file)
-    done = cli("run", "hiw/table3", *own)
-    assert (done.code, "infrared 100% blank" in done.err, workspace.runs()) == (2, True, [])
+    done = cli("run", "hiw/table3", *options)
+    assert done.code == 2
+    assert "infrared 100% blank" in done.err
+    assert workspace.runs() == []
 
 
 @pytest.mark.parametrize("person", [[1], [13], [255], [0, 0, 85], [0, 0, 0, 255]])
@@ -90,7 +97,7 @@ def test_labels_colours_and_alpha_all_mark_the_person(tmp_path, person):
 
 
 def forms_of(clean):
-    """One silhouette, as parsers and editors save it."""
+    """Returns one silhouette in the forms in which parsers and editors save it."""
     white = Image.fromarray(clean * np.uint8(255))
     soft = np.asarray(white.filter(ImageFilter.GaussianBlur(2)))
     labels = (clean * (1 + np.arange(len(clean))[:, None] // 20)).astype(np.uint8)
@@ -128,12 +135,14 @@ def test_runs_on_masks_that_were_once_misread_are_not_taken_for_runs_on_these(un
 @pytest.mark.parametrize("fault", ["specks", "inverted"])
 def test_masks_that_show_no_shape_are_refused(unmasked, cli, fault):
     for file in (unmasked.parent / "masks").glob("infrared/*/*"):
-        mask = np.asarray(Image.open(file))
-        Image.fromarray(~mask if fault == "inverted" else np.pad(np.ones((4, 4), bool), ((70, 70), (22, 22)))).save(
-            file
-        )
+        if fault == "inverted":
+            mask = ~np.asarray(Image.open(file))
+        else:
+            mask = np.pad(np.ones((4, 4), bool), ((70, 70), (22, 22)))
+        Image.fromarray(mask).save(file)
     done = cli("shapes", "--dataset", unmasked, "--masks", unmasked.parent / "masks", "--profile", "demo")
-    assert (done.code, "blank, specks or inverted" in done.err) == (2, True)
+    assert done.code == 2
+    assert "blank, specks or inverted" in done.err
 
 
 def test_the_images_themselves_and_arrays_are_not_taken_for_masks(unmasked, tmp_path):
@@ -147,7 +156,8 @@ def test_the_images_themselves_and_arrays_are_not_taken_for_masks(unmasked, tmp_
 
 @pytest.mark.parametrize("named", ["masks", "masks/SYSU_MM01_SHAPE"])
 def test_sgiels_maps_serve_sysu_and_sam_makes_the_rest(generated, tmp_path, named):
-    sysu, regdb = generated.dataset("sysu"), generated.dataset("regdb")
+    sysu = generated.dataset("sysu")
+    regdb = generated.dataset("regdb")
     shutil.copytree(sysu.folder / "masks", tmp_path / "masks/SYSU_MM01_SHAPE")
     sources = Sources(tmp_path / "cache", masks=tmp_path / named)
     assert all(supplied_masks(sources, sysu, sysu.trained_shots()))
@@ -178,7 +188,7 @@ def test_sam_resumes_and_each_mask_lands_on_its_own_crop(unmasked, tmp_path, mon
             if len(canvases) == 2:
                 raise KeyboardInterrupt
             logits = torch.nn.functional.avg_pool2d(pixel_values[:, :1], 4)
-            return type("Found", (), {"pred_masks": logits[None].expand(-1, canvases[-1], -1, -1, -1)})
+            return SimpleNamespace(pred_masks=logits[None].expand(-1, canvases[-1], -1, -1, -1))
 
     for mask in (unmasked.parent / "masks").rglob("*.png"):
         Image.open(mask).convert("L").save(unmasked.parent / mask.relative_to(unmasked.parent / "masks"))
@@ -186,14 +196,15 @@ def test_sam_resumes_and_each_mask_lands_on_its_own_crop(unmasked, tmp_path, mon
     sources = Sources(tmp_path / "cache", manifest=unmasked)
     with pytest.raises(KeyboardInterrupt):
         training_masks(sources, "manifest", NATIVE)
-    masks, images = training_masks(sources, "manifest", NATIVE), sources.images("manifest", NATIVE)
+    masks = training_masks(sources, "manifest", NATIVE)
+    images = sources.images("manifest", NATIVE)
     assert canvases == [32, 28, 28]
     for index in sources.dataset("manifest").trained_shots():
         assert ((masks[index] > 0) == (images[index] > 127)).mean() > 0.96
 
 
 @pytest.mark.slow
-def test_sam_finds_generated_people(unmasked, tmp_path):
+def test_sam_finds_generated_pedestrians(unmasked, tmp_path):
     sources = Sources(tmp_path / "cache", manifest=unmasked)
     dataset = sources.dataset("manifest")
     shots = dataset.trained_shots()[::2]
@@ -206,5 +217,7 @@ def test_sam_finds_generated_people(unmasked, tmp_path):
 @needs_real_crops
 def test_sam_gives_plausible_masks_of_real_visible_and_thermal_crops(tmp_path):
     sources = Sources(tmp_path, manifest=SHARED / "real/manifest.csv")
-    shares = review(sources.dataset("manifest"), training_masks(sources, "manifest", NATIVE))
-    assert all(found["blank"] == 0 and found["implausible"] < 0.3 for found in shares.values())
+    reviewed = review(sources.dataset("manifest"), training_masks(sources, "manifest", NATIVE))
+    for modality, shares in reviewed.items():
+        assert shares["blank"] == 0, modality
+        assert shares["implausible"] < 0.3, modality

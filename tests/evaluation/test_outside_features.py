@@ -19,37 +19,42 @@ def arrays_of(dataset, shots, prefix="", names=("features", "identities", "camer
     values = (
         features_like(dataset, 8)[shots],
         [int(dataset.shots[i].person) for i in shots],
-        [int(c) if c.isdecimal() else 1 for c in cameras],
+        [int(camera) if camera.isdecimal() else 1 for camera in cameras],
     )
-    return {prefix + name: np.array(own) for name, own in zip(names, values, strict=True)}
+    return {prefix + name: np.array(value) for name, value in zip(names, values, strict=True)}
+
+
+def for_torch(array):
+    if array.dtype.kind == "U":
+        return array.tolist()
+    if array.ndim > 1:
+        return torch.from_numpy(array)
+    return array
 
 
 def save(file, arrays):
     if file.suffix == ".pt":
-        torch.save(
-            {
-                n: a.tolist() if a.dtype.kind == "U" else torch.from_numpy(a) if a.ndim > 1 else a
-                for n, a in arrays.items()
-            },
-            file,
-        )
+        torch.save({name: for_torch(array) for name, array in arrays.items()}, file)
+    elif file.suffix == ".mat":
+        savemat(file, arrays)
     else:
-        savemat(file, arrays) if file.suffix == ".mat" else np.savez(file, **arrays)
+        np.savez(file, **arrays)
     return file
 
 
 def forms(dataset):
     test = dataset.split(1).test
     visible, infrared = dataset.by_modality(test).values()
-    flat, short = arrays_of(dataset, sorted(test, key=lambda i: dataset.shots[i].person)), ("f", "label", "cam")
+    flat = arrays_of(dataset, sorted(test, key=lambda i: dataset.shots[i].person))
+    _, renumbered = np.unique(flat["identities"], return_inverse=True)
+    short = ("f", "label", "cam")
     return {
         "paths": {
             "paths": np.array([dataset.shots[i].path for i in test]),
             "Features": features_like(dataset, 8)[test],
         },
         "labels": flat,
-        "from zero": flat
-        | {"identities": np.unique(flat["identities"], return_inverse=True)[1], "cameras": flat["cameras"] - 1.0},
+        "from zero": flat | {"identities": renumbered, "cameras": flat["cameras"] - 1.0},
         "two sides": arrays_of(dataset, infrared, "query_", short) | arrays_of(dataset, visible, "gallery_", short),
     }
 
@@ -58,9 +63,10 @@ def forms(dataset):
 @pytest.mark.parametrize("form", ["paths", "labels", "from zero", "two sides"])
 def test_each_form_in_each_format_gives_each_image_its_feature(generated, tmp_path, suffix, form):
     dataset = generated.dataset("sysu")
-    found = read_features(save(tmp_path / f"f{suffix}", forms(dataset)[form]), dataset, 1)
-    assert (found.shots.tolist(), found.is_one_draw) == (dataset.split(1).test, False)
-    assert np.array_equal(found.vectors, features_like(dataset, 8)[found.shots])
+    features = read_features(save(tmp_path / f"f{suffix}", forms(dataset)[form]), dataset, 1)
+    assert features.shots.tolist() == dataset.split(1).test
+    assert features.is_one_draw is False
+    assert np.array_equal(features.vectors, features_like(dataset, 8)[features.shots])
 
 
 @pytest.mark.parametrize("name", ["regdb", "llcm"])
@@ -68,8 +74,8 @@ def test_where_cameras_do_not_tell_the_modality_the_protocol_does(generated, tmp
     dataset = generated.dataset(name)
     visible, infrared = dataset.by_modality(dataset.split(1).test).values()
     file = save(tmp_path / "f.npz", arrays_of(dataset, visible, "query_") | arrays_of(dataset, infrared, "gall_"))
-    found = read_features(file, dataset, 1, infrared_queries=False)
-    assert np.array_equal(found.vectors, features_like(dataset, 8)[found.shots])
+    features = read_features(file, dataset, 1, infrared_queries=False)
+    assert np.array_equal(features.vectors, features_like(dataset, 8)[features.shots])
     with pytest.raises(InputError, match="which features are visible"):
         read_features(file, dataset, 1)
 
@@ -82,18 +88,19 @@ def test_one_draw_of_the_gallery_is_scored_as_one_draw_and_only_where_that_is_th
     queries, galleries = scorer.searches[0]
     save(tmp_path / "f.mat", arrays_of(dataset, queries, "query_") | arrays_of(dataset, galleries[3], "gallery_"))
     words = ("score", "f.mat", "--dataset", "sysu", "--profile", "demo", "--json", "--protocol")
-    done, third = (
-        cli(*words, "all"),
-        scorer.by_draw(Features(np.arange(len(dataset.shots)), features_like(dataset, 8)))[3],
-    )
-    assert json.loads(done.out)["map"] == pytest.approx(100 * third.average_precision.mean())
-    assert (json.loads(done.out)["draws"], "one draw" in done.err, cli(*words, "all-full").code) == ("given", True, 2)
+    done = cli(*words, "all")
+    saved_draw = scorer.by_draw(Features(np.arange(len(dataset.shots)), features_like(dataset, 8)))[3]
+    scores = json.loads(done.out)
+    assert scores["map"] == pytest.approx(100 * saved_draw.average_precision.mean())
+    assert scores["draws"] == "given"
+    assert "one draw" in done.err
+    assert cli(*words, "all-full").code == 2
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a: {n: v[1:] for n, v in a.items()}, "has 1 features of person 0091 in camera 1"),
+        (lambda a: {n: v[1:] for n, v in a.items()}, "has 1 features of identity 0091 in camera 1"),
         (lambda a: a | {"identities": a["identities"][1:]}, "a row for each identity"),
         (lambda a: a | {"identities": a["identities"] % 7 + 500}, "not those of this test set"),
         (lambda a: {n: v for n, v in a.items() if n != "cameras"}, "lacks the cameras"),

@@ -39,22 +39,32 @@ def by_the_equations(queries, gallery):
     distance = ((vectors[:, None] - vectors) ** 2).sum(axis=2)
     distance /= distance.max(axis=1, keepdims=True)
     order = distance.argsort(axis=1).tolist()
-    full, half = ([{j for j in own[:k] if i in order[j][:k]} for i, own in enumerate(order)] for k in (21, 11))
+
+    def reciprocal(k):
+        return [{j for j in nearest[:k] if i in order[j][:k]} for i, nearest in enumerate(order)]
+
+    full = reciprocal(21)
+    half = reciprocal(11)
     encoded = np.zeros_like(distance)
-    for i, own in enumerate(full):
-        members = list(own.union(*(half[j] for j in own if len(half[j] & own) > 2 / 3 * len(half[j]))))
+    for i, neighbours in enumerate(full):
+        expanded = set(neighbours)
+        for j in neighbours:
+            if len(half[j] & neighbours) > 2 / 3 * len(half[j]):
+                expanded |= half[j]
+        members = list(expanded)
         encoded[i, members] = np.exp(-distance[i, members]) / np.exp(-distance[i, members]).sum()
-    encoded = np.array([encoded[own[:6]].mean(axis=0) for own in order])
-    ours, theirs = encoded[: len(queries), None], encoded[len(queries) :]
-    jaccard = 1 - np.minimum(ours, theirs).sum(axis=2) / np.maximum(ours, theirs).sum(axis=2)
+    encoded = np.array([encoded[nearest[:6]].mean(axis=0) for nearest in order])
+    of_queries = encoded[: len(queries), None]
+    of_gallery = encoded[len(queries) :]
+    jaccard = 1 - np.minimum(of_queries, of_gallery).sum(axis=2) / np.maximum(of_queries, of_gallery).sum(axis=2)
     return 0.7 * jaccard + 0.3 * distance[: len(queries), len(queries) :]
 
 
 def test_it_gives_the_released_codes_distances():
     queries, gallery = np.split(unit(0, 100), [60])
-    found = Reranker(queries, 40)(gallery).T
-    np.testing.assert_allclose(found[np.ix_([0, 7, 33, 59], [0, 5, 21, 39])], RELEASED, atol=1e-5)
-    assert found.sum() == pytest.approx(RELEASED_SUM, abs=1e-3)
+    distances = Reranker(queries, 40)(gallery).T
+    np.testing.assert_allclose(distances[np.ix_([0, 7, 33, 59], [0, 5, 21, 39])], RELEASED, atol=1e-5)
+    assert distances.sum() == pytest.approx(RELEASED_SUM, abs=1e-3)
 
 
 @settings(max_examples=20)
@@ -69,17 +79,18 @@ def test_each_gallery_is_reranked_as_if_it_were_the_only_one(seed, count, first,
 def test_a_reranked_protocol_is_labelled_and_keeps_its_draws_and_camera_rule(generated):
     dataset = generated.dataset("sysu")
     features = Features(np.arange(len(dataset.shots)), features_like(dataset, 8))
-    scorer, expected = Scorer(dataset, 1, dataset.declared.protocol("indoor-reranked")), []
+    scorer = Scorer(dataset, 1, dataset.declared.protocol("indoor-reranked"))
     queries, galleries = scorer.searches[0]
+    cameras = np.array([shot.camera for shot in dataset.shots])
+    expected = []
     for gallery in galleries:
-        cameras = [np.array([dataset.shots[i].camera for i in own]) for own in (queries, gallery)]
-        ignored = (cameras[0] == "3")[:, None] & (cameras[1] == "2")
+        ignored = (cameras[queries] == "3")[:, None] & (cameras[gallery] == "2")
         similarity = -by_the_equations(features.unit(queries), features.unit(gallery))
         expected.append(
             score_by_loop(similarity, ignored, scorer.people[queries], scorer.people[gallery], by_person=True)
         )
-    found = scorer(features)
-    assert [found.rank1, found.rank10, found.map, found.minp] == pytest.approx(np.mean(expected, axis=0), abs=0.1)
+    scores = scorer(features)
+    assert [scores.rank1, scores.rank10, scores.map, scores.minp] == pytest.approx(np.mean(expected, axis=0), abs=0.1)
     assert scorer.protocol.title == "indoor search, re-ranked"
 
 

@@ -24,7 +24,7 @@ def scored(name, protocol, shots, angles):
     dataset = DatasetIndex(
         dataset_named(name),
         None,
-        [Shot(str(n), *s) for n, s in enumerate(shots)],
+        [Shot(str(n), *shot) for n, shot in enumerate(shots)],
         [],
         {1: Split([], range(len(shots)))},
     )
@@ -33,15 +33,18 @@ def scored(name, protocol, shots, angles):
 
 
 def test_ranks_by_hand():
-    # In order of similarity the people are 0, 0, 2, 1, 2: the matches of 2 come third and fifth.
-    similarity, people = np.array([[0.9, 0.8, 0.6, 0.7, 0.5]]).T, np.array([0, 0, 1, 2, 2])
-    by_image = rank(similarity.copy(), np.array([2]), people, by_person=False)
-    assert [value.item() for value in by_image[:3]] == pytest.approx([3, (1 / 3 + 2 / 5) / 2, 2 / 5])
-    assert rank(similarity.copy(), np.array([2]), people, by_person=True).first_match == 2
+    # In order of similarity the identities are 0, 0, 2, 1, 2: the matches of 2 come third and fifth.
+    similarity = np.array([[0.9, 0.8, 0.6, 0.7, 0.5]]).T
+    identities = np.array([0, 0, 1, 2, 2])
+    by_image = rank(similarity.copy(), np.array([2]), identities, by_identity=False)
+    assert by_image.first_match.item() == 3
+    assert by_image.average_precision.item() == pytest.approx((1 / 3 + 2 / 5) / 2)
+    assert by_image.inverse_negative_penalty.item() == pytest.approx(2 / 5)
+    assert rank(similarity.copy(), np.array([2]), identities, by_identity=True).first_match == 2
 
 
 def test_a_tie_counts_against_the_model():
-    assert rank(np.ones((4, 1)), np.array([0]), np.arange(4), by_person=False).first_match == 4
+    assert rank(np.ones((4, 1)), np.array([0]), np.arange(4), by_identity=False).first_match == 4
 
 
 @pytest.mark.parametrize(("camera", "rank1"), [("3", 100), ("6", 0)])
@@ -50,51 +53,54 @@ def test_camera_3_query_ignores_camera_2_gallery(camera, rank1):
     assert scored("sysu", "all", shots, [0, 0.1, 0.2]).rank1 == rank1
 
 
-def test_llcm_ignores_the_same_person_in_the_same_camera():
+def test_llcm_ignores_the_same_identity_in_the_same_camera():
     shots = [("a", "1", True), ("a", "1", False), ("b", "1", False), ("a", "2", False)]
     assert scored("llcm", "i2v", shots, [0, 0.1, 0.2, 0.3]).map == 50
 
 
 @given(st.integers(0, 10**6), st.integers(2, 60), st.integers(2, 600), st.booleans())
-def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, people, size, by_person):
+def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, identities, size, by_identity):
     random = np.random.default_rng(seed)
-    gallery, queries = np.sort(random.integers(people, size=size)), random.integers(people + 1, size=9)
-    similarity, ignored = random.random((9, size)), random.random((9, size)) < 0.2
-    queries[0], ignored[0] = gallery[0], False
-    ranked = rank(np.where(ignored, -np.inf, similarity).T.copy(), queries, gallery, by_person=by_person)
-    expected = score_by_loop(similarity, ignored, queries, gallery, by_person=by_person)
+    gallery = np.sort(random.integers(identities, size=size))
+    queries = random.integers(identities + 1, size=9)
+    similarity = random.random((9, size))
+    ignored = random.random((9, size)) < 0.2
+    queries[0] = gallery[0]
+    ignored[0] = False
+    ranked = rank(np.where(ignored, -np.inf, similarity).T.copy(), queries, gallery, by_identity=by_identity)
+    expected = score_by_loop(similarity, ignored, queries, gallery, by_person=by_identity)
     assert summarise(ranked)[[0, 9, -2, -1]] == pytest.approx(expected)
     assert ranked.average_precision[0] == pytest.approx(average_precision_score(gallery == queries[0], similarity[0]))
 
 
 @pytest.mark.parametrize("name", ["sysu", "regdb", "llcm"])
 def test_every_protocol_matches_the_fields_evaluators(name, data_root, stand_in, tmp_path, cli):
-    stand_in("features", name, 1, file := tmp_path / "features.npz")
+    file = tmp_path / "features.npz"
+    stand_in("features", name, 1, file)
     dataset = Sources(tmp_path, data_root).dataset(name)
     with (SHARED / "protocols/expected_scores.csv").open() as table:
         rows = [row for row in csv.DictReader(table) if row.pop("dataset") == name]
     assert rows
     for row in rows:
-        protocol, trial = row.pop("protocol"), int(row.pop("trial") or 1)
-        found = Scorer(dataset, trial, dataset_named(name).protocol(protocol))(read_features(file, dataset, trial))
+        protocol = row.pop("protocol")
+        trial = int(row.pop("trial") or 1)
+        scores = Scorer(dataset, trial, dataset_named(name).protocol(protocol))(read_features(file, dataset, trial))
         expected = {key: float(value) for key, value in row.items() if value}
-        assert {key: found[key] for key in expected} == pytest.approx(expected, abs=0.01), protocol
-        assert (found.draws == "official") == ("official" in protocol)
+        assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=0.01), protocol
+        assert (scores.draws == "official") == ("official" in protocol)
     done = cli(
         "score", file, "--dataset", name, "--protocol", protocol, "--trial", trial, "--data-root", data_root, "--json"
     )
-    assert json.loads(done.out)["map"] == found.map
+    assert json.loads(done.out)["map"] == scores.map
 
 
-def test_scores_by_person_add_up_to_the_whole(generated):
+def test_scores_by_identity_add_up_to_the_whole(generated):
     dataset = generated.dataset("sysu")
-    features, scorer = (
-        Features(np.arange(len(dataset.shots)), features_like(dataset, 8)),
-        Scorer(dataset, 1, dataset.declared.headline),
-    )
-    found = scorer.by_person(features)
-    assert found.people == dataset.people(dataset.split(1).test)
-    whole = {metric: np.average(values, weights=found.queries) for metric, values in found.scores.items()}
+    features = Features(np.arange(len(dataset.shots)), features_like(dataset, 8))
+    scorer = Scorer(dataset, 1, dataset.declared.headline)
+    by_identity = scorer.by_identity(features)
+    assert by_identity.people == dataset.people(dataset.split(1).test)
+    whole = {metric: np.average(values, weights=by_identity.queries) for metric, values in by_identity.scores.items()}
     assert whole == pytest.approx(scorer(features).by_name(), abs=1e-3)
 
 
@@ -103,10 +109,10 @@ def test_scoring_works_in_bounded_memory():
     features = Features(np.arange(len(dataset.shots)), features_like(dataset, 16))
     scorer = Scorer(dataset, 1, dataset_named("sysu").protocol("all-full"))
     tracemalloc.start()
-    found = scorer(features)
+    scores = scorer(features)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < found.queries * found.gallery  # a quarter of the similarity matrix
+    assert peak < scores.queries * scores.gallery  # a quarter of the similarity matrix
 
 
 @pytest.fixture
@@ -115,11 +121,12 @@ def regdb(generated):
     return dataset, [shot.path for shot in dataset.shots], features_like(dataset, 8)
 
 
-def test_a_model_is_refused_on_another_trials_test_people(regdb, tmp_path):
+def test_a_model_is_refused_on_another_trials_test_identities(regdb, tmp_path):
     dataset, paths, vectors = regdb
-    write_features(file := tmp_path / "f.npz", paths, vectors, dataset.trained_on(1))
+    file = tmp_path / "f.npz"
+    write_features(file, paths, vectors, dataset.trained_on(1))
     assert read_features(file, dataset, 1).shots.tolist() == dataset.split(1).test
-    with pytest.raises(InputError, match=r"\d+ of the 30 test people of trial 2 were in this model's training set"):
+    with pytest.raises(InputError, match=r"\d+ of the 30 test identities of trial 2 were in this model's training set"):
         read_features(file, dataset, 2)
 
 
@@ -129,7 +136,8 @@ def test_a_model_is_refused_on_another_trials_test_people(regdb, tmp_path):
 )
 def test_paths_are_matched_however_they_are_spelt_and_ordered(regdb, tmp_path, respell):
     dataset, paths, vectors = regdb
-    np.savez(file := tmp_path / "f.npz", Paths=[respell(path) for path in paths[::-1]], features=vectors[::-1])
+    file = tmp_path / "f.npz"
+    np.savez(file, Paths=[respell(path) for path in paths[::-1]], features=vectors[::-1])
     assert np.array_equal(read_features(file, dataset, 1).vectors, vectors[dataset.split(1).test])
 
 
@@ -147,7 +155,8 @@ def test_paths_are_matched_however_they_are_spelt_and_ordered(regdb, tmp_path, r
 )
 def test_broken_features_are_refused(regdb, tmp_path, spoil, message):
     dataset, paths, vectors = regdb
-    np.savez(file := tmp_path / "f.npz", **spoil(paths, vectors, dataset.split(1).test[5]))
+    file = tmp_path / "f.npz"
+    np.savez(file, **spoil(paths, vectors, dataset.split(1).test[5]))
     with pytest.raises(InputError, match=message):
         Scorer(dataset, 1, dataset_named("regdb").protocol("i2v"))(read_features(file, dataset, 1))
 
@@ -156,4 +165,5 @@ def test_a_score_near_chance_is_flagged(manifest, tmp_path, cli):
     paths = [shot.path for shot in Sources(tmp_path, manifest=manifest).dataset("manifest").shots]
     np.savez(tmp_path / "f.npz", paths=paths, features=np.random.default_rng(1).standard_normal((len(paths), 8)))
     done = cli("score", "f.npz", "--dataset", manifest, "--protocol", "v2i")
-    assert (done.code, "near chance" in done.err) == (0, True)
+    assert done.code == 0
+    assert "near chance" in done.err

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.base.folders import Folder
-from harness.data.datasets.reading import person_of
+from harness.data.datasets.reading import identity_of
 from harness.data.demo import stand_in
 from harness.spec.dataset import Dataset, Listed, Shot
 from harness.spec.protocol import BOTH_WAYS
@@ -13,16 +13,16 @@ from harness.spec.protocol import BOTH_WAYS
 
 def read(folder: Folder, trial: int) -> Listed:
     train = [
-        Shot(path, person_of(path), "", modality == "nir")
+        Shot(path, identity_of(path), "", modality == "nir")
         for modality in ("vis", "nir")
         for path in folder.listed_paths(f"idx/train_{modality}.txt")
     ]
     test = [
-        Shot(path, person, str(camera), modality == "nir")
-        for person in folder.listed_people("idx/test_id.txt")
+        Shot(path, identity, str(camera), modality == "nir")
+        for identity in folder.listed_people("idx/test_id.txt")
         for modality in ("vis", "nir")
         for camera in range(1, 10)
-        for path in folder.images(f"test_{modality}/cam{camera}/{person}")
+        for path in folder.images(f"test_{modality}/cam{camera}/{identity}")
     ]
     return train, test
 
@@ -37,19 +37,22 @@ def as_in_its_index(path: str) -> str:
 
 
 def write_demo(root: Path) -> None:
-    stand_in.write_people(root / "idx/test_id.txt", stand_in.TEST)
+    stand_in.write_identities(root / "idx/test_id.txt", stand_in.TEST)
     frames = []
     for modality, infrared in (("vis", False), ("nir", True)):
         train = [
-            stand_in.Frame(f"{modality}/{p:04d}/{n}.png", p, n, infrared) for p in stand_in.TRAIN for n in range(1, 7)
+            stand_in.Frame(f"{modality}/{identity:04d}/{camera}.png", identity, camera, infrared)
+            for identity in stand_in.TRAIN
+            for camera in range(1, 7)
         ]
-        stand_in.write_paths(root / f"idx/train_{modality}.txt", train)
-        frames += train + [
-            stand_in.Frame(f"test_{modality}/cam{camera}/{person:04d}/{n}.png", person, camera, infrared)
+        test = [
+            stand_in.Frame(f"test_{modality}/cam{camera}/{identity:04d}/{n}.png", identity, camera, infrared)
             for camera in (1, 2, 4)
-            for person in stand_in.TEST
+            for identity in stand_in.TEST
             for n in range(2)
         ]
+        stand_in.write_paths(root / f"idx/train_{modality}.txt", train)
+        frames += train + test
     stand_in.draw(root, frames, seed=2)
 
 

@@ -14,9 +14,10 @@ from harness.spec.dataset import MANIFEST, MODALITIES, Dataset, Shot
 from harness.spec.protocol import BOTH_WAYS
 
 LARGEST_IMAGE_COUNT = 1_000_000
-IS_INFRARED = dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False) | dict.fromkeys(
-    ("infrared", "ir", "nir", "thermal"), True
-)
+IS_INFRARED = {
+    **dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False),
+    **dict.fromkeys(("infrared", "ir", "nir", "thermal"), True),
+}
 IS_TEST = {"train": False, "training": False, "test": True, "testing": True, "query": True, "gallery": True}
 COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity"}
 OWN_DATA = Dataset(
@@ -25,12 +26,17 @@ OWN_DATA = Dataset(
 
 
 def located(file: Path) -> Path:
-    """One path, however it was reached. A link stands for its target, unless the images are beside the link."""
+    """Gives a manifest one path, however it was reached.
+
+    A link stands for its target, unless the images are beside the link.
+    """
     file = file.parent.resolve() / file.name
     if not file.is_symlink():
         return file
-    first = _read_lines(file)[0].cells["path"].replace("\\", "/")
-    return file if not _is_absolute(first) and Folder(file.parent).find(posixpath.normpath(first)) else file.resolve()
+    first_image = _read_lines(file)[0].cells["path"].replace("\\", "/")
+    if not _is_absolute(first_image) and Folder(file.parent).find(posixpath.normpath(first_image)):
+        return file
+    return file.resolve()
 
 
 def _read_lines(file: Path) -> list[Line]:
@@ -38,47 +44,67 @@ def _read_lines(file: Path) -> list[Line]:
 
 
 def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
-    lines = _read_lines(file := located(file))
+    file = located(file)
+    lines = _read_lines(file)
     if len(lines) > LARGEST_IMAGE_COUNT:
         raise InputError(f"{file} lists {len(lines):,} images. The limit is {LARGEST_IMAGE_COUNT:,}.")
     folder = Folder(file.parent)
     listed = sorted(((_shot(line, folder), line) for line in lines), key=lambda pair: pair[0])
-    shots, lines = [shot for shot, _ in listed], [line for _, line in listed]
+    shots = [shot for shot, _ in listed]
+    lines = [line for _, line in listed]
     tested = [meaning(line, "split", IS_TEST) for line in lines]
-    _check_people(shots, tested, lines)
-
-    files = [_find(folder, shot.path) for shot in shots]
-    if missing := [f"{s.path} ({line.where})" for s, f, line in zip(shots, files, lines, strict=True) if f is None]:
-        raise InputError(
-            f"{len(shots):,} images are listed and {len(shots) - len(missing):,} were found. "
-            f"Missing: {some(missing)}. Paths are relative to {file.parent}."
-        )
-    first_listed: dict[str | None, Line] = {}
-    for found, line in zip(files, lines, strict=True):
-        if (first := first_listed.setdefault(found, line)) is not line:
-            raise InputError(f"{line.where} lists {line.cells['path']} again, after {first.where}. Keep one.")
+    _check_identities(shots, tested, lines)
+    files = _image_files(shots, lines, folder, file)
 
     masks = {}
+    only = {}
     for index, line in enumerate(lines):
         if mask := line.cells.get("mask"):
-            masks[index] = Path(listed_file(mask, folder)[1])
-    split = Split(*([index for index, test in enumerate(tested) if test == wanted] for wanted in (False, True)))
-    only = {n: role for n, line in enumerate(lines) if (role := line.cells["split"].lower()) in ("query", "gallery")}
-    present = [found for found in files if found]
-    contents = contents_of(present, cache_folder)
+            _, mask_file = listed_file(mask, folder)
+            masks[index] = Path(mask_file)
+        role = line.cells["split"].lower()
+        if role in ("query", "gallery"):
+            only[index] = role
+    split = Split(
+        train=[index for index, is_test in enumerate(tested) if not is_test],
+        test=[index for index, is_test in enumerate(tested) if is_test],
+    )
+    contents = contents_of(files, cache_folder)
     _check_copies(shots, tested, lines, contents.of_each)
     cameras = [line.cells.get("camera", "") for line in lines]
-    dataset = DatasetIndex(OWN_DATA, file.parent, shots, present, {1: split}, masks, only, contents, cameras)
+    dataset = DatasetIndex(OWN_DATA, file.parent, shots, files, {1: split}, masks, only, contents, cameras)
+
     require(len(dataset.people(split.test)) >= 2, f"{file} needs at least two people in its test split.")
-    sides = ({shots[i].person for i in own} for own in dataset.by_modality(split.test).values())
-    require(
-        bool(set.intersection(*sides)), f"No test person of {file} has images of both modalities, so none can be found."
-    )
+    visible, infrared = dataset.by_modality(split.test).values()
+    if set(dataset.people(visible)).isdisjoint(dataset.people(infrared)):
+        raise InputError(f"No test identity of {file} has images of both modalities, so none can be found.")
     return dataset
 
 
+def _image_files(shots: list[Shot], lines: list[Line], folder: Folder, manifest: Path) -> list[str]:
+    """Finds each shot's file. It refuses a file that is missing or listed twice."""
+    files = []
+    missing = []
+    for shot, line in zip(shots, lines, strict=True):
+        if file := _find(folder, shot.path):
+            files.append(file)
+        else:
+            missing.append(f"{shot.path} ({line.where})")
+    if missing:
+        raise InputError(
+            f"{len(shots):,} images are listed and {len(files):,} were found. "
+            f"Missing: {some(missing)}. Paths are relative to {manifest.parent}."
+        )
+    first_listed: dict[str, Line] = {}
+    for file, line in zip(files, lines, strict=True):
+        first = first_listed.setdefault(file, line)
+        if first is not line:
+            raise InputError(f"{line.where} lists {line.cells['path']} again, after {first.where}. Keep one.")
+    return files
+
+
 def listed_file(typed: str, folder: Folder) -> tuple[str, str]:
-    """A cell's path as it is shown, and where its file is or should be."""
+    """Returns a cell's path as it is shown, and where its file is or should be."""
     path = _tidy(typed, folder)
     return path, _find(folder, path) or str(folder.root / path)
 
@@ -98,7 +124,10 @@ def meaning(line: Line, column: str, meanings: dict[str, bool]) -> bool:
 def _tidy(path: str, folder: Folder) -> str:
     """An absolute path into the manifest's folder, by whatever links, becomes a relative one."""
     path = posixpath.normpath(path.replace("\\", "/"))
-    return _within(folder.root, path.rpartition("/")[0]) + path.rpartition("/")[2] if _is_absolute(path) else path
+    if not _is_absolute(path):
+        return path
+    parent, _, name = path.rpartition("/")
+    return _within(folder.root, parent) + name
 
 
 @cache
@@ -119,44 +148,45 @@ def _find(folder: Folder, path: str) -> str | None:
     return folder.find(path)
 
 
-def _check_people(shots: list[Shot], tested: list[bool], lines: list[Line]) -> None:
-    rows: dict[str, list[int]] = defaultdict(list)
+def _check_identities(shots: list[Shot], tested: list[bool], lines: list[Line]) -> None:
+    rows_of: dict[str, list[int]] = defaultdict(list)
     for index, shot in enumerate(shots):
-        rows[shot.person].append(index)
+        rows_of[shot.person].append(index)
     spellings: dict[str, str] = {}
-    for person, own in rows.items():
-        first = own[0]
-        other = spellings.setdefault(person.casefold().removesuffix(".0").lstrip("0"), person)
-        if other != person:
+    for identity, rows in rows_of.items():
+        first = rows[0]
+        other = spellings.setdefault(identity.casefold().removesuffix(".0").lstrip("0"), identity)
+        if other != identity:
             raise InputError(
-                f"{lines[first].where} has the identity {person!r}, and {lines[rows[other][0]].where} has {other!r}. "
-                "Spell them alike if they are one person, and clearly apart if they are two."
+                f"{lines[first].where} has the identity {identity!r}, and {lines[rows_of[other][0]].where} has "
+                f"{other!r}. Spell them alike if they are one person, and clearly apart if they are two."
             )
-        if crossing := [index for index in own if tested[index] != tested[first]]:
+        if crossing := [index for index in rows if tested[index] != tested[first]]:
             raise InputError(
-                f"Person {person!r} is in both splits ({lines[first].where}; {lines[crossing[0]].where}). "
-                "Test people must be unseen: put each person in one split."
+                f"Identity {identity!r} is in both splits ({lines[first].where}; {lines[crossing[0]].where}). "
+                "Test identities must be unseen: put each identity in one split."
             )
-        if not tested[first] and len({shots[index].infrared for index in own}) == 1:
+        if not tested[first] and len({shots[index].infrared for index in rows}) == 1:
             raise InputError(
-                f"Person {person!r} ({lines[first].where}) has only {MODALITIES[shots[first].infrared]} images to "
-                "train on. "
-                "Add images of the other modality, or remove the person."
+                f"Identity {identity!r} ({lines[first].where}) has only {MODALITIES[shots[first].infrared]} images to "
+                "train on. Add images of the other modality, or remove the identity."
             )
 
 
 def _check_copies(shots: list[Shot], tested: list[bool], lines: list[Line], contents: list[str]) -> None:
-    """By content, so that a copy, a link and a path through .. are all found."""
+    """Compares images by content, so that a copy, a link and a path through .. are all found."""
     first_seen: dict[str, int] = {}
     clashes = []
     for index, content in enumerate(contents):
         first = first_seen.setdefault(content, index)
-        differences = {
-            "in both splits": tested[first] != tested[index],
-            "under two people": shots[first].person != shots[index].person,
-            "under both modalities": shots[first].infrared != shots[index].infrared,
-        }
-        if where := next(filter(differences.get, differences), None):
-            clashes.append(f"{lines[first].where} and {lines[index].where} list one image {where}")
+        if tested[first] != tested[index]:
+            clash = "in both splits"
+        elif shots[first].person != shots[index].person:
+            clash = "under two identities"
+        elif shots[first].infrared != shots[index].infrared:
+            clash = "under both modalities"
+        else:
+            continue
+        clashes.append(f"{lines[first].where} and {lines[index].where} list one image {clash}")
     if clashes:
         raise InputError(f"{some(clashes)}. Scores would be wrong, so keep one row for each image.")

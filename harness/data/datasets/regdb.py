@@ -3,8 +3,10 @@
 from functools import cache
 from pathlib import Path
 
+lazy from numpy.random import default_rng
+
 from harness.base.folders import Folder
-from harness.data.datasets.reading import person_of
+from harness.data.datasets.reading import identity_of
 from harness.data.demo import stand_in
 from harness.spec.dataset import Dataset, Listed, Shot
 from harness.spec.profiles import trials
@@ -13,7 +15,7 @@ from harness.spec.protocol import BOTH_WAYS
 
 @cache  # each of the ten trials lists every image
 def _shot(path: str, modality: str) -> Shot:
-    return Shot(path, person_of(path), modality, modality == "thermal")
+    return Shot(path, identity_of(path), modality, modality == "thermal")
 
 
 def read(folder: Folder, trial: int) -> Listed:
@@ -28,19 +30,20 @@ def read(folder: Folder, trial: int) -> Listed:
 
 
 def write_demo(root: Path) -> None:
-    from numpy.random import default_rng
-
     frames = []
     for camera, modality in enumerate(("Visible", "Thermal")):
-        own = [
-            stand_in.Frame(f"{modality}/{p}/{n}.png", p, camera, camera == 1) for p in stand_in.PEOPLE for n in range(5)
+        camera_frames = [
+            stand_in.Frame(f"{modality}/{identity}/{n}.png", identity, camera, modality == "Thermal")
+            for identity in stand_in.IDENTITIES
+            for n in range(5)
         ]
         for trial in trials(REGDB, "demo"):
-            tested = set(default_rng(trial).choice(stand_in.PEOPLE, len(stand_in.TEST), replace=False).tolist())
-            for split in ("train", "test"):
-                listed = [frame for frame in own if (frame.person in tested) == (split == "test")]
-                stand_in.write_paths(root / f"idx/{split}_{modality.lower()}_{trial}.txt", listed)
-        frames += own
+            tested = set(default_rng(trial).choice(stand_in.IDENTITIES, len(stand_in.TEST), replace=False).tolist())
+            train = [frame for frame in camera_frames if frame.identity not in tested]
+            test = [frame for frame in camera_frames if frame.identity in tested]
+            stand_in.write_paths(root / f"idx/train_{modality.lower()}_{trial}.txt", train)
+            stand_in.write_paths(root / f"idx/test_{modality.lower()}_{trial}.txt", test)
+        frames += camera_frames
     stand_in.draw(root, frames, seed=1)
 
 

@@ -5,23 +5,26 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+lazy from scipy.io import loadmat
+
 from harness.base.errors import InputError, MissingData
 from harness.base.folders import Folder
 from harness.data.demo import stand_in
 from harness.spec.dataset import Dataset, Listed, Shot
 from harness.spec.protocol import DRAWS, Protocol
 
-CAMERAS, INFRARED_CAMERAS = range(1, 7), (3, 6)
+CAMERAS = range(1, 7)
+INFRARED_CAMERAS = (3, 6)
 OFFICIAL_DRAWS = "exp/rand_perm_cam.mat"
 
 
 def read(folder: Folder, trial: int) -> Listed:
-    def shots(people: list[str]) -> list[Shot]:
+    def shots(identities: list[str]) -> list[Shot]:
         return [
-            Shot(path, person, str(camera), camera in INFRARED_CAMERAS)
-            for person in people
+            Shot(path, identity, str(camera), camera in INFRARED_CAMERAS)
+            for identity in identities
             for camera in CAMERAS
-            for path in folder.images(f"cam{camera}/{person}")
+            for path in folder.images(f"cam{camera}/{identity}")
         ]
 
     train = folder.listed_people("exp/train_id.txt") + folder.listed_people("exp/val_id.txt")
@@ -35,19 +38,17 @@ def in_the_same_room(query_camera: str, gallery_camera: str, same_person: bool) 
 def official_draws(
     shots: int, root: Path, sizes: Mapping[tuple[str, str], int]
 ) -> list[dict[tuple[str, str], list[int]]]:
-    """The first `shots` of each of the makers' ten permutations."""
-    from scipy.io import loadmat
-
+    """Takes the first `shots` of each of the makers' ten permutations."""
     file = root / OFFICIAL_DRAWS
     if not file.is_file():
         raise MissingData(f"The official draws need {file}. Get it from github.com/wuancong/SYSU-MM01.")
     draws: list[dict[tuple[str, str], list[int]]] = [{} for _ in range(DRAWS)]
     try:
         by_camera = loadmat(file)["rand_perm_cam"].ravel()
-        for (person, camera), size in sizes.items():
-            permutations = by_camera[int(camera) - 1].ravel()[int(person) - 1]
+        for (identity, camera), size in sizes.items():
+            permutations = by_camera[int(camera) - 1].ravel()[int(identity) - 1]
             for draw, permutation in zip(draws, permutations, strict=True):
-                draw[person, camera] = [range(size)[position - 1] for position in permutation[:shots]]
+                draw[identity, camera] = [range(size)[position - 1] for position in permutation[:shots]]
     except Exception as error:  # SciPy raises many kinds for a damaged file
         raise InputError(f"{file} does not hold the official draws of these images ({error}). Get it again.") from error
     return draws
@@ -55,6 +56,7 @@ def official_draws(
 
 def _protocols(name: str, search: str, cameras: tuple[str, ...]) -> tuple[Protocol, ...]:
     seeded = Protocol(name, search, True, "seeded", cameras=cameras, ignores=in_the_same_room, ranks_people=True)
+    full = replace(seeded, name=f"{name}-full", title=f"{search}, full gallery", draws="none")
     official = (
         replace(
             seeded,
@@ -65,15 +67,16 @@ def _protocols(name: str, search: str, cameras: tuple[str, ...]) -> tuple[Protoc
         )
         for shots, kind in ((1, "single"), (10, "multi"))
     )
-    return seeded, replace(seeded, name=f"{name}-full", title=f"{search}, full gallery", draws="none"), *official
+    return seeded, full, *official
 
 
 def write_demo(root: Path) -> None:
-    for split, people in {"train": stand_in.TRAIN[:70], "val": stand_in.TRAIN[70:], "test": stand_in.TEST}.items():
-        stand_in.write_people(root / f"exp/{split}_id.txt", people)
+    stand_in.write_identities(root / "exp/train_id.txt", stand_in.TRAIN[:70])
+    stand_in.write_identities(root / "exp/val_id.txt", stand_in.TRAIN[70:])
+    stand_in.write_identities(root / "exp/test_id.txt", stand_in.TEST)
     frames = [
-        stand_in.Frame(f"cam{camera}/{person:04d}/{n + 1:04d}.png", person, camera, camera in INFRARED_CAMERAS)
-        for person in stand_in.PEOPLE
+        stand_in.Frame(f"cam{camera}/{identity:04d}/{n + 1:04d}.png", identity, camera, camera in INFRARED_CAMERAS)
+        for identity in stand_in.IDENTITIES
         for camera in CAMERAS
         for n in range(3 if camera in INFRARED_CAMERAS else 2)
     ]

@@ -1,7 +1,7 @@
 """Draws a generated pedestrian as a visible or an infrared camera would see them, with a true mask.
 
 Build, the cut of the clothes and their weave show in both modalities. Colour shows only in visible light, and infrared
-brightness has nothing to do with it, so matching people across modalities has to be learned.
+brightness has nothing to do with it, so matching identities across modalities has to be learned.
 """
 
 from dataclasses import dataclass
@@ -47,12 +47,13 @@ def invent(random: np.random.Generator) -> Person:
 def photograph(
     person: Person, camera: int, infrared: bool, random: np.random.Generator
 ) -> tuple[Image.Image, Image.Image]:
-    """The image and its mask."""
+    """Returns the image and its mask."""
     parts = _posed(person, random)
     y, x = np.mgrid[:HEIGHT, :WIDTH]
     if infrared:
         tones = random.uniform(0.4, 0.7, (6, 1))
-        tones[SKIN], tones[BACKGROUND] = 0.95, random.uniform(0.05, 0.5)
+        tones[SKIN] = 0.95
+        tones[BACKGROUND] = random.uniform(0.05, 0.5)
         if random.random() < 0.5:  # thermal cameras show hot as white or as black
             tones = 1 - tones
     else:
@@ -61,7 +62,8 @@ def photograph(
     pixels = tones[parts]
     for part, (weave, true_period) in person.weaves.items():
         period = true_period * random.uniform(0.8, 1.25)  # or raw pixels would match whenever the phases did
-        across, down = (np.sin(2 * np.pi * (axis / period + random.random())) for axis in (x, y))
+        across = np.sin(2 * np.pi * (x / period + random.random()))
+        down = np.sin(2 * np.pi * (y / period + random.random()))
         slanted = np.sin(2 * np.pi * ((np.abs(x - WIDTH / 2) + y) / (1.3 * period) + random.random()))
         wave = {"plain": 0 * x, "hoops": down, "pinstripes": across, "checks": across * down, "diagonals": slanted}
         pixels += (0.3 * np.tanh(3 * wave[weave]) * (parts == part))[..., None]
@@ -72,11 +74,13 @@ def photograph(
 
 
 def _posed(person: Person, random: np.random.Generator) -> np.ndarray:
-    """(H, W): the part that each pixel shows."""
+    """Returns the part that each pixel shows, as (H, W)."""
     canvas = Image.new("L", (WIDTH, HEIGHT), BACKGROUND)
     draw = ImageDraw.Draw(canvas)
     origin = np.array([WIDTH / 2 + random.uniform(-5, 5), random.uniform(0, 12)])
-    scale, stride, facing = random.uniform(0.86, 0.96), random.uniform(0, 6), random.choice([-1, 1])
+    scale = random.uniform(0.86, 0.96)
+    stride = random.uniform(0, 6)
+    facing = random.choice([-1, 1])
 
     def at(*points: tuple[float, float]) -> list[float]:
         return (origin + scale * np.array(points)).ravel().tolist()
@@ -86,7 +90,8 @@ def _posed(person: Person, random: np.random.Generator) -> np.ndarray:
         draw.line(at(start, end), SKIN, round(0.7 * width))
         draw.line(at(start, cuff), part, round(width))
 
-    breadth, waist = person.breadth, person.waist
+    breadth = person.breadth
+    waist = person.waist
     for side in (-1, 1):
         covered = 0 if person.skirt else person.hem
         limb((side * breadth / 2, waist - 2), (side * (breadth / 2 + stride), 138), breadth, BOTTOM, covered)

@@ -6,18 +6,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
+lazy from numpy.random import default_rng
 
 from harness.base.console import counted
 from harness.base.files import write_text
+lazy from harness.data.demo.pedestrians import invent, photograph
 
-PEOPLE = range(1, 121)
-TRAIN, TEST = PEOPLE[:90], PEOPLE[90:]
+IDENTITIES = range(1, 121)
+TRAIN = IDENTITIES[:90]
+TEST = IDENTITIES[90:]
 MASKS = "masks"
 
 
 class Frame(NamedTuple):
     path: str
-    person: int
+    identity: int
     camera: int
     infrared: bool
 
@@ -34,22 +37,18 @@ def generate(write: Callable[[Path], None], root: Path) -> None:
 
 
 def draw(root: Path, frames: Sequence[Frame], seed: int) -> None:
-    from numpy.random import default_rng
-
-    from harness.data.demo.pedestrians import invent, photograph
-
     random = default_rng(seed)
-    people = {person: invent(random) for person in PEOPLE}
+    pedestrians = {identity: invent(random) for identity in IDENTITIES}
     for frame in counted(frames, "Drawing the demo's pedestrians"):
-        pictures = photograph(people[frame.person], frame.camera, frame.infrared, random)
-        for picture, file in zip(pictures, (root / frame.path, root / MASKS / frame.path), strict=True):
+        image, mask = photograph(pedestrians[frame.identity], frame.camera, frame.infrared, random)
+        for drawing, file in ((image, root / frame.path), (mask, root / MASKS / frame.path)):
             file.parent.mkdir(parents=True, exist_ok=True)
-            picture.save(file, compress_level=1)
+            drawing.save(file, compress_level=1)
 
 
-def write_people(file: Path, people: range) -> None:
-    write_text(file, ",".join(map(str, people)), durable=False)
+def write_identities(file: Path, identities: range) -> None:
+    write_text(file, ",".join(map(str, identities)), durable=False)
 
 
 def write_paths(file: Path, frames: Sequence[Frame]) -> None:
-    write_text(file, "".join(f"{frame.path} {frame.person}\n" for frame in frames), durable=False)
+    write_text(file, "".join(f"{frame.path} {frame.identity}\n" for frame in frames), durable=False)

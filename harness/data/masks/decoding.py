@@ -12,7 +12,7 @@ FAINT = 32  # of 255: JPEG's ringing and a parser's doubt stay below it
 
 
 def read_mask(file: Path | str, size: Size) -> np.ndarray:
-    """(H, W) uint8: 255 on the person."""
+    """Returns (H, W) uint8, with 255 on the person."""
     with opened(file) as image:
         person = _person(image)
     resized = Image.fromarray(person.astype(np.uint8) * 255).resize(size[::-1], Image.Resampling.BILINEAR)
@@ -21,8 +21,10 @@ def read_mask(file: Path | str, size: Size) -> np.ndarray:
 
 def _person(image: Image.Image) -> np.ndarray:
     is_jpeg = image.format == "JPEG"
-    if image.has_transparency_data and (opacity := np.asarray(image.convert("RGBA"))[..., 3]).min() < 128:
-        return opacity > 127
+    if image.has_transparency_data:
+        opacity = np.asarray(image.convert("RGBA"))[..., 3]
+        if opacity.min() < 128:
+            return opacity > 127
     is_deep = image.mode.startswith(("I", "F"))
     colours = np.atleast_3d(np.asarray(image if is_deep else image.convert("RGB"), np.float32))
     values = colours.max(axis=2)
@@ -36,19 +38,23 @@ def _person(image: Image.Image) -> np.ndarray:
 
 
 def _is_label_map(values: np.ndarray) -> bool:
-    """It has few values, which fill regions. In a soft mask those between the ends lie in thin bands."""
+    """A label map has few values, which fill regions. In a soft mask those between the ends lie in thin bands."""
     if len(np.unique(values)) > MOST_LABELS:
         return False
-    corner, between = values[:-1, :-1], ((values > values.min()) & (values < values.max()))[:-1, :-1]
+    is_between = ((values > values.min()) & (values < values.max()))[:-1, :-1]
+    if not is_between.any():
+        return True
+    corner = values[:-1, :-1]
     is_flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
-    return not between.any() or (is_flat[between].mean() > 0.5 and (values == values.min()).mean() > 0.1)
+    return is_flat[is_between].mean() > 0.5 and (values == values.min()).mean() > 0.1
 
 
 def is_read_as_in_format_1(file: Path | str) -> bool:
-    """Where it is not, runs of that format trained on wrong shapes, and must not be taken for runs on these."""
+    """Runs of format 1 trained on wrong shapes where it misread a mask, and must not be taken for runs on this one."""
     with opened(file) as image:
         if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
             return True
         values = np.atleast_3d(np.asarray(image))[..., :3].max(axis=2)
-        then = values > (127 if image.format == "JPEG" or (image.mode == "L" and values.max() == 255) else 0)
-        return bool((then != _person(image)).mean() < 0.01)
+        was_halved = image.format == "JPEG" or (image.mode == "L" and values.max() == 255)
+        person_in_format_1 = values > (127 if was_halved else 0)
+        return bool((person_in_format_1 != _person(image)).mean() < 0.01)

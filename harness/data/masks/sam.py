@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 from scipy import ndimage
+lazy import transformers
 
 from harness.base.console import counted, say
 from harness.base.errors import require
@@ -33,7 +34,7 @@ AXIS_POINTS = (0.12, 0.3, 0.5)  # head, chest and hips, as shares of the height
 
 
 def ensure_masks(dataset: DatasetIndex, files: dict[int, Path], device: str) -> None:
-    """Makes those that are missing. Canvases are always filled alike, so a resumed job ends as a whole one does."""
+    """Makes the missing masks. Canvases are always filled alike, so a resumed job ends as a whole one does."""
     shots = list(files)
     canvases = [shots[start : start + len(CELLS)] for start in range(0, len(shots), len(CELLS))]
     pending = [canvas for canvas in canvases if not all(files[index].exists() for index in canvas)]
@@ -49,22 +50,20 @@ def ensure_masks(dataset: DatasetIndex, files: dict[int, Path], device: str) -> 
 
 
 def fetch_sam() -> str:
-    """Its folder in the hub's cache. It is downloaded only if it is not there."""
+    """Returns SAM's folder in the hub's cache. It is downloaded only if it is not there."""
     require(find_spec("transformers") is not None, NEEDS_SAM)
     return str(hub_weights(MODEL, REVISION, "Or give your own masks with --masks.", ("config.json",)).parent)
 
 
 def load_sam(device: str) -> Any:
     folder = fetch_sam()
-    from transformers import SamModel, logging
-
-    logging.disable_progress_bar()
-    return SamModel.from_pretrained(folder).to(device).eval()
+    transformers.logging.disable_progress_bar()
+    return transformers.SamModel.from_pretrained(folder).to(device).eval()
 
 
 @torch.inference_mode()
 def segment(model: Any, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """A boolean mask for each crop, of the same size."""
+    """Returns a boolean mask for each crop, of the same size."""
     height, width = CROP
     canvas = np.zeros((CANVAS, CANVAS, 3), np.uint8)
     for (y, x), crop in zip(CELLS, crops, strict=False):
@@ -75,13 +74,13 @@ def segment(model: Any, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
 
     device = model.device
     with torch.autocast("cuda", torch.float16, enabled=device.type == "cuda"):
-        found = model(
+        output = model(
             pixel_values=normalise(torch.from_numpy(canvas)[None].to(device)),
             input_boxes=torch.tensor([boxes], dtype=torch.float32, device=device),
             input_points=torch.tensor([points], dtype=torch.float32, device=device),
             multimask_output=False,
         )
-    logits = torch.nn.functional.interpolate(found.pred_masks[0].float(), (CANVAS, CANVAS), mode="bilinear")
+    logits = torch.nn.functional.interpolate(output.pred_masks[0].float(), (CANVAS, CANVAS), mode="bilinear")
     masks = [
         mask[0, top : top + height, left : left + width] for mask, (top, left) in zip(logits, corners, strict=True)
     ]
