@@ -24,7 +24,7 @@ class Card(NamedTuple):
 
 
 def is_long(steps: int) -> bool:
-    """Whether a run repays compiling and cuDNN's search, which take a minute or two."""
+    """Says whether a run repays compiling and cuDNN's search, which take a minute or two."""
     return steps >= LONG_RUN_STEPS
 
 
@@ -52,7 +52,7 @@ def cpu_lanes(specs: Sequence[RunSpec]) -> int:
 
 
 def gpu_indices(option: str) -> list[int] | None:
-    """From --device: none for the CPU, and None for every GPU there is."""
+    """Parses --device. The list is empty for the CPU, and None stands for every GPU there is."""
     option = option.lower().replace(" ", "")
     if option in ("auto", "cuda"):
         return None
@@ -69,21 +69,30 @@ def visible_cards(*, all_of_them: bool = False) -> list[Card]:
         lines = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
     except OSError, subprocess.SubprocessError:
         return []
-    cards = [
-        Card(name, uuid, driver, int(free) / 1024 if free.isdecimal() else None)
-        for uuid, driver, free, name in (line.split(", ", 3) for line in lines if line.count(", ") >= 3)
-    ]
-    if all_of_them or (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    cards = []
+    for line in lines:
+        if line.count(", ") >= 3:
+            uuid, driver, free_mib, name = line.split(", ", 3)
+            free_gib = int(free_mib) / 1024 if free_mib.isdecimal() else None
+            cards.append(Card(name, uuid, driver, free_gib))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if all_of_them or visible is None:
         return cards
-    listed = list(filter(None, visible.split(",")))
+    listed = [entry for entry in visible.split(",") if entry]
     by_index = [cards[int(index)] for index in listed if index.isdecimal() and int(index) < len(cards)]
-    return by_index or (cards[: len(listed)] if visible.startswith(("GPU-", "MIG-")) else [])
+    if by_index:
+        return by_index
+    if visible.startswith(("GPU-", "MIG-")):
+        return cards[: len(listed)]
+    return []
 
 
 def local_device_names(option: str, specs: Sequence[RunSpec]) -> list[str]:
-    """One name for each worker that `run` would start."""
+    """Returns a name for each worker that `run` would start."""
     wanted = gpu_indices(option)
-    names = [card.name for card in visible_cards()] if wanted != [] else []
-    if wanted is not None:
+    names = []
+    if wanted != []:
+        names = [card.name for card in visible_cards()]
+    if wanted:
         names = [names[index] for index in wanted if index < len(names)]
     return names or [cpu_name()] * cpu_lanes(specs)

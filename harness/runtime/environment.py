@@ -16,7 +16,7 @@ def device_name(device: torch.device) -> str:
 
 
 def machine_name(device: torch.device) -> str:
-    """What a step's speed and faults are remembered under."""
+    """A step's speed and faults are remembered under this name."""
     return f"{device_name(device)}, torch {torch.__version__}"
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+lazy import torch
+
 from harness.base.console import say
 from harness.base.errors import InputError
 from harness.runtime.devices import Card, gpu_indices, visible_cards
@@ -22,16 +24,19 @@ class Gpu(NamedTuple):
 
 
 def survey(needed_gib: float = 0) -> list[Gpu]:
-    """Every visible GPU, those that torch cannot reach included. It takes no memory on any."""
-    import torch
-
+    """Lists every visible GPU, those that torch cannot reach included. It takes no memory on any."""
     cards = visible_cards()
     if not torch.cuda.is_available():
-        return [Gpu(f"cuda:{n}", c.name, c, _why_unreachable(c, torch.version.cuda)) for n, c in enumerate(cards)]
-    by_uuid, gpus = {card.uuid.removeprefix("GPU-"): card for card in visible_cards(all_of_them=True)}, []
+        return [
+            Gpu(f"cuda:{index}", card.name, card, _why_unreachable(card, torch.version.cuda))
+            for index, card in enumerate(cards)
+        ]
+    by_uuid = {card.uuid.removeprefix("GPU-"): card for card in visible_cards(all_of_them=True)}
+    gpus = []
     for index in range(torch.cuda.device_count()):
         properties = torch.cuda.get_device_properties(index)
-        card, fault = by_uuid.get(str(properties.uuid)), ""
+        card = by_uuid.get(str(properties.uuid))
+        fault = ""
         if torch.version.cuda and not has_kernels(properties.major, properties.minor, torch.cuda.get_arch_list()):
             build = CUDA_12_BUILD if properties.major < 10 else f"torch built for CUDA 13 ({INSTALL})"
             fault = f"torch {torch.__version__} has no kernels for it. Install {build}."
@@ -43,7 +48,8 @@ def survey(needed_gib: float = 0) -> list[Gpu]:
 
 def has_kernels(major: int, minor: int, built_for: list[str]) -> bool:
     """Machine code runs on later cards of its own generation, and PTX on any later card."""
-    for kind, number in (name.split("_") for name in built_for):
+    for name in built_for:
+        kind, number = name.split("_")
         built = divmod(int(number.rstrip("af")), 10)
         if built <= (major, minor) and (kind == "compute" or built[0] == major):
             return True
@@ -53,7 +59,8 @@ def has_kernels(major: int, minor: int, built_for: list[str]) -> bool:
 def _why_unreachable(card: Card, cuda: str | None) -> str:
     if cuda is None:
         return f"this torch was built without CUDA. Install a CUDA build of torch and torchvision ({INSTALL})."
-    least, driver = LEAST_DRIVER.get(int(cuda.split(".")[0]), 0), int(card.driver.split(".")[0])
+    least = LEAST_DRIVER.get(int(cuda.split(".")[0]), 0)
+    driver = int(card.driver.split(".")[0])
     if driver >= least:
         return (
             f"torch cannot start CUDA, although driver {card.driver} is new enough. Restart the machine or container."
@@ -63,15 +70,21 @@ def _why_unreachable(card: Card, cuda: str | None) -> str:
 
 
 def usable_devices(option: str, *, needed_gib: float = 0, cpu_will_do: bool = True) -> list[str]:
-    """For --device. A machine whose GPUs are all unusable is refused, unless the work is light enough for its CPU."""
-    if (wanted := gpu_indices(option)) == []:
+    """Turns --device into the devices to use.
+
+    A machine whose GPUs are all unusable is refused, unless the work is light enough for its CPU.
+    """
+    wanted = gpu_indices(option)
+    if wanted == []:
         return ["cpu"]
-    gpus, is_auto = survey(needed_gib), option.lower() == "auto"
-    if (wanted and max(wanted) >= len(gpus)) or not (gpus or is_auto):
+    gpus = survey(needed_gib)
+    is_auto = option.lower() == "auto"
+    if (wanted and max(wanted) >= len(gpus)) or (not gpus and not is_auto):
         raise InputError(
             f"--device {option} is not here: torch sees {len(gpus)} GPUs. Leave it out, or use --device cpu."
         )
-    gpus = [gpus[index] for index in wanted] if wanted else gpus
+    if wanted:
+        gpus = [gpus[index] for index in wanted]
     faults = [f"Cannot use {gpu.device} ({gpu.name}): {gpu.fault}" for gpu in gpus if gpu.fault]
     usable = [gpu.device for gpu in gpus if not gpu.fault]
     if faults and not usable and not (is_auto and cpu_will_do):

@@ -12,7 +12,11 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     if precision == "fp32" or device.type != "cuda":
         return torch.float32
     major, _ = torch.cuda.get_device_capability(device)
-    return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    if major >= 8:
+        return torch.bfloat16
+    if major == 7:
+        return torch.float16
+    return torch.float32
 
 
 def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
@@ -27,7 +31,8 @@ def without_tf32(dtype: torch.dtype) -> Iterator[None]:
     if dtype != torch.float32:
         yield
         return
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
     before = cudnn.allow_tf32, matmul.allow_tf32
     cudnn.allow_tf32 = matmul.allow_tf32 = False
     try:

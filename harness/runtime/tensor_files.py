@@ -16,7 +16,7 @@ from harness.base.errors import InputError, some
 
 
 def read_tensors(file: Path) -> dict:
-    """Runs no code from the file."""
+    """No code in the file is run."""
     if file.is_file() and tarfile.is_tarfile(file):
         raise InputError(
             f"{file} is in torch's old tar format, which cannot be read without running code from it. For ResNet-50, "
@@ -38,15 +38,18 @@ def read_tensors(file: Path) -> dict:
 def _numpy_numbers() -> list[Any]:
     """The field's files keep scores and labels as NumPy values, saved under the names of NumPy 1 or 2."""
     builders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
-    named = [(b, f"numpy.{core}.multiarray.{b.__name__}") for b in builders for core in ("core", "_core")]
-    return [*named, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "efdilqU")]
+    named = [
+        (builder, f"numpy.{core}.multiarray.{builder.__name__}") for builder in builders for core in ("core", "_core")
+    ]
+    dtypes = [type(np.dtype(code)) for code in "efdilqU"]
+    return [*named, np.ndarray, np.dtype, *dtypes]
 
 
-def check_layers(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], problem: str) -> None:
+def check_layers(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor], problem: str) -> None:
     wrong = [
         name
         for name, value in expected.items()
-        if not name.endswith("num_batches_tracked") and getattr(found.get(name), "shape", None) != value.shape
+        if not name.endswith("num_batches_tracked") and getattr(weights.get(name), "shape", None) != value.shape
     ]
     if wrong:
         raise InputError(f"{problem}. These layers are missing or have another shape: {some(wrong)}.")

@@ -12,13 +12,17 @@ def synchronize(device: torch.device) -> None:
 
 
 def seconds_per_call(call: Callable[[], object], device: torch.device, *, at_least: float = 1.0) -> float:
-    """After one call to warm up."""
+    """The timing starts after one call to warm up."""
     call()
     synchronize(device)
-    started, calls, burst = time.perf_counter(), 0, 1
+    started = time.perf_counter()
+    calls = 0
+    burst = 1
     while (elapsed := time.perf_counter() - started) < at_least or not calls:
         for _ in range(burst):
             call()
         synchronize(device)
-        calls, burst = calls + burst, min(2 * burst, 32) if device.type == "cuda" else 1
+        calls += burst
+        if device.type == "cuda":
+            burst = min(2 * burst, 32)
     return elapsed / calls

@@ -21,15 +21,19 @@ def machine(tmp_path, monkeypatch):
     def install(*cards, driver="580.65.06", cuda="13.0", starts=True):
         """Each card is a name, a capability, and its free MiB."""
         lines = "".join(f"echo 'GPU-{n}, {driver}, {free}, {name}'\n" for n, (name, _, free) in enumerate(cards))
-        (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{lines}")
+        tool = tmp_path / "nvidia-smi"
+        tool.write_text(f"#!/bin/sh\n{lines}")
         tool.chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        known = [SimpleNamespace(name=c[0], major=c[1] // 10, minor=c[1] % 10, uuid=n) for n, c in enumerate(cards)]
+        properties = [
+            SimpleNamespace(name=name, major=capability // 10, minor=capability % 10, uuid=n)
+            for n, (name, capability, _) in enumerate(cards)
+        ]
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
-        monkeypatch.setattr(torch.cuda, "get_device_properties", known.__getitem__)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties[index])
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: CUDA_13)
 
     return install
@@ -61,12 +65,14 @@ def test_full_size_runs_are_refused_with_the_remedy_and_the_demo_takes_the_cpu(m
     machine(card, **options)
     with pytest.raises(InputError, match=message):
         devices()
-    assert (devices("demo"), card[0] in capsys.readouterr().err) == (["cpu"], True)
+    assert devices("demo") == ["cpu"]
+    assert card[0] in capsys.readouterr().err
     assert devices(option="cpu") == devices(trains_here=False) == ["cpu"]
 
 
 def test_a_full_gpu_is_left_out(machine, capsys):
     machine(("A100", 80, 900), ("A100", 80, 40_000), ("A100 in parts", 80, "[N/A]"))
-    assert (devices(), "cuda:0" in capsys.readouterr().err) == (["cuda:1", "cuda:2"], True)
+    assert devices() == ["cuda:1", "cuda:2"]
+    assert "cuda:0" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"0\.9 GiB free"):
         devices(option="cuda:0")
