@@ -52,21 +52,25 @@ def _initialised(part: nn.Sequential, setup: Setup, prefix: str) -> nn.Sequentia
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     else:
-        own = {name.removeprefix(prefix): value for name, value in setup.pretrained.items() if name.startswith(prefix)}
+        pretrained = {
+            name.removeprefix(prefix): value for name, value in setup.pretrained.items() if name.startswith(prefix)
+        }
         wanted = {name: value for name, value in part.state_dict().items() if not name.endswith("num_batches_tracked")}
         problem = (
             f"The backbone is no bottleneck ResNet of backbone_width and backbone_blocks, at {prefix or 'its stem.'}"
         )
-        check_layers(own, wanted, problem.rstrip("."))
-        require(not prefix or f"{len(part)}.conv1.weight" not in own, f"{problem} It has more blocks.")
-        part.load_state_dict({name: own[name] for name in wanted})
+        check_layers(pretrained, wanted, problem.rstrip("."))
+        if prefix:
+            require(f"{len(part)}.conv1.weight" not in pretrained, f"{problem} It has more blocks.")
+        part.load_state_dict({name: pretrained[name] for name in wanted})
     return part
 
 
 class ResNet(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.stem, self.stages = stem(setup), stages(setup)
+        self.stem = stem(setup)
+        self.stages = stages(setup)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.stages(self.stem(images))
@@ -79,9 +83,9 @@ class TwoStreamResNet(nn.Module):
         super().__init__()
         self.stems = nn.ModuleDict({modality: stem(setup) for modality in MODALITIES})
         self.stages = stages(setup, stage_count)[specific_stages:]
-        for own in self.stems.values():
+        for modality_stem in self.stems.values():
             for number, stage in enumerate(stages(setup, specific_stages), start=1):
-                own.add_module(f"layer{number}", stage)
+                modality_stem.add_module(f"layer{number}", stage)
         self.width = widths(setup)[stage_count]
 
     def primitive(self, images: Tensor, infrared: bool | None = None) -> Tensor:
@@ -91,7 +95,7 @@ class TwoStreamResNet(nn.Module):
         return torch.cat([self.stems[m](half) for m, half in zip(MODALITIES, images.chunk(2), strict=True)])
 
     def forward(self, images: Tensor, infrared: bool | None = None) -> Tensor:
-        """(N, width, H / 16, W / 16)."""
+        """Returns maps of shape (N, width, H / 16, W / 16)."""
         return self.stages(self.primitive(images, infrared))
 
 
@@ -115,12 +119,12 @@ class Neck(Head):
 
 
 def generalised_mean(maps: Tensor, power: float) -> Tensor:
-    """Over the last two dimensions, in fp32."""
+    """Pools over the last two dimensions, in fp32."""
     return (maps.float().pow(power).mean(dim=(-2, -1)) + 1e-12).pow(1 / power)
 
 
 def by_inner_product(features: Tensor, longest_square: float, infrared: bool) -> Tensor:
-    """For a method that ranks by inner products of features whose lengths vary.
+    """Extends features whose lengths vary, for a method that ranks by their inner products.
 
     A last coordinate, a different one for each modality, makes all lengths equal and changes no inner product across
     modalities, so cosines rank exactly as those do.

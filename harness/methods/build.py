@@ -22,7 +22,7 @@ def network_for(method: Method, setup: Setup) -> Network:
 def build_network(
     spec: RunSpec, sizes: Sizes, device: torch.device, pretrained: Mapping[str, Tensor] | None
 ) -> Network:
-    """Initialised on the CPU from the seed, so it starts the same on every device. No generator is disturbed."""
+    """Initialises it on the CPU from the seed, so it starts the same on every device. No generator is disturbed."""
     setup = Setup(spec.recipe, spec.dataset, sizes.classes, dict(pretrained) if pretrained else None, *sizes[1:])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)

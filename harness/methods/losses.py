@@ -7,7 +7,7 @@ from harness.methods.network import in_fp32
 
 
 def distances(points: Tensor) -> Tensor:
-    """Euclidean, in fp32: (..., N, D) to (..., N, N)."""
+    """Euclidean distances between all pairs, in fp32: (..., N, D) to (..., N, N)."""
     with in_fp32(points):
         points = points.float()
         squares = points.square().sum(dim=-1)
@@ -15,7 +15,7 @@ def distances(points: Tensor) -> Tensor:
 
 
 def distance(a: Tensor, b: Tensor) -> Tensor:
-    """Between corresponding rows."""
+    """The Euclidean distance between corresponding rows."""
     return _root((a - b).square().sum(dim=-1))
 
 
@@ -24,14 +24,14 @@ def _root(squares: Tensor) -> Tensor:
 
 
 def centres(features: Tensor, people: int, modalities: int = 2) -> Tensor:
-    """Each person's mean in each modality: (modalities * P * K, ...) in batch order to (modalities, P, ...)."""
+    """Each identity's mean in each modality: (modalities * P * K, ...) in batch order to (modalities, P, ...)."""
     return features.unflatten(0, (modalities, people, -1)).mean(dim=2)
 
 
 def batch_hard_triplet(features: Tensor, labels: Tensor, *, margin: float, positives: Tensor | None = None) -> Tensor:
     """Hermans et al. 2017, Eq. 5, averaged over anchors. features: (..., N, D); labels: (N,); returns (...).
 
-    `positives`, (N, N), narrows the pairs of one person that count as positive.
+    `positives`, (N, N), narrows the pairs of one identity that count as positive.
     """
     between = distances(features)
     same = labels[:, None] == labels[None, :]

@@ -18,7 +18,7 @@ Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Batch(NamedTuple):
-    """2 * P * K images, ordered by modality (visible first), then person, then image."""
+    """2 * P * K images, ordered by modality (visible first), then identity, then image."""
 
     pixels: Tensor  # uint8 (N, H, W, 3), not yet augmented
     masks: Tensor | None  # uint8 (N, H, W, 1)
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     draws: Tensor  # (N, D) what `Network.draw` drew for each image
 
     def images(self, *, erasing: bool = True) -> Tensor:
-        """(N, 3, H, W), augmented and normalised."""
+        """The augmented and normalised images, (N, 3, H, W)."""
         return augment(self.pixels, self.augmentations, erasing=erasing)
 
     def gray_images(self, *, erasing: bool = True) -> Tensor:
@@ -59,7 +59,8 @@ def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool, draw
     def integers(*shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.int64, device=device)
 
-    count, size = recipe.batch_size, (recipe.image_height, recipe.image_width)
+    count = recipe.batch_size
+    size = (recipe.image_height, recipe.image_width)
     return Batch(
         pixels=torch.zeros((count, *size, 3), dtype=torch.uint8, device=device),
         masks=torch.zeros((count, *size, 1), dtype=torch.uint8, device=device) if masks else None,
@@ -95,12 +96,12 @@ class Network(nn.Module):
         return no_draws(count, random)
 
     def after_update(self, batch: Batch) -> None:
-        """Called after each optimizer step, with no gradients: for an averaged teacher or a memory bank."""
+        """Runs after each optimizer step, with no gradients. It suits an averaged teacher or a memory bank."""
 
     def passes(self, compile: Compiler | None = None) -> list[Pass]:
         """A step's forward passes. Each is differentiated before the next, so only one is in memory at a time.
 
-        Override it to add a pass, or to compile in parts. `compile` is given for the tuned step.
+        Override it to add a pass, or to compile in parts. `compile` is given for the compiled step.
         """
         return [compile(self.loss_terms) if compile else self.loss_terms]
 
@@ -109,12 +110,12 @@ class Network(nn.Module):
         return math.log(classes)
 
     def further_classifiers(self) -> list[nn.Module]:
-        """Where it has several sets of classifiers for the same features, all but the first."""
+        """Returns all but the first set of classifiers, where it has several for the same features."""
         return []
 
 
 class Head(nn.Module):
-    """Marks necks and classifiers: they train at the full rate, and everything else at the backbone's."""
+    """Marks necks and classifiers: they train at the full learning rate, and everything else at the backbone's."""
 
 
 def in_fp32(like: Tensor) -> torch.autocast:

@@ -1,15 +1,12 @@
 """AGW (Ye et al., TPAMI 2021) as its released code trains it: a control."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from harness.base.errors import require
 from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
-
+lazy from harness.methods.agw.network import AGWNetwork
+lazy from harness.methods.network import Network
 
 # The names in the field's baseline, on which most released code is built.
 BASELINE_UNUSED = r"(visible_module\.visible|thermal_module\.thermal)\.layer|base_resnet\.base\.(conv1|bn1)"
@@ -55,6 +52,4 @@ class AGW(Method):
         return Recipe(erase_probability=0.0)
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.agw.network import AGWNetwork
-
         return AGWNetwork(self, setup)

@@ -9,7 +9,7 @@ from harness.methods.losses import weighted_triplet_gaps
 from harness.methods.network import Batch, Network, Terms, in_fp32
 from harness.spec.method import Setup
 
-NON_LOCAL_BLOCKS = (0, 2, 3, 0)  # after this many of each stage's last blocks
+NON_LOCAL_BLOCKS = (0, 2, 3, 0)  # how many of each stage's last blocks are followed by one
 
 
 class Fp32Convolution(nn.Conv2d):

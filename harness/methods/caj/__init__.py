@@ -1,14 +1,12 @@
 """CAJ (Ye et al., ICCV 2021) as its released code trains it. SSRL quotes it as ADP."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from harness.methods.agw import AGW
 from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
+lazy from harness.methods.caj.network import CAJNetwork
+lazy from harness.methods.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +20,4 @@ class CAJ(Method):
         return Recipe(epochs=100)
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.caj.network import CAJNetwork
-
         return CAJNetwork(self, setup)

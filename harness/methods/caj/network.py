@@ -35,8 +35,9 @@ class CAJNetwork(Network):
 
     def augmented(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The visible images followed by their copies, and the infrared ones."""
-        again, half = batch.redrawn(batch.draws[:, 2:]), len(batch.labels) // 2
-        first, second = (own.erase(own.images(erasing=False), FILL) for own in (batch, again))
+        again = batch.redrawn(batch.draws[:, 2:])
+        half = len(batch.labels) // 2
+        first, second = (view.erase(view.images(erasing=False), FILL) for view in (batch, again))
         copies = exchange_channels(second[:half], batch.draws[:half, 0])
         return torch.cat([first[:half], copies]), exchange_channels(first[half:], batch.draws[half:, 1])
 

@@ -1,16 +1,14 @@
 """DEEN (Zhang and Wang, CVPR 2023) as its released code trains it: a control, and the skeleton of HIW-Net."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from harness.base.errors import require
 from harness.methods.agw import BASELINE_NAMES, BASELINE_UNUSED
 from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
-
+lazy from harness.methods.deen.network import DEENNetwork
+lazy from harness.methods.network import Network
 
 RENAMES = (
     *BASELINE_NAMES,
@@ -50,8 +48,6 @@ class DEEN(Method):
         )
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.deen.network import DEENNetwork
-
         return DEENNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ def orthogonality(first: Tensor, second: Tensor, *, printed: bool) -> Tensor:
 
 
 def centre_guided_pair_mining(original: Tensor, generated: Tensor, *, margin: float, printed: bool) -> Tensor:
-    """CPM for one branch, on centres of shape (2 modalities, people, D)."""
+    """CPM for one branch, on centres of shape (2 modalities, identities, D)."""
     to_other_modality = distance(generated, original.flip(0))
     to_own_original = distance(generated, original)
     if printed:  # Eq. 10 to 12: no margin, and the modalities summed

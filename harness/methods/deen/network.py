@@ -15,11 +15,14 @@ class ChannelAggregation(nn.Module):
         super().__init__()
         self.query = nn.Conv2d(high, low, 1)
         # The released code strides the values after mixing channels. Striding first gives the same for less.
-        self.key, self.value = nn.Conv2d(low, low, 1, stride), nn.Conv2d(low, low, 1, stride)
+        self.key = nn.Conv2d(low, low, 1, stride)
+        self.value = nn.Conv2d(low, low, 1, stride)
         self.project = silent_projection(low, high)
 
     def forward(self, high: Tensor, low: Tensor) -> Tensor:
-        queries, keys, values = self.query(high).flatten(2), self.key(low).flatten(2), self.value(low)
+        queries = self.query(high).flatten(2)
+        keys = self.key(low).flatten(2)
+        values = self.value(low)
         with in_fp32(high):  # a sum over thousands of positions can pass fp16's range
             mixed = queries.float() @ keys.float().mT / keys.shape[1] @ values.float().flatten(2)
         return high + self.project(mixed.view(values.shape))
@@ -29,7 +32,8 @@ class PositionAggregation(nn.Module):
     def __init__(self, low: int, high: int) -> None:
         super().__init__()
         self.query = nn.Conv2d(high, low // 2, 1)
-        self.key, self.value = nn.Conv2d(low, low // 2, 1), nn.Conv2d(low, low // 2, 1)
+        self.key = nn.Conv2d(low, low // 2, 1)
+        self.value = nn.Conv2d(low, low // 2, 1)
         self.project = silent_projection(low // 2, high)
 
     def forward(self, high: Tensor, low: Tensor) -> Tensor:
@@ -57,7 +61,8 @@ class DilatedBranch(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         dilated = [nn.Conv2d(width, width // 4, 3, padding=step, dilation=step, bias=False) for step in (1, 2, 3)]
-        self.dilated, self.project = nn.ModuleList(dilated), nn.Conv2d(width // 4, width, 1)
+        self.dilated = nn.ModuleList(dilated)
+        self.project = nn.Conv2d(width // 4, width, 1)
         for convolution in (*dilated, self.project):
             nn.init.kaiming_normal_(convolution.weight)
 

@@ -46,7 +46,8 @@ class Skeleton(Network):
         return self.terms_on(batch.images(), batch)
 
     def terms_on(self, images: Tensor, batch: Batch) -> Terms:
-        method, pooled = self.method, self.pooled(images)
+        method = self.method
+        pooled = self.pooled(images)
         labels = batch.labels.repeat(self.view_count)
         positives = None
         if method.triplet_positives == "cross-modality":

@@ -1,13 +1,11 @@
 """DNS (Jiang et al., ECCV 2024) as its released code trains it: the strongest known rival of HIW-Net."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import ParameterGroup, Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
+lazy from harness.methods.dns.network import DNSNetwork
+lazy from harness.methods.network import Network
 
 RENAMES = (
     (r"^visible\.visible\.", "backbone.stems.visible."),
@@ -53,8 +51,6 @@ class DNS(Method):
         )
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.dns.network import DNSNetwork
-
         return DNSNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:

@@ -31,7 +31,8 @@ class SpaceShift(nn.Module):
         self.rows, self.columns = (nn.Conv2d(inner, width, 1, bias=False) for _ in range(2))
 
     def forward(self, maps: Tensor) -> Tensor:
-        down, across = maps.max(dim=3).values.softmax(dim=2), maps.max(dim=2).values.softmax(dim=2)
+        down = maps.max(dim=3).values.softmax(dim=2)
+        across = maps.max(dim=2).values.softmax(dim=2)
         height, width = maps.shape[2:]
         # The shift is the outer product of these two, and each sums to 1, so its means need no product.
         means = torch.cat([maps.mean(dim=3) + down / width, maps.mean(dim=2) + across / height], dim=2)
@@ -40,17 +41,19 @@ class SpaceShift(nn.Module):
 
 
 def circle_loss(features: Tensor, labels: Tensor, margin: float) -> Tensor:
-    """Sun et al. 2020, between pairs."""
-    cosines, same = normalize(features) @ normalize(features).T, labels[:, None] == labels[None, :]
+    """The circle loss of Sun et al. 2020, between pairs."""
+    cosines = normalize(features) @ normalize(features).T
+    same = labels[:, None] == labels[None, :]
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     positive = CIRCLE_SCALE * (1 + margin - cosines.detach()).relu() * (1 - margin - cosines)
     negative = CIRCLE_SCALE * (cosines.detach() + margin).relu() * (cosines - margin)
-    pulled, pushed = positive.masked_fill(~same | itself, -torch.inf), negative.masked_fill(same, -torch.inf)
+    pulled = positive.masked_fill(~same | itself, -torch.inf)
+    pushed = negative.masked_fill(same, -torch.inf)
     return softplus(pulled.logsumexp(dim=1) + pushed.logsumexp(dim=1)).mean()
 
 
 def mmd(a: Tensor, b: Tensor) -> Tensor:
-    """Under five Gaussian kernels, whose widths double around the mean squared distance."""
+    """Maximum mean discrepancy under five Gaussian kernels, whose widths double around the mean squared distance."""
     count = len(a)
     squares = distances(normalize(torch.cat([a, b]))).square()
     usual = squares.detach().sum() / (2 * count * (2 * count - 1))
@@ -61,7 +64,8 @@ def mmd(a: Tensor, b: Tensor) -> Tensor:
 class DNSNetwork(Network):
     def __init__(self, method: DNS, setup: Setup) -> None:
         super().__init__()
-        self.recipe, self.dataset = setup.recipe, setup.dataset
+        self.recipe = setup.recipe
+        self.dataset = setup.dataset
         self.margin = 0.5 if setup.dataset in ("regdb", "llcm") else 0.45
         self.backbone = TwoStreamResNet(setup, specific_stages=2)
         width = self.backbone.width
@@ -77,12 +81,14 @@ class DNSNetwork(Network):
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """A channel for two in three visible images, and a box for torchvision's erasing, which LLCM goes without."""
         channels = random.integers(3 if self.dataset in ("regdb", "llcm") else 4, size=count)
-        erasing = replace(self.recipe, erase_probability=0.5 * (self.dataset != "llcm"), erase_area=(0.02, 0.33))
+        erase_probability = 0.0 if self.dataset == "llcm" else 0.5
+        erasing = replace(self.recipe, erase_probability=erase_probability, erase_area=(0.02, 0.33))
         boxes = draw_augmentations(erasing, count, random, as_torchvision=True)
         return np.c_[np.where(random.random(count) < 2 / 3, channels, -1), boxes]
 
     def augmented(self, batch: Batch) -> Tensor:
-        boxes, half = batch.redrawn(batch.draws[:, 1:]), len(batch.labels) // 2
+        boxes = batch.redrawn(batch.draws[:, 1:])
+        half = len(batch.labels) // 2
         images = batch.erase(retouch(batch.images(erasing=False), lambda plain: boxes.erase(plain, FILL)), FILL)
         return torch.cat([exchange_channels(images[:half], batch.draws[:half, 0]), images[half:]])
 
@@ -94,10 +100,12 @@ class DNSNetwork(Network):
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.maps(self.augmented(batch))
-        pooled, mean = generalised_mean(maps, POWER), maps.float().mean(dim=(2, 3))
+        pooled = generalised_mean(maps, POWER)
+        mean = maps.float().mean(dim=(2, 3))
         shifted = self.channel_shift(mean + mean.softmax(dim=1)).float()
         with in_fp32(pooled):
-            features, halves = self.neck(pooled), (pooled.chunk(2), shifted.chunk(2))
+            features = self.neck(pooled)
+            halves = (pooled.chunk(2), shifted.chunk(2))
             across = mmd(*halves[0]) + mmd(*halves[1])
             within = torch.stack([mmd(*pair) for pair in zip(*halves, strict=True)]).sum()
             return {
@@ -110,10 +118,10 @@ class DNSNetwork(Network):
     def distillation(self, features: Tensor, labels: Tensor) -> Tensor:
         """Each modality's classifier is drawn to the other's moving average."""
         visible, infrared = features.chunk(2)
-        own = torch.cat([self.classifiers["visible"](visible), self.classifiers["infrared"](infrared)])
-        other = torch.cat([self.averaged["infrared"](visible), self.averaged["visible"](infrared)]).detach()
-        apart = kl_div(other.log_softmax(dim=1), own.log_softmax(dim=1), reduction="batchmean", log_target=True)
-        return apart + 0.5 * cross_entropy(own, labels)
+        logits = torch.cat([self.classifiers["visible"](visible), self.classifiers["infrared"](infrared)])
+        targets = torch.cat([self.averaged["infrared"](visible), self.averaged["visible"](infrared)]).detach()
+        apart = kl_div(targets.log_softmax(dim=1), logits.log_softmax(dim=1), reduction="batchmean", log_target=True)
+        return apart + 0.5 * cross_entropy(logits, labels)
 
     def after_update(self, batch: Batch) -> None:
         for averaged, trained in zip(self.averaged.parameters(), self.classifiers.parameters(), strict=True):

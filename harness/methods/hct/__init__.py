@@ -1,13 +1,11 @@
 """HCT (Liu et al., TMM 2020) as its released code trains it: the code that SSRL builds on."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import ParameterGroup, Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
+lazy from harness.methods.hct.network import HCTNetwork
+lazy from harness.methods.network import Network
 
 RENAMES = (
     (r"^visible_module\.visible\.", "backbone.stems.visible."),
@@ -35,13 +33,15 @@ class HCT(Method):
     margin: float = 0.3
 
     def recipe(self, dataset: str) -> Recipe:
-        people, images = (8, 4) if dataset == "regdb" else (6, 8)
+        identities, images = (8, 4) if dataset == "regdb" else (6, 8)
         heads = (ParameterGroup("reductions.* classifiers.*", 1),)
         return Recipe(
-            erase_probability=0, people_per_batch=people, images_per_person=images, epochs=61, parameter_groups=heads
+            erase_probability=0,
+            people_per_batch=identities,
+            images_per_person=images,
+            epochs=61,
+            parameter_groups=heads,
         )
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.hct.network import HCTNetwork
-
         return HCTNetwork(self, setup)

@@ -22,12 +22,17 @@ class HCTNetwork(Network):
         if setup.recipe.image_height % (16 * STRIPES):
             raise InputError(f"HCT's {STRIPES} stripes need an image_height that is a multiple of {16 * STRIPES}.")
         self.margin = method.margin
-        self.power, self.stripe_weight, self.smoothing = (10, 2, 0.1) if setup.dataset == "regdb" else (3, 1, 0.0)
+        is_regdb = setup.dataset == "regdb"
+        self.power = 10 if is_regdb else 3
+        self.stripe_weight = 2 if is_regdb else 1
+        self.smoothing = 0.1 if is_regdb else 0.0
         self.backbone = TwoStreamResNet(setup, specific_stages=1)
-        self.reductions, self.classifiers = nn.ModuleList(), nn.ModuleList()
+        self.reductions = nn.ModuleList()
+        self.classifiers = nn.ModuleList()
         width = self.backbone.width // 8
         for _ in range(STRIPES):
-            reduction, classifier = nn.Conv2d(self.backbone.width, width, 1), nn.Linear(width, setup.classes)
+            reduction = nn.Conv2d(self.backbone.width, width, 1)
+            classifier = nn.Linear(width, setup.classes)
             nn.init.kaiming_normal_(reduction.weight)
             nn.init.normal_(classifier.weight, std=0.001)
             nn.init.zeros_(classifier.bias)
@@ -35,7 +40,7 @@ class HCTNetwork(Network):
             self.classifiers.append(classifier)
 
     def stripes(self, images: Tensor, infrared: bool | None = None) -> Tensor:
-        """(N, STRIPES, width)."""
+        """Returns features of shape (N, STRIPES, width)."""
         pooled = generalised_mean(self.backbone(images, infrared).unflatten(2, (STRIPES, -1)), self.power)
         reduced = [reduce(pooled[:, :, n, None, None]) for n, reduce in enumerate(self.reductions)]
         return torch.stack(reduced, dim=1).flatten(2).float()
@@ -45,11 +50,11 @@ class HCTNetwork(Network):
         with in_fp32(stripes):
             logits = torch.cat([classify(stripes[:, n]) for n, classify in enumerate(self.classifiers)])
         middles = centres(stripes, batch.people).flatten(0, 1)
-        people = torch.arange(batch.people, device=stripes.device).repeat(2)
-        of_stripes = batch_hard_triplet(middles.transpose(0, 1), people, margin=self.margin).sum()
+        labels = torch.arange(batch.people, device=stripes.device).repeat(2)
+        of_stripes = batch_hard_triplet(middles.transpose(0, 1), labels, margin=self.margin).sum()
         return {
             "identity": STRIPES * cross_entropy(logits, batch.labels.repeat(STRIPES), label_smoothing=self.smoothing),
-            "hct": batch_hard_triplet(middles.flatten(1), people, margin=self.margin) + self.stripe_weight * of_stripes,
+            "hct": batch_hard_triplet(middles.flatten(1), labels, margin=self.margin) + self.stripe_weight * of_stripes,
         }
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:

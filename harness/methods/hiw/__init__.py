@@ -1,15 +1,14 @@
 """HIW-Net: high-order interaction and wavelet convolution network (doi 10.1038/s41598-025-14978-x)."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from harness.base.errors import require
 from harness.methods.deen import DEEN
 from harness.spec.method import Reading, Setup
 from harness.spec.recipe import Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
+lazy from harness.methods.hiw.network import HIWNetwork
+lazy from harness.methods.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,30 +62,33 @@ class HIW(DEEN):
         return replace(super().recipe(dataset), decay_epochs=(20, 80, 120))
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.hiw.network import HIWNetwork
-
         return HIWNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:
-        of_wtdfm = ("cpm", "orthogonality")
-        weights = {term: w for term, w in super().loss_weights().items() if self.wtdfm or term not in of_wtdfm}
+        weights = super().loss_weights()
+        if not self.wtdfm:
+            del weights["cpm"], weights["orthogonality"]
         if not self.shape:
             return weights
-        shares = {"": 1 - self.shape_weight, "shape_": self.shape_weight}
-        return {prefix + term: share * weight for prefix, share in shares.items() for term, weight in weights.items()}
+        on_images = {term: (1 - self.shape_weight) * weight for term, weight in weights.items()}
+        on_shapes = {f"shape_{term}": self.shape_weight * weight for term, weight in weights.items()}
+        return on_images | on_shapes
 
     def departures(self) -> list[str]:
-        found = {
-            "the triplet loss takes positives of either modality": self.triplet_positives == "any",
-            "CPM and orthogonality follow DEEN's code, not Eq. 9 to 12": self.wtdfm
-            and self.branch_losses == "released",
-        }
-        return list(filter(found.get, found))
+        departures = []
+        if self.triplet_positives == "any":
+            departures.append("the triplet loss takes positives of either modality")
+        if self.wtdfm and self.branch_losses == "released":
+            departures.append("CPM and orthogonality follow DEEN's code, not Eq. 9 to 12")
+        return departures
 
     def idle_fields(self) -> set[str]:
-        idle = set() if self.shape else {"shape_weight", "shape_updates_norms"}
-        of_wtdfm = {"kernels", "wavelet_levels", "cpm_margin", "cpm_weight", "orthogonality_weight", "branch_losses"}
-        return idle if self.wtdfm else idle | of_wtdfm
+        idle = set()
+        if not self.shape:
+            idle |= {"shape_weight", "shape_updates_norms"}
+        if not self.wtdfm:
+            idle |= {"kernels", "wavelet_levels", "cpm_margin", "cpm_weight", "orthogonality_weight", "branch_losses"}
+        return idle
 
     @property
     def needs_masks(self) -> bool:

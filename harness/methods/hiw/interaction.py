@@ -17,7 +17,7 @@ def both(first: nn.Conv2d, second: nn.Conv2d, source: Tensor) -> tuple[Tensor, .
 
 
 class Term(nn.Module):
-    """Ends in a batch norm, which cancels any constant. Biases that only add one are left out: each costs a pass."""
+    """It ends in a batch norm, which cancels any constant. Biases that only add one are left out: each costs a pass."""
 
     project: nn.Sequential
 
@@ -36,7 +36,8 @@ class Term(nn.Module):
 
 def _fold_stored_biases(term: Term, stored: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Weights of format 1 have those biases, and a running mean that includes them."""
-    if (shift := stored.pop(f"{prefix}project.0.bias", None)) is None:
+    shift = stored.pop(f"{prefix}project.0.bias", None)
+    if shift is None:
         return
     if stored.pop(f"{prefix}keys.bias", None) is not None:
         shift = shift + stored[f"{prefix}project.0.weight"].flatten(1) @ stored.pop(f"{prefix}values.bias")
@@ -48,7 +49,8 @@ class ChannelTerm(Term):
 
     def __init__(self, source: int, high: int, stride: int) -> None:
         super().__init__()
-        self.rows, self.values = nn.Conv2d(source, source, 1, stride), nn.Conv2d(source, source, 1, stride)
+        self.rows = nn.Conv2d(source, source, 1, stride)
+        self.values = nn.Conv2d(source, source, 1, stride)
         self.columns = nn.Conv2d(high, source, 1)
         self.project = silent_projection(source, high)
         self.drop_biases()
@@ -68,7 +70,8 @@ class PositionTerm(Term):
         inner = source // 2
         self.queries = nn.Conv2d(high, inner, 1)
         # Folding and then a 1x1 convolution is one convolution whose kernel equals its stride.
-        self.keys, self.values = nn.Conv2d(source, inner, stride, stride), nn.Conv2d(source, inner, stride, stride)
+        self.keys = nn.Conv2d(source, inner, stride, stride)
+        self.values = nn.Conv2d(source, inner, stride, stride)
         self.project = silent_projection(inner, high)
         self.drop_biases(self.keys, self.values)  # a softmax ignores a shift, and its weights sum to 1
 

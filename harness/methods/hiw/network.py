@@ -36,7 +36,10 @@ class HIWNetwork(Skeleton):
             with nullcontext() if self.method.shape_updates_norms else running_statistics_frozen(self):
                 return on_shapes(batch)
 
-        return super().passes(compile) + ([shape_pass] if self.method.shape else [])
+        passes = super().passes(compile)
+        if self.method.shape:
+            passes.append(shape_pass)
+        return passes
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
         return normalize(self.flip_averaged(images, infrared), dim=2).flatten(1)

@@ -7,7 +7,10 @@ from torch.nn.functional import pad
 
 def _butterfly(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> list[Tensor]:
     """The orthonormal 2x2 Haar transform, which is its own inverse."""
-    top, top_step, bottom, bottom_step = (a + b) / 2, (a - b) / 2, (c + d) / 2, (c - d) / 2
+    top = (a + b) / 2
+    top_step = (a - b) / 2
+    bottom = (c + d) / 2
+    bottom_step = (c - d) / 2
     return [top + bottom, top - bottom, top_step + bottom_step, top_step - bottom_step]
 
 
@@ -38,7 +41,8 @@ class WaveletConvolution(nn.Module):
         return self.plain(maps) + self._from_level(maps, 0)
 
     def _from_level(self, maps: Tensor, level: int) -> Tensor:
-        bands, width = haar(maps), maps.shape[1]
+        bands = haar(maps)
+        width = maps.shape[1]
         filtered = self.on_bands[level](bands)
         filtered = filtered * self.band_scales[level].to(filtered.dtype)
         if level + 1 < len(self.on_bands):
@@ -48,7 +52,7 @@ class WaveletConvolution(nn.Module):
 
 
 class WaveletBranch(nn.Module):
-    """Eq. 6."""
+    """One of wtDFM's two branches, Eq. 6."""
 
     def __init__(self, width: int, kernels: tuple[int, int], levels: int) -> None:
         super().__init__()

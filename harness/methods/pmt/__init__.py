@@ -1,13 +1,11 @@
 """PMT (Lu et al., AAAI 2023) as its released code trains it, on ViT-B/16."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from harness.spec.method import Method, Released, Setup
 from harness.spec.recipe import ParameterGroup, Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
+lazy from harness.methods.network import Network
+lazy from harness.methods.pmt.network import PMTNetwork
 
 VIT = "google/vit-base-patch16-224@3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
 RENAMES = ((r"^base\.", "backbone."), (r"^bottleneck\.", "neck.norm."), (r"^classifier\.", "neck.classifier."))
@@ -50,8 +48,6 @@ class PMT(Method):
         )
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.pmt.network import PMTNetwork
-
         return PMTNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:

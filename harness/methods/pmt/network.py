@@ -21,7 +21,8 @@ BLUR_RADIUS = 10
 
 
 def jittered(gray: Tensor, brightness: Tensor, contrast: Tensor, contrast_first: Tensor) -> Tensor:
-    before, after = torch.where(contrast_first > 0, 1, brightness), torch.where(contrast_first > 0, brightness, 1)
+    before = torch.where(contrast_first > 0, 1, brightness)
+    after = torch.where(contrast_first > 0, brightness, 1)
     gray = (gray * before).clamp(0, 1)
     gray = torch.lerp(gray.mean(dim=(2, 3), keepdim=True), gray, contrast).clamp(0, 1)
     return (gray * after).clamp(0, 1)
@@ -30,23 +31,25 @@ def jittered(gray: Tensor, brightness: Tensor, contrast: Tensor, contrast_first:
 def blurred(gray: Tensor, sigma: Tensor) -> Tensor:
     """Each image is a channel of one depthwise convolution, so that it has its own sigma."""
     offsets = torch.arange(-BLUR_RADIUS, BLUR_RADIUS + 1, device=gray.device)
-    kernels, images = (-((offsets / sigma) ** 2) / 2).softmax(dim=-1), gray.transpose(0, 1)
+    kernels = (-((offsets / sigma) ** 2) / 2).softmax(dim=-1)
+    images = gray.transpose(0, 1)
     with in_fp32(gray):
         images = conv2d(pad(images, [BLUR_RADIUS] * 4, "reflect"), kernels, groups=len(gray))
         return conv2d(images, kernels.mT, groups=len(gray)).transpose(0, 1)
 
 
-def dcl(features: Tensor, labels: Tensor, people: int) -> Tensor:
-    """The distance from a person's centre to their images, over that to others' which are nearer than the mean."""
-    apart = distances(torch.cat([centres(features, people).mean(dim=0), features]))[:people, people:]
-    own = labels.view(2, people, -1)[0, :, :1] == labels
-    near = ~own & (apart < (apart * ~own).sum(dim=1, keepdim=True) / (~own).sum(dim=1, keepdim=True))
-    return (apart * own).sum() / own.sum() / ((apart * near).sum(dim=1) / near.sum(dim=1).clamp(min=1)).mean()
+def dcl(features: Tensor, labels: Tensor, identities: int) -> Tensor:
+    """The distance from an identity's centre to its images, over that to others' which are nearer than the mean."""
+    apart = distances(torch.cat([centres(features, identities).mean(dim=0), features]))[:identities, identities:]
+    same = labels.view(2, identities, -1)[0, :, :1] == labels
+    near = ~same & (apart < (apart * ~same).sum(dim=1, keepdim=True) / (~same).sum(dim=1, keepdim=True))
+    return (apart * same).sum() / same.sum() / ((apart * near).sum(dim=1) / near.sum(dim=1).clamp(min=1)).mean()
 
 
-def msel(features: Tensor, labels: Tensor, people: int) -> Tensor:
-    """An image should be as far from its person's other images in the other modality as in its own."""
-    places, count = torch.arange(len(labels), device=labels.device), len(labels) // people // 2
+def msel(features: Tensor, labels: Tensor, identities: int) -> Tensor:
+    """An image should be as far from its identity's other images in the other modality as in its own."""
+    places = torch.arange(len(labels), device=labels.device)
+    count = len(labels) // identities // 2
     apart = distances(features) * ((labels[:, None] == labels) & (places[:, None] != places))
     is_infrared = places >= len(labels) // 2
     across = is_infrared[:, None] != is_infrared
@@ -57,18 +60,23 @@ class PMTNetwork(Network):
     def __init__(self, method: PMT, setup: Setup) -> None:
         super().__init__()
         if setup.recipe.images_per_person < 2:
-            raise InputError("PMT compares a person's images within a modality, so images_per_person must be above 1.")
-        self.gray_epochs, self.backbone = method.gray_epochs, ViT(setup)
+            raise InputError(
+                "PMT compares an identity's images within a modality, so images_per_person must be above 1."
+            )
+        self.gray_epochs = method.gray_epochs
+        self.backbone = ViT(setup)
         self.neck = Neck(self.backbone.width, setup.classes)
         nn.init.ones_(self.neck.norm.weight)
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """For an infrared image: whether it is blurred, and how far; else its brightness, contrast and their order."""
-        coins, factors = random.integers(2, size=(2, count)), random.uniform(0.7, 1.3, (count, 2))
+        """Draws whether an infrared image is blurred, and how far; else its brightness, contrast and their order."""
+        coins = random.integers(2, size=(2, count))
+        factors = random.uniform(0.7, 1.3, (count, 2))
         return np.c_[coins[0], random.uniform(0.1, 3, count), factors, coins[1]]
 
     def augmented(self, batch: Batch) -> Tensor:
-        images, half = batch.images(erasing=False), len(batch.labels) // 2
+        images = batch.images(erasing=False)
+        half = len(batch.labels) // 2
         visible = torch.where(batch.epoch < self.gray_epochs, batch.gray_images(erasing=False), images)[:half]
         blurs, sigma, *jitter = batch.draws[half:, :, None, None, None].unbind(1)
 
@@ -78,7 +86,8 @@ class PMTNetwork(Network):
         return batch.erase(torch.cat([visible, retouch(images[half:], change)]))
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
-        features, labels = self.backbone(self.augmented(batch)).float(), batch.labels
+        features = self.backbone(self.augmented(batch)).float()
+        labels = batch.labels
         is_coloured = batch.epoch >= self.gray_epochs
         within = batch_hard_triplet(features.unflatten(0, (2, -1)), labels.chunk(2)[0], margin=MARGIN).sum()
         return {

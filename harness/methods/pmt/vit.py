@@ -29,7 +29,8 @@ HUB_RENAMES = (
 class Block(nn.Module):
     def __init__(self, width: int, drop_path: float) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
         self.attn = nn.ModuleDict({"qkv": nn.Linear(width, 3 * width), "proj": nn.Linear(width, width)})
         self.mlp = nn.Sequential(
             OrderedDict[str, nn.Module](
@@ -39,7 +40,8 @@ class Block(nn.Module):
                 fc2=nn.Linear(4 * width, width),
             )
         )
-        self.dropout, self.drop_path = nn.Dropout(DROPOUT), nn.Dropout(drop_path)
+        self.dropout = nn.Dropout(DROPOUT)
+        self.drop_path = nn.Dropout(drop_path)
 
     def forward(self, tokens: Tensor) -> Tensor:
         heads = self.attn["qkv"](self.norm1(tokens)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
@@ -55,13 +57,15 @@ class ViT(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         recipe = setup.recipe
-        self.width, depth = HEADS * recipe.backbone_width, sum(recipe.backbone_blocks)
+        self.width = HEADS * recipe.backbone_width
+        depth = sum(recipe.backbone_blocks)
         grid = [(side - PATCH) // STRIDE + 1 for side in (recipe.image_height, recipe.image_width)]
         self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, self.width))
         self.pos_embed = nn.Parameter(0.02 * torch.randn(1, 1 + grid[0] * grid[1], self.width))
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, self.width, PATCH, STRIDE)})
         self.blocks = nn.Sequential(*(Block(self.width, DROP_PATH * n / (depth - 1)) for n in range(depth)))
-        self.dropout, self.norm = nn.Dropout(DROPOUT), nn.LayerNorm(self.width)
+        self.dropout = nn.Dropout(DROPOUT)
+        self.norm = nn.LayerNorm(self.width)
         if setup.pretrained:
             try:
                 self.load_state_dict(_fitted(setup.pretrained, grid))
@@ -75,13 +79,15 @@ class ViT(nn.Module):
 
 
 def _fitted(pretrained: dict[str, Tensor], grid: list[int]) -> dict[str, Tensor]:
-    """From the hub's names or timm's, with the positions stretched over our grid."""
+    """Takes weights under the hub's names or timm's to ours, and stretches the positions over our grid."""
     our_name = Released("ViT-B/16", HUB_RENAMES).our_name
     renamed = {our_name(name): value for name, value in pretrained.items()}
     weights = {name: value for name, value in renamed.items() if not name.startswith(("classifier.", "head."))}
-    for name in [name for name in weights if ".query." in name]:
-        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        weights[name.replace("query", "qkv")] = torch.cat(parts)
-    token, square = weights["pos_embed"][:, :1], weights["pos_embed"][:, 1:].mT
+    for name in list(weights):
+        if ".query." in name:
+            parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+            weights[name.replace("query", "qkv")] = torch.cat(parts)
+    token = weights["pos_embed"][:, :1]
+    square = weights["pos_embed"][:, 1:].mT
     stretched = interpolate(square.unflatten(2, (round(square.shape[2] ** 0.5), -1)), grid, mode="bilinear")
     return weights | {"pos_embed": torch.cat([token, stretched.flatten(2).mT], dim=1)}

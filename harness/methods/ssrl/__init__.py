@@ -1,14 +1,13 @@
 """SSRL: specific and shared representations learning (doi 10.1007/s44267-023-00032-9)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from harness.base.errors import require
 from harness.spec.method import Method, Reading, Setup
 from harness.spec.recipe import Recipe
-
-if TYPE_CHECKING:
-    from harness.methods.network import Network
+lazy from harness.methods.network import Network
+lazy from harness.methods.ssrl.network import SSRLNetwork
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,24 +61,29 @@ class SSRL(Method):
         return Recipe(people_per_batch=8, images_per_person=2, epochs=60)  # Sec. 4.2; the epochs are assumed
 
     def build(self, setup: Setup) -> Network:
-        from harness.methods.ssrl.network import SSRLNetwork
-
         return SSRLNetwork(self, setup)
 
     def loss_weights(self) -> dict[str, float]:
-        weights = {"hct": self.hct_weight} | ({"ial": self.ial_weight} if self.ial else {})
-        return weights | ({"isl": self.isl_weight} if self.isl else {})
+        weights = {"hct": self.hct_weight}
+        if self.ial:
+            weights["ial"] = self.ial_weight
+        if self.isl:
+            weights["isl"] = self.isl_weight
+        return weights
 
     def departures(self) -> list[str]:
-        weaker = (
-            f"8 to {8 * self.stripes} times weaker than Eq. 6"  # by the people, and perhaps the stripes, of a batch
-        )
-        found = {
-            "HCT sees unit-length stripes": self.hct_unit_length,
-            f"IAL is averaged, and so {weaker}": self.ial and self.ial_over_people == "mean",
-        }
-        return list(filter(found.get, found))
+        departures = []
+        if self.hct_unit_length:
+            departures.append("HCT sees unit-length stripes")
+        if self.ial and self.ial_over_people == "mean":
+            # The factor is a batch's identities, and perhaps its stripes too.
+            departures.append(f"IAL is averaged, and so 8 to {8 * self.stripes} times weaker than Eq. 6")
+        return departures
 
     def idle_fields(self) -> set[str]:
-        idle = set() if self.ial else {"ial_weight", "ial_over_people"}
-        return idle if self.isl else idle | {"isl_weight", "isl_margin", "isl_cos"}
+        idle = set()
+        if not self.ial:
+            idle |= {"ial_weight", "ial_over_people"}
+        if not self.isl:
+            idle |= {"isl_weight", "isl_margin", "isl_cos"}
+        return idle

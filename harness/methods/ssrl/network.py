@@ -17,7 +17,7 @@ from harness.spec.method import Setup
 
 
 def row_maxima(trunk: nn.Module, images: Tensor) -> Tensor:
-    """(N, rows, channels). It is apart from the stripes so that every number of them shares one compiled trunk."""
+    """Returns (N, rows, channels). It is apart from the stripes so that any number of them shares a compiled trunk."""
     return trunk(images).amax(dim=3).mT
 
 
@@ -58,10 +58,16 @@ class SSRLNetwork(Network):
         super().__init__()
         self.method = method
         branches = ["specific", "shared"] if method.branches == "both" else [method.branches]
-        trunks = [trunk for branch in branches for trunk in (MODALITIES if branch == "specific" else [branch])]
+        trunks: list[str] = []
+        if "specific" in branches:
+            trunks += MODALITIES
+        if "shared" in branches:
+            trunks.append("shared")
         before = widths(setup)[-1]
         width = before // 4
-        classified = dict.fromkeys(branches, width) | ({"fused": 2 * width} if method.branches == "both" else {})
+        classified = dict.fromkeys(branches, width)
+        if method.branches == "both":
+            classified["fused"] = 2 * width
         self.trunks = nn.ModuleDict({trunk: ResNet(setup) for trunk in trunks})
         self.heads = nn.ModuleDict({branch: StripeHeads(method.stripes, before, width) for branch in branches})
         self.classifiers = nn.ModuleDict(
@@ -76,7 +82,9 @@ class SSRLNetwork(Network):
     def passes(self, compile: Compiler | None = None) -> list[Pass]:
         if compile is None:
             return [self.loss_terms]
-        routes, pool, score = compile(self.routes), compile(row_maxima), compile(self.score)
+        routes = compile(self.routes)
+        pool = compile(row_maxima)
+        score = compile(self.score)
         return [lambda batch: score(side_by_side(pool, routes(batch)), batch)]
 
     def routes(self, batch: Batch) -> list[tuple[nn.Module, Tensor]]:
@@ -117,9 +125,11 @@ class SSRLNetwork(Network):
         return terms
 
     def embed(self, images: Tensor, infrared: bool) -> Tensor:
-        features, modality = [], "infrared" if infrared else "visible"
+        features = []
+        modality = "infrared" if infrared else "visible"
         for branch, head in self.heads.items():
-            trunk, seen = (modality, images) if branch == "specific" else (branch, to_gray(images))
+            trunk = modality if branch == "specific" else branch
+            seen = images if branch == "specific" else to_gray(images)
             stripes = stripe_maxima(row_maxima(self.trunks[trunk], seen), self.method.stripes)
             features.append(normalize(head(stripes), dim=2).flatten(1))
         return torch.cat(features, dim=1)
