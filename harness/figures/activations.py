@@ -23,10 +23,12 @@ Heat = Callable[[Network, Row, str, Sequence[int]], Tensor]  # network, row, mod
 
 
 def layer_of(network: nn.Module, row: Row, modality: str) -> nn.Module:
-    """Like `get_submodule`, but -1 names the last of a list. A row that names none means its ResNet's last stage."""
+    """Works like `get_submodule`, but -1 names a list's last. A row that names none means its ResNet's last stage."""
     names = [name for name, _ in network.named_modules() if name]
     stages = [f"{name}.-1" for name in names if name.rpartition(".")[2] == "stages"]
-    wanted = row.layer.format(modality=modality) or (stages[0] if len(stages) == 1 else "")
+    wanted = row.layer.format(modality=modality)
+    if not wanted and len(stages) == 1:
+        wanted = stages[0]
     try:
         for part in wanted.split("."):
             network = list(network.children())[-1] if part == "-1" else getattr(network, part)
@@ -59,8 +61,10 @@ def stripe_attention(scene: Scene) -> Drawing:
         infrared = modality == "infrared"
         maps = []
         for index in shots:
-            person = dataset.shots[index].person
-            others = [i for i, shot in enumerate(dataset.shots) if shot.person == person and shot.infrared != infrared]
+            identity = dataset.shots[index].person
+            others = [
+                i for i, shot in enumerate(dataset.shots) if shot.person == identity and shot.infrared != infrared
+            ]
             with torch.no_grad():
                 picked = scene.random().permutation(others or [index])[:CENTRE_IMAGES].tolist()
                 centre = normalize(network.embed(scene.inputs(row, picked), not infrared)).mean(dim=0, keepdim=True)
@@ -69,10 +73,9 @@ def stripe_attention(scene: Scene) -> Drawing:
             maps.append(grad_cam(outputs[0], similarity.sum(), stripes).detach())
         return torch.cat(maps)
 
-    caption = (
-        "Grad-CAM for the similarity to the person's centre in the other modality."
-        + " Lines mark the stripes." * (stripes > 1)
-    )
+    caption = "Grad-CAM for the similarity to the person's centre in the other modality."
+    if stripes > 1:
+        caption += " Lines mark the stripes."
     return _overlays(scene, heat, caption, stripes)
 
 
@@ -90,12 +93,11 @@ def feature_maps(scene: Scene) -> Drawing:
 
 
 def enlarged(maps: Tensor, input_size: tuple[int, int]) -> Tensor:
-    """(N, h, w) to the shown size. A padded convolution centres a cell on the first pixel of its stride."""
+    """Enlarges (N, h, w) to the shown size. A padded convolution centres a cell on the first pixel of its stride."""
     grid = affine_grid(torch.eye(2, 3, device=maps.device).expand(len(maps), 2, 3), [len(maps), 1, *SHOWN_SIZE], False)
     shift = [1 / cells - 1 / pixels for cells, pixels in zip(maps.shape[1:], input_size, strict=True)]
-    return grid_sample(maps[:, None], grid + grid.new_tensor(shift[::-1]), padding_mode="border", align_corners=False)[
-        :, 0
-    ]
+    shifted_grid = grid + grid.new_tensor(shift[::-1])
+    return grid_sample(maps[:, None], shifted_grid, padding_mode="border", align_corners=False)[:, 0]
 
 
 def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
@@ -112,13 +114,15 @@ def _overlays(scene: Scene, heat: Heat, caption: str, stripes: int) -> Drawing:
 
     inside = {"A uniform map": 100 * float(np.mean(list(masks.values())))}
     for column, row in enumerate(rows, start=1):
-        network, shares = scene.network(row), []
+        network = scene.network(row)
+        recipe = scene.specs[row.label].recipe
+        input_size = (recipe.image_height, recipe.image_width)
+        shares = []
         for line, (modality, shots) in enumerate(examples.items()):
-            recipe = scene.specs[row.label].recipe
-            maps = (
-                enlarged(heat(network, row, modality, shots), (recipe.image_height, recipe.image_width)).cpu().numpy()
-            )
-            shares += [m[masks[index]].sum() / m.sum() for m, index in zip(maps, shots, strict=True) if m.sum() > 0]
+            maps = enlarged(heat(network, row, modality, shots), input_size).cpu().numpy()
+            for heat_map, index in zip(maps, shots, strict=True):
+                if heat_map.sum() > 0:
+                    shares.append(heat_map[masks[index]].sum() / heat_map.sum())
             for block, image, heat_map in zip(blocks[line], shown[modality], maps, strict=False):
                 block[column].imshow(image.mean(axis=2), cmap="gray", vmin=0, vmax=255)
                 block[column].imshow(heat_map, cmap="turbo", alpha=0.6)

@@ -1,4 +1,4 @@
-"""How test features are spread: t-SNE, and the distances within and between people."""
+"""How test features are distributed: t-SNE, and the distances within and between identities."""
 
 import numpy as np
 from sklearn.manifold import TSNE
@@ -7,7 +7,8 @@ from sklearn.metrics import silhouette_score
 from harness.figures.grids import marker_legend, panels
 from harness.figures.scene import MARKERS, Drawing, Scene
 
-PEOPLE, MOST_IMAGES = 10, 20
+IDENTITIES = 10
+MOST_IMAGES = 20
 MOST_PER_MODALITY = 4_000
 
 
@@ -16,8 +17,11 @@ def flatten(vectors: np.ndarray, seed: int) -> np.ndarray:
 
 
 def tsne(scene: Scene) -> Drawing:
-    people = scene.test_people(PEOPLE, MOST_IMAGES)
-    points = [(n, m, index) for n, own in enumerate(people.values()) for m, shots in own.items() for index in shots]
+    identities = scene.test_people(IDENTITIES, MOST_IMAGES)
+    points = []
+    for number, by_modality in enumerate(identities.values()):
+        for modality, indices in by_modality.items():
+            points += [(number, modality, index) for index in indices]
     labels, modalities, shots = map(np.array, zip(*points, strict=True))
     figure, axes = panels([row.label for row in scene.picture.rows])
     silhouettes = {}
@@ -26,27 +30,28 @@ def tsne(scene: Scene) -> Drawing:
         silhouettes[row.label] = float(silhouette_score(vectors, labels, metric="cosine"))
         flat = flatten(vectors, scene.seed)
         for modality, marker in MARKERS.items():
-            own = modalities == modality
-            cell.scatter(
-                flat[own, 0], flat[own, 1], c=labels[own], cmap="tab10", vmin=0, vmax=9, marker=marker, s=26, alpha=0.8
-            )
+            in_modality = modalities == modality
+            x, y = flat[in_modality].T
+            cell.scatter(x, y, c=labels[in_modality], cmap="tab10", vmin=0, vmax=9, marker=marker, s=26, alpha=0.8)
         cell.set(xticks=[], yticks=[])
     marker_legend(figure, MARKERS)
     return Drawing(
         figure,
-        f"{len(people)} seeded test people, a colour each, the same on both sides.",
+        f"{len(identities)} seeded test people, a colour each, the same on both sides.",
         {"Silhouette score by person, on the features themselves (1 is best)": silhouettes},
     )
 
 
 def distances(scene: Scene) -> Drawing:
-    dataset, random = scene.dataset, scene.random()
+    dataset = scene.dataset
+    random = scene.random()
     test = dataset.by_modality(dataset.split(scene.trial).test)
     visible, infrared = (random.permutation(shots)[:MOST_PER_MODALITY] for shots in test.values())
-    people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
-    same = people[visible, None] == people[infrared]
+    identities = np.unique([shot.person for shot in dataset.shots], return_inverse=True)[1]
+    same = identities[visible, None] == identities[infrared]
     figure, axes = panels([row.label for row in scene.picture.rows], height=3.4)
-    gaps, separations = {}, {}
+    gaps = {}
+    separations = {}
     for cell, row in zip(axes, scene.picture.rows, strict=True):
         features = scene.features(row)
         between = 1 - features.unit(visible) @ features.unit(infrared).T

@@ -1,4 +1,4 @@
-"""Pictures made of example images: grayscale conversion, masks and retrieval."""
+"""Figures made of example images: grayscale conversion, masks and retrieval."""
 
 import numpy as np
 
@@ -8,40 +8,45 @@ from harness.evaluation.scoring import all_scorers
 from harness.figures.grids import image_grid, show_ranking
 from harness.figures.scene import Drawing, Scene, example_masks, pick_examples
 
-QUERIES, RANKS = 3, 10
+QUERIES = 3
+RANKS = 10
 
 
 def grayscale(scene: Scene) -> Drawing:
-    people = list(scene.test_people(40, 1).values())
-    visible, infrared = (scene.images([own[m][0] for own in people]).astype(float) for m in ("visible", "infrared"))
+    identities = list(scene.test_people(40, 1).values())
+    visible = scene.images([shots["visible"][0] for shots in identities]).astype(float)
+    infrared = scene.images([shots["infrared"][0] for shots in identities]).astype(float)
     gray = (visible @ LUMA)[..., None].repeat(3, axis=-1)
+    pairs = np.triu_indices(len(identities), 1)
 
     def standardised_distances(images: np.ndarray) -> np.ndarray:
         coarse = images.reshape(len(images), 8, -1, 3).mean(axis=2).reshape(len(images), -1)
         between = np.linalg.norm(coarse[:, None] - coarse, axis=2)[pairs]
         return (between - between.mean()) / (between.std() or 1)
 
-    pairs = np.triu_indices(len(people), 1)
     contrast = standardised_distances(visible) - standardised_distances(infrared)
     groups = {
-        "Seeded examples": list(range(min(4, len(people)))),
+        "Seeded examples": list(range(min(4, len(identities)))),
         "Alike in infrared": [side[contrast.argmax()] for side in pairs],
         "Alike in visible": [side[contrast.argmin()] for side in pairs],
     }
-    shown = [(title if n == 0 else "", person) for title, group in groups.items() for n, person in enumerate(group)]
+    shown = []
+    for title, group in groups.items():
+        for place, identity in enumerate(group):
+            shown.append((title if place == 0 else "", identity))
     figure, axes = image_grid(3, len(shown))
     for row, (label, images) in enumerate({"Visible": visible, "Gray": gray, "Infrared": infrared}.items()):
         axes[row, 0].set_ylabel(label)
-        for column, (title, person) in enumerate(shown):
-            axes[row, column].imshow(images[person].astype(np.uint8))
+        for column, (title, identity) in enumerate(shown):
+            axes[row, column].imshow(images[identity].astype(np.uint8))
             if row == 0 and title:
                 axes[row, column].set_title(title, loc="left", fontsize=9).set_in_layout(False)
     figure.suptitle(" ")
     gaps = {"Visible": float(np.abs(visible - infrared).mean()), "Gray": float(np.abs(gray - infrared).mean())}
     return Drawing(
         figure,
-        f"Test people as visible, gray and infrared images. The two pairs are those among {len(people)} seeded people "
-        "whose coarse pixels are most alike in one modality and least in the other.",
+        f"Test people as visible, gray and infrared images. The two pairs are those among {len(identities)} seeded "
+        "people whose coarse pixels are most alike in one modality and least in the other.",
         {"Mean pixel distance to the same person's infrared image, of 255": gaps},
     )
 
@@ -53,18 +58,15 @@ def masks(scene: Scene) -> Drawing:
     plain = {index: threshold_mask(image) for index, image in images.items()}
     shown = [index for picked in examples.values() for index in picked[:5]]
     figure, axes = image_grid(3, len(shown))
-    for cells, (label, pictures) in zip(
-        axes, {"Image": images, "Masks in use": in_use, "Plain threshold": plain}.items(), strict=True
-    ):
+    rows = {"Image": images, "Masks in use": in_use, "Plain threshold": plain}
+    for cells, (label, by_shot) in zip(axes, rows.items(), strict=True):
         cells[0].set_ylabel(label)
         for cell, index in zip(cells, shown, strict=True):
-            cell.imshow(pictures[index], cmap="gray", vmin=0, vmax=1)
-    overlap = {
-        modality.capitalize(): float(
-            np.mean([(in_use[i] & plain[i]).sum() / max(1, (in_use[i] | plain[i]).sum()) for i in picked])
-        )
-        for modality, picked in examples.items()
-    }
+            cell.imshow(by_shot[index], cmap="gray", vmin=0, vmax=1)
+    overlap = {}
+    for modality, picked in examples.items():
+        overlaps = [_intersection_over_union(in_use[index], plain[index]) for index in picked]
+        overlap[modality.capitalize()] = float(np.mean(overlaps))
     source = describe_source(mask_source(scene.sources, scene.dataset.name))
     return Drawing(
         figure,
@@ -73,29 +75,36 @@ def masks(scene: Scene) -> Drawing:
     )
 
 
+def _intersection_over_union(first: np.ndarray, second: np.ndarray) -> float:
+    return (first & second).sum() / max(1, (first | second).sum())
+
+
 def threshold_mask(image: np.ndarray) -> np.ndarray:
     """Otsu's threshold. The person is the side of it that holds less of the image's left and right edges."""
     gray = (image @ LUMA).astype(int)
     counts = np.bincount(gray.ravel(), minlength=256).astype(float)
-    below, mass = counts.cumsum(), (counts * np.arange(256)).cumsum()
+    below = counts.cumsum()
+    mass = (counts * np.arange(256)).cumsum()
     separation = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(below * (below[-1] - below), 1)
     bright = gray > separation.argmax()
     return ~bright if bright[:, [0, -1]].mean() > 0.5 else bright
 
 
 def retrieval(scene: Scene) -> Drawing:
-    dataset, rows = scene.dataset, scene.picture.rows
+    dataset = scene.dataset
+    rows = scene.picture.rows
     scorers = all_scorers(dataset, scene.trial)
     scorer = next(scorers[name] for name in dataset.declared.main_protocols if name in scorers)
     queries = scene.random().permutation(scorer.searches[0].queries)[:QUERIES]
     figure, axes = image_grid(len(queries), len(rows) * (RANKS + 1), margin=0.3)
-    right, overall = dict.fromkeys((row.label for row in rows), 0.0), {}
+    right = dict.fromkeys((row.label for row in rows), 0.0)
+    overall = {}
     for row, block in zip(rows, np.split(axes, len(rows), axis=1), strict=True):
         features = scene.features(row)
         block[0, 0].set_title(row.label, loc="left", fontweight="bold", fontsize=10).set_in_layout(False)
-        for cells, query, found in zip(block, queries, scorer.nearest(features, queries, RANKS), strict=True):
-            hits = [dataset.shots[index].person == dataset.shots[query].person for index in found]
-            show_ranking(cells, scene.images([query, *found]), hits)
+        for cells, query, nearest in zip(block, queries, scorer.nearest(features, queries, RANKS), strict=True):
+            hits = [dataset.shots[index].person == dataset.shots[query].person for index in nearest]
+            show_ranking(cells, scene.images([query, *nearest]), hits)
             right[row.label] += sum(hits)
         overall[row.label] = scorer(features).rank1
     figure.suptitle(" ")

@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from harness.base.files import replacing
 
 SHOWN_SIZE = (192, 72)
-RIGHT, WRONG = "#009e73", "#d5002b"
+RIGHT = "#009e73"
+WRONG = "#d5002b"
 
 
 def image_grid(rows: int, columns: int, *, margin: float = 1.2) -> tuple[Figure, np.ndarray]:
-    """Axes for pictures of people, with room at the left for labels."""
+    """Axes for images of people, with room at the left for labels."""
     figure = Figure(figsize=(0.72 * columns + margin, 1.85 * rows + 0.5), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False)
     for cell in axes.flat:
@@ -38,7 +39,7 @@ def marker_legend(figure: Figure, markers: dict[str, str]) -> None:
 
 
 def show_ranking(cells: Sequence[Axes], images: Iterable[np.ndarray], hits: Sequence[bool | None]) -> None:
-    """A query, and then what was found for it. Where it is known, a frame says whether that is the same person."""
+    """Shows a query and its nearest images. Where it is known, a frame says whether each has the query's identity."""
     cells[0].set_xlabel("query", fontsize=9)
     for cell, image in zip(cells, images, strict=False):
         cell.imshow(image)

@@ -18,9 +18,10 @@ from harness.figures.scene import Drawing, Scene
 from harness.methods.blocks import TwoStreamResNet
 from harness.methods.network import Batch, Head, blank_batch
 
-COLOURS = {"plain": "#eef1f5", "own": "#cfe6f7", "head": "#fde9c8"}
+COLOURS = frozendict(plain="#eef1f5", own="#cfe6f7", head="#fde9c8")
 COLUMN_INCHES, ROW_INCHES = 2.5, 1.0
-HALF_BOX, LANE = (0.45, 0.28), 0.06  # in columns and rows
+HALF_BOX = (0.45, 0.28)  # in columns and rows
+LANE = 0.06  # in columns
 
 
 @dataclass
@@ -39,12 +40,15 @@ def trace(network: nn.Module, batch: Batch, boxes: dict[str, Box]) -> None:
     def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if boxes[name].shape or not isinstance(output, Tensor):  # a second call would make the arrows a loop
             return
-        box, seen = boxes[name], set()
+        box = boxes[name]
+        seen = set()
         inner = [network.get_submodule(other) for other in boxes if other.startswith(f"{name}.")]
-        box.shape, box.parameters = tuple(output.shape), parameter_count(module) - sum(map(parameter_count, inner))
+        box.shape = tuple(output.shape)
+        box.parameters = parameter_count(module) - sum(map(parameter_count, inner))
         pending = [output.grad_fn]
         while pending:
-            if (node := pending.pop()) is None or node in seen:
+            node = pending.pop()
+            if node is None or node in seen:
                 continue
             seen.add(node)
             if node in made_by:
@@ -74,7 +78,10 @@ def _layers(boxes: dict[str, Box]) -> list[list[str]]:
 def _draw(boxes: dict[str, Box]) -> Figure:
     """Rows run downwards, one unit apart. An arrow that skips rows goes round them, in its source's own lane."""
     layers = _layers(boxes)
-    places = {name: (n - (len(row) - 1) / 2, level) for level, row in enumerate(layers) for n, name in enumerate(row)}
+    places = {}
+    for level, row in enumerate(layers):
+        for column, name in enumerate(row):
+            places[name] = (column - (len(row) - 1) / 2, level)
     edges = [(source, name) for name, box in boxes.items() for source in sorted(box.sources)]
     skips = [(source, name) for source, name in edges if places[name][1] - places[source][1] > 1]
     lanes = list(dict.fromkeys(source for source, _ in skips))
@@ -86,62 +93,72 @@ def _draw(boxes: dict[str, Box]) -> Figure:
 
     for name, box in boxes.items():
         x, y = places[name]
-        count = f"{box.parameters / 1e6:.2f}M" if box.parameters >= 1e5 else f"{box.parameters:,}"
-        lines = [box.title, " × ".join(map(str, box.shape)), *([f"{count} parameters"] if box.parameters else [])]
-        corner, colour = (x - HALF_BOX[0], y - HALF_BOX[1]), COLOURS[box.colour]
+        lines = [box.title, " × ".join(map(str, box.shape))]
+        if box.parameters:
+            count = f"{box.parameters / 1e6:.2f}M" if box.parameters >= 1e5 else f"{box.parameters:,}"
+            lines.append(f"{count} parameters")
+        corner = (x - HALF_BOX[0], y - HALF_BOX[1])
+        colour = COLOURS[box.colour]
         cell.add_patch(
             Rectangle(corner, 2 * HALF_BOX[0], 2 * HALF_BOX[1], facecolor=colour, edgecolor="0.35", zorder=2)
         )
         cell.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8.5)
     for source, name in edges:
-        (x, y), (to_x, to_y) = places[source], places[name]
-        start, end, colour = (x, y + HALF_BOX[1]), (to_x + 0.1 * (x - to_x), to_y - HALF_BOX[1]), "0.2"
+        x, y = places[source]
+        to_x, to_y = places[name]
+        start = (x, y + HALF_BOX[1])
+        end = (to_x + 0.1 * (x - to_x), to_y - HALF_BOX[1])
+        colour = "0.2"
         if (source, name) in skips:
             lane = lanes.index(source)
-            side, colour = (1 if x > 0 or (x == 0 and lane % 2) else -1), f"C{lane}"
-            around, end = side * (edge + LANE * lane), (to_x + side * (0.22 + 0.05 * lane), end[1])
+            side = 1 if x > 0 or (x == 0 and lane % 2) else -1
+            colour = f"C{lane}"
+            around = side * (edge + LANE * lane)
+            end = (to_x + side * (0.22 + 0.05 * lane), end[1])
             start = end[0], end[1] - 0.12 - 0.045 * lane
             cell.plot([x, around, around, start[0]], [y, y, start[1], start[1]], color=colour, linewidth=1, zorder=1)
         cell.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0})
     return figure
 
 
+def _boxed_parts(name: str, module: nn.Module) -> list[str]:
+    """The names that get a box: the module's, or its parts' if it only holds other modules."""
+    is_container = isinstance(module, nn.ModuleList | nn.ModuleDict | TwoStreamResNet) or name.endswith("stages")
+    if not is_container:
+        return [name]
+    parts = []
+    for child_name, child in module.named_children():
+        parts += _boxed_parts(f"{name}.{child_name}", child)
+    return parts
+
+
 def architecture(scene: Scene) -> Drawing:
-    """Any method's: a box for each of its network's own modules, and for the stems and stages of its ResNets."""
+    """Draws any method: a box for each of its network's own modules, and for the stems and stages of its ResNets."""
     row = scene.picture.rows[0]
     assert row.method is not None
     with torch.device("meta"):
         network, _ = full_size(row.method, row.dataset or SYSU.name)
 
-    def parts(name: str, module: nn.Module) -> list[str]:
-        is_a_box = not isinstance(module, nn.ModuleList | nn.ModuleDict | TwoStreamResNet) and not name.endswith(
-            "stages"
-        )
-        inner = (found for own, child in module.named_children() for found in parts(f"{name}.{own}".lstrip("."), child))
-        return [name] if is_a_box and name else list(inner)
-
-    trained = {n: module for n, module in network.named_children() if any(p.requires_grad for p in module.parameters())}
-    boxes = {
-        part: Box(part, "head" if isinstance(module, Head) else "plain")
-        for name, module in trained.items()
-        for part in parts(name, module)
-    }
-    return diagram(
-        scene, boxes, f"{row.label}'s modules, by their names in its code.", {name: name for name in trained}
-    )
+    boxes = {}
+    module_titles = {}
+    for name, module in network.named_children():
+        if any(parameter.requires_grad for parameter in module.parameters()):
+            module_titles[name] = name
+            for part in _boxed_parts(name, module):
+                boxes[part] = Box(part, "head" if isinstance(module, Head) else "plain")
+    return diagram(scene, boxes, f"{row.label}'s modules, by their names in its code.", module_titles)
 
 
-def diagram(scene: Scene, boxes: dict[str, Box], caption: str, counted: Mapping[str, str]) -> Drawing:
+def diagram(scene: Scene, boxes: dict[str, Box], caption: str, module_titles: Mapping[str, str]) -> Drawing:
+    """The modules in `module_titles` have their parameters counted, under those titles."""
     row = scene.picture.rows[0]
     assert row.method is not None
     with torch.device("meta"):
         network, recipe = full_size(row.method, row.dataset or SYSU.name)
     trace(network, blank_batch(recipe, "meta", masks=True, draw=network.draw), boxes)
     boxes = {name: box for name, box in boxes.items() if box.shape}
-    counts = {
-        title: parameter_count(network.get_submodule(name)) / 1e6
-        for name, title in {"": "Whole model", **counted}.items()
-    }
+    titles = {"": "Whole model", **module_titles}
+    counts = {title: parameter_count(network.get_submodule(name)) / 1e6 for name, title in titles.items()}
     return Drawing(
         _draw(boxes),
         f"{caption} Each box gives its output's shape, for a training batch of {recipe.batch_size} images of "

@@ -1,7 +1,7 @@
 """The papers' sketches of feature space, drawn from real test features before and after training."""
 
 from collections.abc import Callable
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 import torch
@@ -15,17 +15,21 @@ from harness.figures.scene import MARKERS, Drawing, Scene
 from harness.methods.network import Network
 from harness.spec.dataset import MODALITIES
 
-PEOPLE, IMAGES = 5, 6
+IDENTITIES = 5
+IMAGES = 6
 PROJECTED = "Five seeded test people, a colour each, on the first two principal components of each panel."
 
 
 def embeddings(scene: Scene) -> dict[str, torch.Tensor]:
-    """Before and after training: (modalities, people, images, D) unit features."""
-    row, people = scene.picture.rows[0], scene.test_people(PEOPLE, IMAGES).values()
+    """Returns unit features of shape (modalities, identities, images, D), before and after training."""
+    row = scene.picture.rows[0]
+    identities = scene.test_people(IDENTITIES, IMAGES).values()
 
     @torch.no_grad()
     def embedded(network: Network, modality: str) -> torch.Tensor:
-        shots = [index for own in people for index in np.resize(own[modality], IMAGES).tolist()]
+        shots = []
+        for by_modality in identities:
+            shots += np.resize(by_modality[modality], IMAGES).tolist()
         features = network.embed(scene.inputs(row, shots), modality == "infrared")
         return normalize(features).cpu().unflatten(0, (-1, IMAGES))
 
@@ -36,14 +40,15 @@ def embeddings(scene: Scene) -> dict[str, torch.Tensor]:
 def scatter(
     features: dict[str, torch.Tensor], markers: dict[str, str], annotate: Callable[[Axes, np.ndarray], None]
 ) -> Figure:
-    """`annotate` gets the projected points, (kinds, people, images, 2)."""
+    """`annotate` gets the projected points, (kinds, identities, images, 2)."""
     figure, axes = panels(list(features))
     for cell, vectors in zip(axes, features.values(), strict=True):
         flat = PCA(2, svd_solver="full").fit_transform(vectors.flatten(0, 2).flatten(1).numpy())
         points = flat.reshape(*vectors.shape[:3], 2)
-        for (kind, marker), person in product(enumerate(markers.values()), range(points.shape[1])):
-            x, y = points[kind, person].T
-            cell.scatter(x, y, color=f"C{person}", marker=marker, s=22, alpha=0.6, linewidths=0)
+        for kind, marker in enumerate(markers.values()):
+            for identity in range(points.shape[1]):
+                x, y = points[kind, identity].T
+                cell.scatter(x, y, color=f"C{identity}", marker=marker, s=22, alpha=0.6, linewidths=0)
         annotate(cell, points)
         cell.set(xticks=[], yticks=[])
     marker_legend(figure, markers)
@@ -51,17 +56,18 @@ def scatter(
 
 
 def join_own_centres(cell: Axes, points: np.ndarray) -> None:
-    for person, centres in enumerate(points.mean(axis=2).swapaxes(0, 1)):
+    for identity, centres in enumerate(points.mean(axis=2).swapaxes(0, 1)):
         for pair in combinations(centres, 2):
-            cell.plot(*np.transpose(pair), color=f"C{person}", linewidth=1.2)
+            cell.plot(*np.transpose(pair), color=f"C{identity}", linewidth=1.2)
 
 
 def modality_gap(scene: Scene) -> Drawing:
-    features, ratios = embeddings(scene), {}
+    features = embeddings(scene)
+    ratios = {}
     for when, vectors in features.items():
         visible, infrared = vectors.mean(dim=2)
-        between_people = torch.cat([torch.pdist(visible), torch.pdist(infrared)]).mean()
-        ratios[when] = float((visible - infrared).norm(dim=1).mean() / between_people)
+        between_identities = torch.cat([torch.pdist(visible), torch.pdist(infrared)]).mean()
+        ratios[when] = float((visible - infrared).norm(dim=1).mean() / between_identities)
     return Drawing(
         scatter(features, MARKERS, join_own_centres),
         f"{PROJECTED} A line joins each person's visible and infrared centres.",
@@ -69,7 +75,7 @@ def modality_gap(scene: Scene) -> Drawing:
     )
 
 
-def join_people(cell: Axes, points: np.ndarray) -> None:
+def join_identities(cell: Axes, points: np.ndarray) -> None:
     centres = points.mean(axis=(0, 2))
     for pair in combinations(centres, 2):
         cell.plot(*np.transpose(pair), color="0.5", linewidth=0.8, linestyle=":")
@@ -81,4 +87,6 @@ def separation(scene: Scene) -> Drawing:
     features = embeddings(scene)
     apart = {when: float(torch.pdist(vectors.mean(dim=(0, 2))).mean()) for when, vectors in features.items()}
     caption = f"{PROJECTED} Stars are the people's centres."
-    return Drawing(scatter(features, MARKERS, join_people), caption, {"Mean distance between people's centres": apart})
+    return Drawing(
+        scatter(features, MARKERS, join_identities), caption, {"Mean distance between people's centres": apart}
+    )

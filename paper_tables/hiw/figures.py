@@ -3,7 +3,7 @@
 from harness.figures.scene import Drawing, Scene
 from harness.figures.schematics import Box, diagram
 
-MODULES = {"interactions": "Interaction blocks", "expansion": "wtDFM"}
+MODULES = frozendict(interactions="Interaction blocks", expansion="wtDFM")
 
 
 def _stems() -> dict[str, Box]:

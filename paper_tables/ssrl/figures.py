@@ -1,21 +1,18 @@
 """SSRL's own figures: its architecture, and what IAL and ISL do."""
 
-from itertools import product
-
 import torch
 from torch.nn.functional import normalize
 
 from harness.figures.scene import Drawing, Scene
 from harness.figures.schematics import Box, diagram
-from harness.figures.sketches import PROJECTED, embeddings, join_own_centres, join_people, scatter
+from harness.figures.sketches import PROJECTED, embeddings, join_identities, join_own_centres, scatter
 from harness.methods.ssrl.losses import inter_class_separation, intra_class_aggregation
-from harness.spec.dataset import MODALITIES
 
-KINDS = dict(zip((f"{b}, {m}" for b, m in product(("specific", "shared"), MODALITIES)), "o^sD", strict=True))
+KINDS = {"specific, visible": "o", "specific, infrared": "^", "shared, visible": "s", "shared, infrared": "D"}
 
 
 def _by_branch(scene: Scene) -> dict[str, torch.Tensor]:
-    """SSRL's features as (4 kinds, people, images, stripes, width), each stripe at unit length."""
+    """SSRL's features as (4 kinds, identities, images, stripes, width), each stripe at unit length."""
     stripes = getattr(scene.specs[scene.picture.rows[0].label].method, "stripes", 1)
     return {
         when: normalize(features.unflatten(3, (2, stripes, -1)).movedim(3, 0).flatten(0, 1), dim=-1)
@@ -38,7 +35,7 @@ def separation(scene: Scene) -> Drawing:
         for when, f in features.items()
     }
     caption = f"{PROJECTED} Stars are the people's centres, which ISL pushes apart."
-    return Drawing(scatter(features, KINDS, join_people), caption, {"ISL loss on these people": losses})
+    return Drawing(scatter(features, KINDS, join_identities), caption, {"ISL loss on these people": losses})
 
 
 def architecture(scene: Scene) -> Drawing:
