@@ -22,8 +22,10 @@ from tests.helpers import BASE, CATALOG, random_batch, small_network, small_reci
 
 
 def test_grad_cam_agrees_with_captum():
-    network, images = small_network(BASE).eval(), torch.randn(2, 3, 96, 32)
-    layer, direction = network.trunks.visible, torch.randn(6 * 64)
+    network = small_network(BASE).eval()
+    images = torch.randn(2, 3, 96, 32)
+    layer = network.trunks.visible
+    direction = torch.randn(6 * 64)
 
     def score(seen):
         return network.embed(seen, False) @ direction
@@ -60,7 +62,8 @@ def test_a_schematic_follows_the_real_data_flow():
     boxes = {name: Box(name) for name in names}
     trace(small_network(HIW()), random_batch(small_recipe(HIW())), boxes)
     assert boxes["interactions.1"].sources == {"backbone.stages.1", "interactions.0", "backbone.stems.visible"}
-    assert (boxes["backbone.stages.1"].shape, boxes[names[0]].parameters) == ((32, 64, 12, 4), 8 * 3 * 49 + 16)
+    assert boxes["backbone.stages.1"].shape == (32, 64, 12, 4)
+    assert boxes["backbone.stems.visible"].parameters == 8 * 3 * 49 + 16
 
 
 def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, workspace, cli, tmp_path):
@@ -73,9 +76,8 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
         for spec in job.first_specs().values():
             train_here(workspace, sources, spec)
         save_request(workspace, job.request())
-        assert tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job) == tasks.Outcome("finished"), (
-            job.artifact.id
-        )
+        outcome = tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job)
+        assert outcome == tasks.Outcome("finished"), job.artifact.id
         assert np.asarray(Image.open(workspace.picture_folder(job.picture) / "picture.png")).std() > 5
     torch.set_num_threads(1)
 
@@ -89,11 +91,13 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
     assert (workspace.reports / "index.html").read_text().count('class="thumbnail"') == 18
     assert exported() == (harmless, harmless)
     assert (tmp_path / "out/report.html").read_text().count("data:image/jpeg") == harmless
-    assert all(found["numbers"] for found in json.loads((tmp_path / "out/results.json").read_text())["pictures"])
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert all(picture["numbers"] for picture in results["pictures"])
 
     (workspace.picture_folder(jobs[0].picture) / "picture.png").unlink()
     done = cli("report")
-    assert (done.code, f"{jobs[0].picture} lacks picture.png" in done.err) == (0, True)
+    assert done.code == 0
+    assert f"{jobs[0].picture} lacks picture.png" in done.err
     assert make_plan(jobs, workspace, sources, "cpu").pictures == jobs[:1]
 
     (other,) = Resolver(replace(choices, picture_seed=1), sources).jobs([jobs[0].artifact])

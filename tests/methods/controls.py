@@ -17,11 +17,11 @@ METHODS = {
     kind.name: kind() for kind in (harness.AGW, harness.DEEN, harness.HCT, harness.CAJ, harness.DNS, harness.PMT)
 }
 CLASSES = 5
-EPOCH = 7  # PMT is past its gray phase, and no warm-up is at its first, tiny rate
+EPOCH = 7  # PMT is past its gray phase, and no warm-up is at its first, tiny learning rate
 
 
 def small_batches(method, dataset):
-    """The recipe's own, but for the size of a batch and its images."""
+    """Returns the method's recipe, with smaller batches and images."""
     return replace(method.recipe(dataset), image_height=96, image_width=32, people_per_batch=3, images_per_person=2)
 
 
@@ -29,8 +29,16 @@ def drawn_from(name, shape):
     return torch.from_numpy(np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)) * 2 - 1
 
 
+def usual_value(name):
+    if name.endswith("running_var"):
+        return 1
+    if name.endswith("weight"):
+        return 0.6
+    return 0
+
+
 def fixed_network(method, dataset, recipe):
-    """Full-size, with every weight drawn from its own name, none left at zero, and no dropout."""
+    """Builds it at full size, with every weight drawn from its own name, none left at zero, and no dropout."""
     with torch.device("meta"):
         network = method.build(Setup(recipe, dataset, CLASSES))
     for name, tensor in network.to_empty(device="cpu").state_dict().items():
@@ -38,8 +46,8 @@ def fixed_network(method, dataset, recipe):
         if tensor.ndim > 1:
             tensor.copy_(draw * (2 / tensor[0].numel()) ** 0.5)
         else:  # weak residual branches keep a deep network from amplifying rounding
-            centre = 1 if name.endswith("running_var") else 0.6 if name.endswith("weight") else 0
-            tensor.copy_(torch.as_tensor((centre + 0.1 * draw) * (0.2 if name.endswith("bn3.weight") else 1)))
+            scale = 0.2 if name.endswith("bn3.weight") else 1
+            tensor.copy_(torch.as_tensor((usual_value(name) + 0.1 * draw) * scale))
     return without_chance(network)
 
 
@@ -53,23 +61,23 @@ def without_chance(network):
 
 
 def batch_for(network, recipe, epoch, real=None):
-    """Of coarse noise, or of the first people in a folder of real images."""
-    batch, size = random_batch(recipe, draw=network.draw), (recipe.image_height, recipe.image_width)
+    """Makes a batch of coarse noise, or of the first identities in a folder of real images."""
+    batch = random_batch(recipe, draw=network.draw)
+    size = (recipe.image_height, recipe.image_width)
     pixels = batch.pixels[:, ::8, ::8].repeat_interleave(8, 1).repeat_interleave(8, 2)
     pixels[len(pixels) // 2 :] = pixels[len(pixels) // 2 :, :, :, :1].clone()
     if real:
-        images = [
-            read_image(file, size, infrared=modality == "infrared")
-            for modality in ("visible", "infrared")
-            for person in sorted((real / modality).iterdir())[: recipe.people_per_batch]
-            for file in sorted(person.iterdir())[: recipe.images_per_person]
-        ]
+        images = []
+        for modality in ("visible", "infrared"):
+            for folder in sorted((real / modality).iterdir())[: recipe.people_per_batch]:
+                files = sorted(folder.iterdir())[: recipe.images_per_person]
+                images += [read_image(file, size, infrared=modality == "infrared") for file in files]
         pixels = torch.from_numpy(np.stack(images))
     return batch._replace(pixels=pixels, epoch=torch.tensor(epoch))
 
 
 def first_step(method, network, recipe, batch):
-    """Its weighted loss terms, and the change of each parameter, which is then undone."""
+    """Returns the step's weighted loss terms, and the change of each parameter, which is then undone."""
     step = Step(network, recipe, method.loss_weights(), batch, torch.float32)
     before = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
     network.train()
@@ -91,33 +99,33 @@ def digest_of(update):
 
 @torch.no_grad()
 def similarities(network, batch):
-    """Of three visible images to three infrared ones."""
+    """Returns the cosines of three visible images to three infrared ones."""
     visible, infrared = (half[::2] for half in batch.images().chunk(2))
     return torch.cosine_similarity(network.eval().embed(visible, False), network.embed(infrared, True)).tolist()
 
 
 def probe_image(height, width):
-    """Coloured and lopsided, with fine stripes, so that every augmentation shows in `traits`."""
+    """It is coloured and lopsided, with fine stripes, so that every augmentation shows in `traits`."""
     y, x = np.mgrid[:height, :width]
     return np.stack([40 + 150 * x / width, 220 - 160 * y / height, 90 + 60 * (y % 4 < 2)], axis=-1).astype(np.uint8)
 
 
 def traits(images):
-    """For each normalised image: what a crop, flip, erasure, exchange, jitter or blur changes."""
+    """Measures in each normalised image what a crop, flip, erasure, exchange, jitter or blur changes."""
     left, right = images.chunk(2, dim=3)
-    found = {
+    measures = {
         **{f"mean {n}": images[:, n].mean(dim=(1, 2)) for n in range(3)},
-        "deviation": images.std(dim=(1, 2, 3)),
+        "standard deviation": images.std(dim=(1, 2, 3)),
         "colour": images.std(dim=1).mean(dim=(1, 2)),
         "lean": (left - right).mean(dim=(1, 2, 3)),
         "stripes": images.diff(dim=2).abs().mean(dim=(1, 2, 3)),
         "middle": images[:, :, 32:64, 16:32].mean(dim=(1, 2, 3)),
     }
-    return torch.stack(list(found.values()), dim=1).numpy()
+    return torch.stack(list(measures.values()), dim=1).numpy()
 
 
 def augmented_traits(method, dataset, count, epoch=EPOCH):
-    """Of `count` images of each kind that its network is given: visible, perhaps a copy, and infrared."""
+    """Measures `count` images of each kind that the network is given: visible, perhaps a copy, and infrared."""
     recipe = replace(method.recipe(dataset), image_height=96, image_width=48)
     recipe = replace(recipe, people_per_batch=count // 2, images_per_person=2)
     with torch.device("meta"):
@@ -127,4 +135,6 @@ def augmented_traits(method, dataset, count, epoch=EPOCH):
     batch = random_batch(recipe, draw=network.draw)
     batch = batch._replace(pixels=torch.from_numpy(pair.repeat(count, axis=0)), epoch=torch.tensor(epoch))
     images = network.augmented(batch) if hasattr(network, "augmented") else batch.images()
-    return [traits(kind) for kind in (torch.cat(images) if isinstance(images, tuple) else images).split(count)]
+    if isinstance(images, tuple):
+        images = torch.cat(images)
+    return [traits(kind) for kind in images.split(count)]

@@ -18,11 +18,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+lazy from transformers import ViTModel
 
 import harness
 from harness.data.sources import Sources
 from harness.evaluation.cost import parameter_count
 from harness.methods.deen import DEEN
+from harness.methods.pmt import VIT, vit
+from harness.runtime.tensor_files import read_tensors
 from harness.spec.method import Setup
 from harness.spec.recipe import Recipe
 from harness.training.optimizers import make_optimizer
@@ -42,7 +45,8 @@ def case(name):
 @pytest.mark.parametrize("images", ["noise", REAL])
 @pytest.mark.parametrize("name", RELEASED["steps"])
 def test_parameters_losses_similarities_and_the_first_update_are_the_released_codes(name, images):
-    (method, dataset, epoch), theirs = case(name), RELEASED["steps"][name]
+    method, dataset, epoch = case(name)
+    theirs = RELEASED["steps"][name]
     recipe = controls.small_batches(method, dataset)
     network = controls.fixed_network(method, dataset, recipe)
     batch = controls.batch_for(network, recipe, epoch, SHARED / "real" if images == "real" else None)
@@ -50,33 +54,38 @@ def test_parameters_losses_similarities_and_the_first_update_are_the_released_co
     assert parameter_count(network) == theirs["parameters"]
     assert {term: value for term, value in losses.items() if value} == pytest.approx(theirs[images]["losses"], rel=1e-3)
     assert controls.similarities(network, batch) == pytest.approx(theirs[images]["similarities"], abs=1e-3)
-    (length, *projections), (their_length, *their_projections) = controls.digest_of(update), theirs[images]["update"]
+    length, *projections = controls.digest_of(update)
+    their_length, *their_projections = theirs[images]["update"]
     assert length == pytest.approx(their_length, rel=0.01)
     assert projections == pytest.approx(their_projections, abs=0.015)
 
 
 @pytest.mark.parametrize("name", RELEASED["steps"])
-def test_each_parameter_groups_rate_is_the_released_codes_at_every_step(name):
-    """By the group's size: the sum of its rates over epochs of five steps, and a sum that their order changes."""
+def test_each_parameter_groups_learning_rate_is_the_released_codes_at_every_step(name):
+    """A group is known by its size. Its learning rates, over epochs of five steps, are summed plainly and by order."""
     method, dataset, _ = case(name)
-    recipe, meta = method.recipe(dataset), torch.device("meta")
+    recipe = method.recipe(dataset)
+    meta = torch.device("meta")
     with meta:
         network = method.build(Setup(controls.small_batches(method, dataset), dataset, controls.CLASSES))
-    found = {}
+    sums_by_size = {}
     for group in make_optimizer(network, recipe, meta).param_groups:
-        rates = np.array([recipe.rate(*divmod(n, 5), 5, group["factor"]) for n in range(5 * recipe.epochs)])
-        sums = [rates.sum(), rates @ (1 + np.arange(len(rates)) % 7)]
-        found[str(sum(parameter.numel() for parameter in group["params"]))] = pytest.approx(sums, rel=1e-6)
-    assert RELEASED["steps"][name]["rates"] == found
+        steps = range(5 * recipe.epochs)
+        learning_rates = np.array([recipe.rate(*divmod(step, 5), 5, group["factor"]) for step in steps])
+        sums = [learning_rates.sum(), learning_rates @ (1 + np.arange(len(steps)) % 7)]
+        size = sum(parameter.numel() for parameter in group["params"])
+        sums_by_size[str(size)] = pytest.approx(sums, rel=1e-6)
+    assert RELEASED["steps"][name]["rates"] == sums_by_size
 
 
 @pytest.mark.parametrize("name", RELEASED["augmentations"])
 def test_augmented_images_are_distributed_as_the_released_codes(name):
-    (method, dataset, epoch), count = case(name), 1000
+    method, dataset, epoch = case(name)
+    count = 1000
     kinds = controls.augmented_traits(method, dataset, count, epoch)
-    for ours, (mean, deviation) in zip(kinds, np.array(RELEASED["augmentations"][name]), strict=True):
-        assert (abs(ours.mean(axis=0) - mean) < 0.01 + 4.5 * deviation / count**0.5).all()
-        assert ours.std(axis=0) == pytest.approx(deviation, rel=0.15, abs=0.005)
+    for ours, (mean, standard_deviation) in zip(kinds, np.array(RELEASED["augmentations"][name]), strict=True):
+        assert (abs(ours.mean(axis=0) - mean) < 0.01 + 4.5 * standard_deviation / count**0.5).all()
+        assert ours.std(axis=0) == pytest.approx(standard_deviation, rel=0.15, abs=0.005)
 
 
 @pytest.mark.parametrize("name", ["hct", "caj", "dns", "pmt"])
@@ -110,16 +119,12 @@ def test_a_rival_uses_only_the_public_names(name):
 def test_released_names_become_ours(method, theirs, ours):
     with torch.device("meta"):
         network = METHODS[method].build(Setup(METHODS[method].recipe("sysu"), "sysu", 395))
-    assert METHODS[method].released.our_name(theirs) == ours in network.state_dict()
+    assert METHODS[method].released.our_name(theirs) == ours
+    assert ours in network.state_dict()
 
 
 @pytest.mark.slow
 def test_pmts_transformer_computes_what_the_hubs_own_does(tmp_path):
-    from transformers import ViTModel
-
-    from harness.methods.pmt import VIT, vit
-    from harness.runtime.tensor_files import read_tensors
-
     model, revision = VIT.split("@")
     theirs = ViTModel.from_pretrained(model, revision=revision, add_pooling_layer=False, layer_norm_eps=1e-5).eval()
     recipe = Recipe(image_height=224, image_width=224, backbone=VIT, backbone_blocks=(3, 3, 3, 3))
@@ -154,7 +159,12 @@ def test_a_checkpoint_is_scored_only_whole_safe_and_on_its_own_trial(generated, 
         (imported({"net": weights}, method="agw"), "is not AGW"),
         (imported({"net": weights}, method="hiw"), "no method with released code"),
     ):
-        assert (done.code, message in done.err, done.out) == (2, True, ""), done.err
+        assert done.code == 2, done.err
+        assert message in done.err
+        assert done.out == ""
     idle = {"module.visible_module.visible.layer1.0.conv1.weight": torch.ones(1)}
     done = imported({"net": weights | idle, **scores})
-    assert (done.code, [text in done.out for text in ("trial 2", "91.1", "trained elsewhere")]) == (0, [True] * 3)
+    assert done.code == 0
+    assert "trial 2" in done.out
+    assert "91.1" in done.out
+    assert "trained elsewhere" in done.out

@@ -20,8 +20,8 @@ def test_triplet_takes_the_hardest_positive_and_negative():
 
 
 def test_triplet_can_be_limited_to_some_positives():
-    only_second_person = PAIRS[:, None] * PAIRS[None, :] > 0
-    assert batch_hard_triplet(LINE, PAIRS, margin=0.5, positives=only_second_person) == pytest.approx(3.5 / 4)
+    only_second_identity = PAIRS[:, None] * PAIRS[None, :] > 0
+    assert batch_hard_triplet(LINE, PAIRS, margin=0.5, positives=only_second_identity) == pytest.approx(3.5 / 4)
 
 
 def test_centres_follow_the_batch_order():
@@ -42,15 +42,16 @@ def test_ial_sums_six_pairs_and_averages_stripes():
     assert intra_class_aggregation(four, over_people="mean") == pytest.approx(35 / 4)
 
 
-def test_isl_pushes_apart_people_who_are_alike():
-    people = torch.tensor([[1.0, 0.0], [3.0, 4.0], [-2.0, 0.0]])  # similarities 0.6, -1 and -0.6
-    four = people[None, :, None].expand(4, -1, -1, -1)
+def test_isl_pushes_apart_identities_that_are_alike():
+    identities = torch.tensor([[1.0, 0.0], [3.0, 4.0], [-2.0, 0.0]])  # similarities 0.6, -1 and -0.6
+    four = identities[None, :, None].expand(4, -1, -1, -1)
     assert inter_class_separation(four, margin=0.3, cos="distance") == pytest.approx(2 * 0.3)
     assert inter_class_separation(four, margin=0.3, cos="similarity") == pytest.approx(2 * (0.1 + 1.7 + 1.3))
 
 
 def test_orthogonality_is_the_mean_inner_product():
-    first, second = torch.tensor([[1.0, 2.0], [0.0, 1.0]]), torch.tensor([[3.0, 4.0], [5.0, 1.0]])
+    first = torch.tensor([[1.0, 2.0], [0.0, 1.0]])
+    second = torch.tensor([[3.0, 4.0], [5.0, 1.0]])
     assert orthogonality(first, second, printed=True) == pytest.approx(6)
     assert orthogonality(first, second, printed=False) == pytest.approx(2)
 
@@ -58,14 +59,16 @@ def test_orthogonality_is_the_mean_inner_product():
 def test_cpm_as_released_and_as_printed():
     original = torch.tensor([[0.0, 1.0], [4.0, 6.0]])[..., None]
     generated = torch.tensor([[1.0, 3.0], [2.0, 7.0]])[..., None]
-    # To the other modality: 3, 3, 2, 6. To their own: 1, 2, 2, 1. Between people: 2, 2, 5, 5 and 1, 1, 2, 2.
-    own, among_generated, among_original = (2.2 + 1.2 + 0.2 + 5.2), (1.2 + 1.2 + 0 + 1.2), (2.2 + 2.2 + 0.2 + 4.2)
+    # To the other modality: 3, 3, 2, 6. To their own: 1, 2, 2, 1. Between identities: 2, 2, 5, 5 and 1, 1, 2, 2.
+    to_own_original = 2.2 + 1.2 + 0.2 + 5.2
+    among_generated = 1.2 + 1.2 + 0 + 1.2
+    among_original = 2.2 + 2.2 + 0.2 + 4.2
     released = centre_guided_pair_mining(original, generated, margin=0.2, printed=False)
-    assert released == pytest.approx((own + 0.5 * (among_generated + among_original)) / 4)
+    assert released == pytest.approx((to_own_original + 0.5 * (among_generated + among_original)) / 4)
     assert centre_guided_pair_mining(original, generated, margin=0.2, printed=True) == pytest.approx(1 / 2 + 3 / 2)
 
 
-def test_weighted_triplet_on_two_tight_people():
+def test_weighted_triplet_on_two_tight_identities():
     points = torch.tensor([[0.0], [0.0], [2.0], [2.0]])
     gaps = weighted_triplet_gaps(points, PAIRS)
     assert gaps.tolist() == pytest.approx([-2] * 4, abs=1e-3)
@@ -75,6 +78,6 @@ def test_weighted_triplet_on_two_tight_people():
 @given(st.integers(0, 10**6), st.integers(2, 9))
 def test_distances_agree_with_torch_and_always_have_a_gradient(seed, count):
     points = torch.randn(count, 5, generator=torch.Generator().manual_seed(seed)).repeat(2, 1).requires_grad_()
-    found = distances(points)
-    torch.testing.assert_close(found, torch.cdist(points, points), atol=5e-3, rtol=1e-4)
-    assert torch.autograd.grad(found.sum(), points)[0].isfinite().all()
+    between = distances(points)
+    torch.testing.assert_close(between, torch.cdist(points, points), atol=5e-3, rtol=1e-4)
+    assert torch.autograd.grad(between.sum(), points)[0].isfinite().all()

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import adaptive_max_pool2d, conv2d, pixel_unshuffle
+from torch.utils.flop_counter import FlopCounterMode
 from torchvision.models import resnet50
 
 from harness.evaluation.cost import count
@@ -31,25 +32,26 @@ METHODS = [SSRL(), HIW(), DEEN(), AGW()]
 
 
 def test_ssrl_has_the_papers_parameters_and_multiply_adds():
-    base, full = count(BASE, "sysu"), count(SSRL(), "sysu")
+    base = count(BASE, "sysu")
+    full = count(SSRL(), "sysu")
     assert round(base["params_m"] * 1e6) == 54_527_104
     assert round(full["params_m"] * 1e6) == 87_973_056
     assert round(full["params_one_classifier_m"], 2) == 84.33
-    assert (round(base["gmacs"], 2), round(full["gmacs"], 2)) == (10.27, 20.54)
+    assert round(base["gmacs"], 2) == 10.27
+    assert round(full["gmacs"], 2) == 20.54
 
 
 @pytest.mark.parametrize("method", [HCT(), DNS()])
 def test_classifiers_of_other_stripes_or_modalities_are_not_further_sets(method):
-    counted = count(method, "sysu")
-    assert counted["params_one_classifier_m"] == counted["params_m"]
+    cost = count(method, "sysu")
+    assert cost["params_one_classifier_m"] == cost["params_m"]
 
 
 def test_the_counter_sees_attention():
-    from torch.utils.flop_counter import FlopCounterMode
-
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         PositionTerm(8, 16, 1)(torch.empty(2, 16, 5, 2), torch.empty(2, 8, 5, 2))
-    convolutions, attention = 10 * (16 * 4 + 2 * 8 * 4 + 4 * 16), 2 * 10 * 10 * 4
+    convolutions = 10 * (16 * 4 + 2 * 8 * 4 + 4 * 16)
+    attention = 2 * 10 * 10 * 4
     assert counter.get_total_flops() == 2 * 2 * (convolutions + attention)
 
 
@@ -71,7 +73,8 @@ def test_haar_agrees_with_pywavelets_and_inverts(height, width):
 
 @torch.no_grad()
 def test_wavelet_convolution_agrees_with_one_built_on_pywavelets():
-    layer, maps = WaveletConvolution(2, 3, 1), torch.randn(1, 2, 24, 9)
+    layer = WaveletConvolution(2, 3, 1)
+    maps = torch.randn(1, 2, 24, 9)
     low, details = pywt.dwt2(maps.numpy(), "haar", mode="zero")
     bands = 0.1 * layer.on_bands[0](torch.from_numpy(np.concatenate([low, *details], axis=1)))
     low, *details = np.split(bands.numpy(), 4, axis=1)
@@ -81,13 +84,15 @@ def test_wavelet_convolution_agrees_with_one_built_on_pywavelets():
 
 @torch.no_grad()
 def test_interaction_terms_are_equations_1_2_and_5():
-    high, source = torch.randn(1, 6, 3, 2), torch.randn(1, 4, 6, 4)
+    high = torch.randn(1, 6, 3, 2)
+    source = torch.randn(1, 4, 6, 4)
     term = awaken(ChannelTerm(4, 6, 2)).eval()
     g, t, v = (part[0].flatten(1) for part in (term.rows(source), term.columns(high), term.values(source)))
     expected = term.project(((g @ t.T / math.sqrt(6)).softmax(dim=1) @ v).view(1, 4, 3, 2))
     torch.testing.assert_close(term(high, source), expected)
 
-    term, folded = awaken(PositionTerm(4, 6, 2)).eval(), pixel_unshuffle(source, 2)
+    term = awaken(PositionTerm(4, 6, 2)).eval()
+    folded = pixel_unshuffle(source, 2)
     k, v = (conv2d(folded, c.weight.view(2, 16, 1, 1), c.bias)[0].flatten(1) for c in (term.keys, term.values))
     similarity = (term.queries(high)[0].flatten(1).T @ k / math.sqrt(2)).softmax(dim=1)
     torch.testing.assert_close(term(high, source), term.project((v @ similarity.T).view(1, 2, 3, 2)))
@@ -95,7 +100,8 @@ def test_interaction_terms_are_equations_1_2_and_5():
 
 @torch.no_grad()
 def test_a_new_interaction_leaves_the_backbone_as_it_was():
-    network, images = small_network(HIW(wtdfm=False)).eval(), torch.randn(2, 3, 96, 32)
+    network = small_network(HIW(wtdfm=False)).eval()
+    images = torch.randn(2, 3, 96, 32)
     torch.testing.assert_close(network.pooled(images, True), network.backbone(images, True).mean(dim=(2, 3)))
 
 
@@ -110,7 +116,9 @@ def test_stripes_are_adaptive_max_pooling(height, stripes):
 
 @pytest.mark.parametrize("kind", [ChannelTerm, PositionTerm])
 def test_the_biases_that_interaction_leaves_out_change_nothing_and_stored_ones_still_load(kind):
-    high, source, ours = torch.randn(4, 6, 3, 2), torch.randn(4, 4, 6, 4), awaken(kind(4, 6, 2))
+    high = torch.randn(4, 6, 3, 2)
+    source = torch.randn(4, 4, 6, 4)
+    ours = awaken(kind(4, 6, 2))
     biased = copy.deepcopy(ours)
     for layer in biased.modules():
         if isinstance(layer, torch.nn.Conv2d) and layer.bias is None:
@@ -127,7 +135,8 @@ def test_regdb_drops_stage_4():
 @pytest.mark.parametrize("updates", [False, True])
 def test_the_shape_pass_leaves_running_statistics_alone(updates):
     method = HIW(shape_updates_norms=updates)
-    network, batch = small_network(method), random_batch(small_recipe(method))
+    network = small_network(method)
+    batch = random_batch(small_recipe(method))
     before = copy.deepcopy(network.state_dict())
     network.passes()[1](batch)
     assert any(not torch.equal(value, before[name]) for name, value in network.state_dict().items()) == updates
@@ -136,7 +145,8 @@ def test_the_shape_pass_leaves_running_statistics_alone(updates):
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 @torch.no_grad()
 def test_each_image_takes_its_own_modalitys_branch(method):
-    network, images = small_network(method).eval(), torch.randn(2, 3, 96, 32)
+    network = small_network(method).eval()
+    images = torch.randn(2, 3, 96, 32)
     before = [network.embed(images, infrared) for infrared in (False, True)]
     for name, parameter in network.named_parameters():
         if "infrared" in name:
@@ -147,7 +157,8 @@ def test_each_image_takes_its_own_modalitys_branch(method):
 
 @pytest.mark.parametrize("method", [*METHODS, replace(BASE, auxiliary="x")], ids=lambda method: method.name)
 def test_every_parameter_gets_a_gradient_and_a_new_model_is_at_chance(method):
-    network, recipe = awaken(small_network(method)), small_recipe(method)
+    network = awaken(small_network(method))
+    recipe = small_recipe(method)
     step = Step(network, recipe, method.loss_weights(), random_batch(recipe), torch.float32)
     losses = dict(zip(step.losses().tolist(), step.names, strict=True))
     assert [n for n, p in network.named_parameters() if p.requires_grad and p.grad is None] == []
@@ -161,9 +172,9 @@ def total_loss(method):
     batch = random_batch(recipe, draw=network.draw)
     if isinstance(method, DEEN):  # with no modality gap, the hardest positive can be of either modality
         network.backbone.stems.infrared.load_state_dict(network.backbone.stems.visible.state_dict())
-    for drawn in (batch.pixels, batch.augmentations):  # two people look alike, or ISL would be zero
-        by_person = drawn.unflatten(0, (2, 4, -1))
-        by_person[:, 1] = by_person[:, 0]
+    for drawn in (batch.pixels, batch.augmentations):  # two identities look alike, or ISL would be zero
+        by_identity = drawn.unflatten(0, (2, 4, -1))
+        by_identity[:, 1] = by_identity[:, 0]
     step = Step(network, recipe, method.loss_weights(), batch, torch.float32)
     with torch.no_grad():
         return step.losses()[0].item(), sum(buffer.sum().item() for buffer in network.buffers())
