@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.scores.runs import StoredRun
 from harness.verdicts.measurements import Measurement
-from harness.workspace.records import PersonScores
+from harness.workspace.records import IdentityScores
 
 RESAMPLES = 1_000
 
@@ -23,7 +23,7 @@ def share_leading(
     count = len(identities)
     times_drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
 
-    def resampled(scores: PersonScores) -> np.ndarray:
+    def resampled(scores: IdentityScores) -> np.ndarray:
         queries = times_drawn[:, np.searchsorted(identities, scores.people)] * scores.queries
         return queries @ scores.scores[column.metric] / np.maximum(queries.sum(axis=1), 1e-9)
 

@@ -19,8 +19,8 @@ def crash_in_capture(crash):
             raise CaptureBroke("half-way")
         os.kill(os.getpid(), signal.Signals[crash])
 
-    loop.is_tuned = lambda *_: True
-    remembered.tune = partial(tuning.tune, capture=capture)
+    loop.may_compile = lambda *_: True
+    remembered.tune = partial(tuning.choose_rung, capture=capture)
 
 
 @dataclass(frozen=True, kw_only=True)

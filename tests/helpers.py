@@ -25,9 +25,9 @@ from harness.planning.revisions import code_digest
 from harness.spec.method import Setup
 from harness.spec.profiles import under_profile
 from harness.spec.run import RunSpec
+from harness.training.fallback import choose_rung
 from harness.training.ladder import ladder
 from harness.training.rungs import FOLDED
-from harness.training.tuning import tune
 
 PROJECT = Path(__file__).parents[1]
 SHARED = PROJECT.parent / "shared"
@@ -100,9 +100,11 @@ def wrapping(function):
     return lambda *arguments: function(*arguments)
 
 
-def tune_unfolded(step, compiler, capture=as_captured, **known):
+def choose_unfolded(step, compiler, capture=as_captured, **known):
     """Below the folded rung, which the interpreter makes slow."""
-    return tune(step, [rung for rung in ladder(step, compiler, {}) if rung.name != FOLDED], capture=capture, **known)
+    return choose_rung(
+        step, [rung for rung in ladder(step, compiler, {}) if rung.name != FOLDED], capture=capture, **known
+    )
 
 
 def short_spec(sources, method=BASE, seed=0, **changes):

@@ -16,7 +16,7 @@ def say(message: str) -> None:
     messages.print(message)
 
 
-def counted[T](items: Sequence[T], description: str) -> Iterator[T]:
+def with_progress[T](items: Sequence[T], description: str) -> Iterator[T]:
     """A bar with the time left on a terminal. Elsewhere, and in the background, an occasional plain line."""
     if messages.is_terminal and threading.current_thread() is threading.main_thread():
         from rich.progress import track

@@ -47,7 +47,7 @@ class Folder:
         """From an index with a path and a label on each line."""
         return [line.split()[0].replace("\\", "/") for line in self.index(index).splitlines() if line.strip()]
 
-    def listed_people(self, index: str) -> list[str]:
+    def listed_identities(self, index: str) -> list[str]:
         """From an index of numbers separated by commas."""
         numbers = self.index(index).replace(",", " ").split()
         if not all(number.isdecimal() for number in numbers):

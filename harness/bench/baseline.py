@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import functional as transforms
 
 from harness.base.processes import cpu_count
-from harness.data.augment import ERASE_ASPECT, ERASE_ATTEMPTS, IMAGENET_DEVIATION, IMAGENET_MEAN, to_gray
+from harness.data.augment import ERASE_ASPECT, ERASE_ATTEMPTS, IMAGENET_MEAN, IMAGENET_STD, to_gray
 from harness.data.sampler import Sampler
 from harness.methods.network import Network
 from harness.spec.recipe import Recipe
@@ -43,7 +43,7 @@ def transform_one(pixels: np.ndarray, augmentations: list[int], padding: int) ->
     image = transforms.crop(image, padding + down, padding + right, *pixels.shape[:2])
     image = transforms.hflip(image) if flip else image
     image = transforms.rgb_to_grayscale(image, 3) if gray else image
-    tensor = transforms.normalize(transforms.to_tensor(image), IMAGENET_MEAN, IMAGENET_DEVIATION)
+    tensor = transforms.normalize(transforms.to_tensor(image), IMAGENET_MEAN, IMAGENET_STD)
     tensor[:, top : top + height, left : left + width] = torch.tensor(IMAGENET_MEAN)[:, None, None]
     return tensor
 
@@ -92,7 +92,7 @@ def plain_step(
 ) -> Callable[[], float]:
     recipe, weights, device = spec.recipe, spec.method.loss_weights(), next(network.parameters()).device
     network.to(memory_format=torch.contiguous_format).train()
-    rate = recipe.rate(0) * recipe.backbone_rate_factor
+    rate = recipe.learning_rate_at(0) * recipe.backbone_rate_factor
     sgd = partial(torch.optim.SGD, momentum=recipe.momentum, nesterov=recipe.nesterov)
     kind: Any = sgd if recipe.optimizer == "sgd" else torch.optim.AdamW
     optimizer, chance = kind(network.parameters(), rate, weight_decay=recipe.weight_decay), np.random.default_rng(0)
@@ -128,7 +128,7 @@ def score_by_loop(
     query_people: np.ndarray,
     gallery_people: np.ndarray,
     *,
-    by_person: bool,
+    by_identity: bool,
 ) -> list[float]:
     """Rank-1, Rank-10, mAP and mINP in percent, a query at a time."""
     scores = []
@@ -136,7 +136,7 @@ def score_by_loop(
         ranked = gallery_people[order[~skipped[order]]]
         places = np.flatnonzero(ranked == person) + 1
         if len(places):
-            distinct = ranked[np.sort(np.unique(ranked, return_index=True)[1])] if by_person else ranked
+            distinct = ranked[np.sort(np.unique(ranked, return_index=True)[1])] if by_identity else ranked
             first = np.flatnonzero(distinct == person)[0] + 1
             precision = np.arange(1, len(places) + 1) / places
             scores.append((first <= 1, first <= 10, precision.mean(), precision[-1]))

@@ -30,9 +30,9 @@ from harness.runtime.devices import is_small
 from harness.runtime.timing import seconds_per_call
 from harness.spec.run import Precision, RunSpec
 from harness.training.assemble import Assembly, assemble
+from harness.training.fallback import ChosenRung, choose_rung, may_compile
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import EAGER
-from harness.training.tuning import Tuned, is_tuned, tune
 
 SECONDS = 5.0
 FIELD_TEST_BATCH = 64
@@ -64,13 +64,13 @@ def time_rung(spec: RunSpec, device: torch.device, name: str, switches: tuple[st
     inputs = noise_for(spec)
     torch.backends.cudnn.benchmark = True
 
-    def start() -> tuple[Assembly, Tuned, float]:
+    def start() -> tuple[Assembly, ChosenRung, float]:
         started = time.perf_counter()
         feed, step = assembly = assemble(spec, *inputs, device)
-        tuned = Tuned(step)
+        tuned = ChosenRung(step)
         if name != EAGER:
             next(feed.epoch(0, 0))
-            tuned = tune(step, [rung for rung in ladder(step, inductor, {name: switches}) if rung.name == name])
+            tuned = choose_rung(step, [rung for rung in ladder(step, inductor, {name: switches}) if rung.name == name])
         if tuned.rung != name and tuned.fallback:
             raise RunFailed(tuned.fallback.removeprefix(f"{name}: "))
         return assembly, tuned, time.perf_counter() - started
@@ -113,18 +113,18 @@ def trained_map(spec: RunSpec, sources: Sources, device: torch.device) -> float:
     masks = training_masks(sources, spec.dataset, spec.recipe) if spec.method.needs_masks else None
     feed, step = assemble(spec, dataset, sources.images(spec.dataset, spec.recipe), masks, device)
     next(feed.epoch(spec.seed, 0))
-    tuned = tune(step, ladder(step, inductor, {})) if is_tuned(spec, device) else Tuned(step)
+    tuned = choose_rung(step, ladder(step, inductor, {})) if may_compile(spec, device) else ChosenRung(step)
     for epoch in range(spec.recipe.epochs):
         step.set_epoch(epoch)
         for index in feed.epoch(spec.seed, epoch):
-            step.set_rates(epoch, index, feed.sampler.steps)
+            step.set_learning_rates(epoch, index, feed.sampler.steps)
             tuned.advance()
     scorer = Scorer(dataset, 1, dataset.declared.headline)
     return scorer(embed_shots(step.network, dataset, feed.images, dataset.split(1).test)).map
 
 
 def measure_training(folder: Path, device: torch.device) -> Iterator[Measure]:
-    """Whether the tuned step trains as well as the plain one."""
+    """Whether the compiled step trains as well as the plain one."""
     sources = Sources(folder, generated=True)
     precisions: tuple[Precision, ...] = ("mixed", "fp32")
     for part in NIGHT_PARTS:

@@ -76,7 +76,9 @@ def _score_by_loop(scorer: Scorer, features: Features) -> None:
     vectors = features.unit(queries)
     for gallery in galleries:
         similarity = scorer.masked(features.unit(gallery) @ vectors.T, gallery, queries).T.copy()
-        score_by_loop(similarity, np.isinf(similarity), scorer.people[queries], scorer.people[gallery], by_person=True)
+        score_by_loop(
+            similarity, np.isinf(similarity), scorer.identities[queries], scorer.identities[gallery], by_identity=True
+        )
 
 
 def measure_data(folder: Path, scale: int) -> Iterator[Measure]:

@@ -50,7 +50,7 @@ def bench(
     if on_gpu:
         torch.cuda.set_device(device)
     profile = options.profile or ("paper" if on_gpu else "demo")
-    skipped = {} if on_gpu else dict.fromkeys(("training", ON_REQUEST), "the tuned step needs a GPU")
+    skipped = {} if on_gpu else dict.fromkeys(("training", ON_REQUEST), "the compiled step needs a GPU")
     skipped |= {} if find_spec("transformers") else {"masks": "the extra [sam] is not installed"}
     skipped = {part: why for part, why in skipped.items() if part in (parts or PARTS.split())}
     measures: list[Measure] = []

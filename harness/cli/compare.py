@@ -35,7 +35,7 @@ def compare(
 ) -> None:
     """Show how two runs differ: in their specs, curves, cameras, people and single queries."""
     from harness.figures.comparison import curves, disagreements
-    from harness.figures.grids import save_picture
+    from harness.figures.grids import save_figure
     from harness.scores.runs import StoredRun
 
     runs = [options.opened_workspace.find_run(name) for name in (run_a, run_b)]
@@ -48,7 +48,7 @@ def compare(
     pictures, parts = dict[str, Path](), dict[str, "Breakdown"]()
     if any(run.history for run in stored):
         named = {f"{letter}: {run.label} ({run.id})": run.curves for letter, run in zip("AB", stored, strict=True)}
-        save_picture(lambda: curves(named), pictures.setdefault("curves", folder / "curves.png"))
+        save_figure(lambda: curves(named), pictures.setdefault("curves", folder / "curves.png"))
     only_right: list[list[str]] = []
     if comparison := _comparison(options, runs, protocol.lower()):
         dataset = comparison.scorer.dataset
@@ -61,7 +61,7 @@ def compare(
         only_right = [[dataset.shots[index].path for index in queries] for queries in comparison.only_right]
         if any(only_right):
             file = pictures["queries"] = folder / "queries.png"
-            save_picture(lambda: disagreements(comparison, options.picture_seed), file)
+            save_figure(lambda: disagreements(comparison, options.picture_seed), file)
     if as_json:
         by = {f"by_{name}": part for name, part in parts.items()}
         files = {name: str(file) for name, file in pictures.items()}

@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import replace
 from typer import Option
 
-from harness.base.console import counted, say
+from harness.base.console import say, with_progress
 from harness.base.errors import InputError, MissingData, require, some
 from harness.base.processes import cpu_count
 from harness.base.serialisation import encode
@@ -78,7 +78,7 @@ def _check_images(dataset: DatasetIndex) -> None:
 
     problems: list[str] = []
     with ThreadPoolExecutor(cpu_count()) as pool:
-        for start in counted(range(0, len(dataset.files), CHECKED_AT_ONCE), f"Checking {dataset.title}"):
+        for start in with_progress(range(0, len(dataset.files), CHECKED_AT_ONCE), f"Checking {dataset.title}"):
             problems += filter(None, pool.map(image_problem, dataset.files[start : start + CHECKED_AT_ONCE]))
     total = len(dataset.files)
     require(not problems, f"Of {total:,} images expected, {total - len(problems):,} can be read. {some(problems)}")

@@ -55,7 +55,7 @@ def search(
     import numpy as np
 
     from harness.data.images import read_image
-    from harness.figures.grids import SHOWN_SIZE, image_grid, save_picture, show_ranking
+    from harness.figures.grids import SHOWN_SIZE, image_grid, save_figure, show_ranking
     from harness.planning.models import load_model
 
     trained = load_model(model, device=usable_devices(options.device)[0], plugins=options.plugins)
@@ -78,7 +78,7 @@ def search(
             cell.set_title(f"{found[own]:.3f}", fontsize=9)
         return figure
 
-    save_picture(
+    save_figure(
         draw, picture := options.opened_workspace.root / "searches" / f"{digest([str(image), *found.items()])}.png"
     )
     if as_json:

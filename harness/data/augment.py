@@ -13,7 +13,7 @@ from torch import Tensor
 from harness.spec.recipe import Recipe
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 LUMA = (0.299, 0.587, 0.114)  # SSRL, Eq. 3
 ERASE_ASPECT = (0.3, 1 / 0.3)
 ERASE_ATTEMPTS = 100
@@ -100,7 +100,7 @@ def normalise(pixels: Tensor) -> Tensor:
 
 def retouch(images: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Undoes the normalisation, applies `change` to the values from 0 to 1, and normalises again."""
-    stats = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
+    stats = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_STD, strict=True)
     changed = change(_stacked([channel * std + mean for channel, mean, std in stats]))
     return _stacked(_normalised(changed.expand_as(images).unbind(1)))
 
@@ -130,7 +130,7 @@ def _luma(channels: Sequence[Tensor]) -> Tensor:
 
 
 def _normalised(channels: Sequence[Tensor]) -> list[Tensor]:
-    stats = zip(channels, IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
+    stats = zip(channels, IMAGENET_MEAN, IMAGENET_STD, strict=True)
     return [(channel - mean) / std for channel, mean, std in stats]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from harness.base.console import counted
+from harness.base.console import with_progress
 from harness.base.files import discard_partial, replacing
 
 CHUNK = 256
@@ -28,7 +28,7 @@ def cached_stack(file: Path, count: int, read: Callable[[int], np.ndarray], desc
         header = {"descr": "|u1", "fortran_order": False, "shape": (count, *read(0).shape)}
         with replacing(file) as temporary, temporary.open("wb") as stream, ThreadPoolExecutor(os.cpu_count()) as pool:
             np.lib.format.write_array_header_1_0(stream, header)
-            for start in counted(range(0, count, CHUNK), description):
+            for start in with_progress(range(0, count, CHUNK), description):
                 for item in pool.map(read, range(start, min(start + CHUNK, count))):
                     stream.write(item.tobytes())
         return np.load(file, mmap_mode="c")

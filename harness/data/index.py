@@ -46,7 +46,7 @@ class DatasetIndex:
             raise InputError(f"{self.title} has no trial {trial}. It has: {', '.join(map(str, self.splits))}.")
         return self.splits[trial]
 
-    def people(self, shots: Iterable[int]) -> list[str]:
+    def identities(self, shots: Iterable[int]) -> list[str]:
         return sorted({self.shots[index].person for index in shots})
 
     def by_modality(self, shots: Iterable[int]) -> dict[str, list[int]]:
@@ -62,7 +62,7 @@ class DatasetIndex:
     def trained_on(self, trial: int) -> TrainedOn:
         train = self.split(trial).train
         images = [self.contents.of_each[index] for index in train] if self.contents else []
-        return TrainedOn(self.name, self.people(train), images)
+        return TrainedOn(self.name, self.identities(train), images)
 
     def train_cameras(self, trial: int) -> dict[tuple[bool, str], int]:
         """Numbers the training cameras from 0, the visible ones first."""
@@ -71,7 +71,7 @@ class DatasetIndex:
 
     def sizes(self, trial: int) -> Sizes:
         train = self.split(trial).train
-        return Sizes(len(self.people(train)), len(train), len(self.train_cameras(trial)))
+        return Sizes(len(self.identities(train)), len(train), len(self.train_cameras(trial)))
 
     def counts(self, trial: int = 1) -> Counts:
         train, test = self.split(trial)
@@ -79,7 +79,7 @@ class DatasetIndex:
 
     def _counts_of(self, shots: list[int]) -> tuple[int, int, int]:
         visible, infrared = self.by_modality(shots).values()
-        return len(self.people(shots)), len(visible), len(infrared)
+        return len(self.identities(shots)), len(visible), len(infrared)
 
     def queries(self, trial: int, protocol: Protocol) -> list[int]:
         return self._side("query", trial, protocol.infrared_queries)

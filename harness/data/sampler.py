@@ -10,13 +10,13 @@ class Sampler:
     def __init__(self, dataset: DatasetIndex, trial: int, recipe: Recipe) -> None:
         train = dataset.split(trial).train
         self.recipe = recipe
-        self.people = dataset.people(train)
-        label_of = {identity: label for label, identity in enumerate(self.people)}
+        self.identities = dataset.identities(train)
+        label_of = {identity: label for label, identity in enumerate(self.identities)}
         train_shots = [dataset.shots[index] for index in train]
         # Shots are sorted into groups of one modality and identity, so a draw is a start plus an offset.
-        groups = np.array([shot.infrared * len(self.people) + label_of[shot.person] for shot in train_shots])
+        groups = np.array([shot.infrared * len(self.identities) + label_of[shot.person] for shot in train_shots])
         self.shots = np.array(train)[np.argsort(groups, kind="stable")]
-        self.counts = np.bincount(groups, minlength=2 * len(self.people)).reshape(2, -1)
+        self.counts = np.bincount(groups, minlength=2 * len(self.identities)).reshape(2, -1)
         self.starts = self.counts.cumsum().reshape(2, -1) - self.counts
         self.train = np.array(train)
         cameras = dataset.train_cameras(trial)
@@ -28,7 +28,7 @@ class Sampler:
         """Draws shots and labels, each (steps, batch). A batch is ordered by modality, then identity, then image."""
         identities = self.recipe.people_per_batch
         images = self.recipe.images_per_person
-        chosen = np.stack([random.choice(len(self.people), identities, replace=False) for _ in range(self.steps)])
+        chosen = np.stack([random.choice(len(self.identities), identities, replace=False) for _ in range(self.steps)])
         labels = np.broadcast_to(chosen[:, None, :, None], (self.steps, 2, identities, images))
         modality = np.arange(2)[:, None, None]
         counts = self.counts[modality, labels]

@@ -57,7 +57,7 @@ def refuse_leak(trained: TrainedOn, dataset: DatasetIndex, trial: int) -> None:
             )
     if trained.dataset != dataset.name:
         return
-    tested = dataset.people(test)
+    tested = dataset.identities(test)
     seen = sorted(set(trained.people) & set(tested))
     if not seen:
         return

@@ -40,7 +40,7 @@ def best_on_test(history: list[Epoch], protocol: str) -> BestEpoch:
 def add_scores(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
     """Scores the stored features under the protocols that the result lacks, and by identity for a run of format 1."""
     new = {name: scorer for name, scorer in scorers.items() if name not in result.scores}
-    if run.features_file.exists() and (new or not run.scores_by_person()):
+    if run.features_file.exists() and (new or not run.scores_by_identity()):
         features = read_features(run.features_file, dataset, run.record.spec.trial)
         usable = {name: scorer for name, scorer in scorers.items() if scorer.covers(features)}
         main = [name for name in dataset.declared.main_protocols if name in usable]

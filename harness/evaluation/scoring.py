@@ -15,7 +15,7 @@ from harness.base.errors import InputError, MissingData, require, some
 from harness.data.index import DatasetIndex
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, joined, rank, summarise
 from harness.spec.protocol import Protocol
-from harness.workspace.records import Metrics, PersonScores, Scores
+from harness.workspace.records import IdentityScores, Metrics, Scores
 lazy from harness.evaluation.reranking import Reranker
 
 RANKS = (1, 5, 10, 20)
@@ -62,7 +62,7 @@ class Scorer:
     def __init__(self, dataset: DatasetIndex, trial: int, protocol: Protocol) -> None:
         self.dataset = dataset
         self.protocol = protocol
-        self.identity_names, self.people = np.unique([shot.person for shot in dataset.shots], return_inverse=True)
+        self.identity_names, self.identities = np.unique([shot.person for shot in dataset.shots], return_inverse=True)
         camera_names, self.cameras = np.unique([shot.camera for shot in dataset.shots], return_inverse=True)
         self.ignores_others = _ignored_cameras(protocol, camera_names.tolist(), same_person=False)
         self.ignores_same = _ignored_cameras(protocol, camera_names.tolist(), same_person=True)
@@ -73,7 +73,7 @@ class Scorer:
             self.searches = [self._search(gallery, [queries]) for gallery in galleries]
         else:
             self.searches = [self._search(queries, galleries)]
-        if not np.isin(self.people[queries], self.people[galleries[0]]).any():
+        if not np.isin(self.identities[queries], self.identities[galleries[0]]).any():
             raise InputError(f"No query of {dataset.title} has its identity in the gallery of {protocol.name!r}.")
         if protocol.reranked:
             size = len(queries) + max(map(len, galleries))
@@ -83,7 +83,7 @@ class Scorer:
 
     def _search(self, queries: list[int], galleries: list[list[int]]) -> Search:
         """Sorts each gallery by identity, as `rank` needs it."""
-        ordered = [np.array(gallery)[np.argsort(self.people[gallery], kind="stable")] for gallery in galleries]
+        ordered = [np.array(gallery)[np.argsort(self.identities[gallery], kind="stable")] for gallery in galleries]
         return Search(np.array(queries), ordered)
 
     def covers(self, features: Features) -> bool:
@@ -129,15 +129,15 @@ class Scorer:
         self.require_all(features)
         return [draw for search in self.searches for draw in self._rank(search, features)]
 
-    def by_identity(self, features: Features) -> PersonScores:
+    def by_identity(self, features: Features) -> IdentityScores:
         first, precision, penalty, query = joined(self.by_draw(features))
-        identities, position, counts = np.unique(self.people[query], return_inverse=True, return_counts=True)
+        identities, position, counts = np.unique(self.identities[query], return_inverse=True, return_counts=True)
         by_query = {f"rank{k}": first <= k for k in RANKS} | {"map": precision, "minp": penalty}
         means = {
             metric: (100 * np.bincount(position, values) / counts).round(3).tolist()
             for metric, values in by_query.items()
         }
-        return PersonScores(self.identity_names[identities].tolist(), counts.tolist(), means)
+        return IdentityScores(self.identity_names[identities].tolist(), counts.tolist(), means)
 
     def nearest(self, features: Features, queries: np.ndarray, count: int) -> list[np.ndarray]:
         """Finds, for each query, the most similar shots of the first gallery draw that count for it, by cosine."""
@@ -152,8 +152,8 @@ class Scorer:
         query_cameras = self.cameras[queries]
         rows = columns = np.array([], int)
         if (self.ignores_same != self.ignores_others).any():  # the few pairs of one identity have a rule of their own
-            near = np.flatnonzero(np.isin(self.people[gallery], self.people[queries]))
-            rows, columns = np.nonzero(self.people[gallery[near], None] == self.people[queries])
+            near = np.flatnonzero(np.isin(self.identities[gallery], self.identities[queries]))
+            rows, columns = np.nonzero(self.identities[gallery[near], None] == self.identities[queries])
             rows = near[rows]
         is_ignored = self.ignores_same[gallery_cameras[rows], query_cameras[columns]]
         same_identity = np.where(is_ignored, -np.inf, similarity[rows, columns])
@@ -168,7 +168,9 @@ class Scorer:
         blocks_by_draw: list[list[Ranked]] = [[] for _ in search.galleries]
         for draw, queries, similarity in similarities(search, features):
             gallery = search.galleries[draw]
-            block = rank(similarity, self.people[queries], self.people[gallery], by_identity=self.protocol.ranks_people)
+            block = rank(
+                similarity, self.identities[queries], self.identities[gallery], by_identity=self.protocol.ranks_people
+            )
             blocks_by_draw[draw].append(block._replace(query=queries[block.query]))
         return map(joined, blocks_by_draw)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from safetensors.torch import load, save
 
-from harness.base.console import counted
+from harness.base.console import with_progress
 from harness.base.errors import InputError, some
 from harness.base.processes import cpu_count
 from harness.data.images import read_image
@@ -41,7 +41,7 @@ class TrainedModel:
         count = batch_size(device, *size)
         blocks = []
         with ThreadPoolExecutor(cpu_count()) as pool:
-            for start in counted(range(0, len(files), count), "Embedding"):
+            for start in with_progress(range(0, len(files), count), "Embedding"):
                 pixels = torch.from_numpy(np.stack(list(pool.map(read, files[start : start + count]))))
                 blocks.append(embed_pixels(self.network, pixels.to(device), infrared).cpu().numpy())
         return np.concatenate(blocks)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from harness.base.console import counted, say
+from harness.base.console import say, with_progress
 from harness.base.errors import InputError
 from harness.evaluation.run_scores import add_scores
 from harness.evaluation.scoring import all_scorers
@@ -83,13 +83,13 @@ def score_new_protocols(plan: Plan, context: WorkerContext) -> None:
             for spec in (spec for trials in rows.values() for spec in trials):
                 wanted[spec.group] |= reranked
     scorers = cache(lambda name, trial, *more: all_scorers(context.sources.dataset(name), trial, more))
-    for planned in counted(plan.runs, "Scoring"):
+    for planned in with_progress(plan.runs, "Scoring"):
         spec, result = planned.spec, planned.run.result()
         if result and planned.run.is_in_place:
             more = sorted(wanted[spec.group])
             usual = [] if context.sources.is_generated(spec.dataset) else dataset_named(spec.dataset).protocols
             if {*more, *(p.name for p in usual)} - result.scores.keys() or (
-                usual and not planned.run.scores_by_person()
+                usual and not planned.run.scores_by_identity()
             ):
                 add_scores(
                     planned.run, result, context.sources.dataset(spec.dataset), scorers(spec.dataset, spec.trial, *more)

@@ -17,7 +17,7 @@ def flatten(vectors: np.ndarray, seed: int) -> np.ndarray:
 
 
 def tsne(scene: Scene) -> Drawing:
-    identities = scene.test_people(IDENTITIES, MOST_IMAGES)
+    identities = scene.test_identities(IDENTITIES, MOST_IMAGES)
     points = []
     for number, by_modality in enumerate(identities.values()):
         for modality, indices in by_modality.items():

@@ -13,7 +13,7 @@ RANKS = 10
 
 
 def grayscale(scene: Scene) -> Drawing:
-    identities = list(scene.test_people(40, 1).values())
+    identities = list(scene.test_identities(40, 1).values())
     visible = scene.images([shots["visible"][0] for shots in identities]).astype(float)
     infrared = scene.images([shots["infrared"][0] for shots in identities]).astype(float)
     gray = (visible @ LUMA)[..., None].repeat(3, axis=-1)

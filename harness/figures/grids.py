@@ -49,6 +49,6 @@ def show_ranking(cells: Sequence[Axes], images: Iterable[np.ndarray], hits: Sequ
         cell.set_xlabel(f"{rank}{mark}", fontsize=9, color=colour)
 
 
-def save_picture(draw: Callable[[], Figure], file: Path) -> None:
+def save_figure(draw: Callable[[], Figure], file: Path) -> None:
     with rc_context({"text.parse_math": False}), replacing(file) as temporary:  # labels are users' text
         draw().savefig(temporary, dpi=130)

@@ -88,12 +88,12 @@ class Scene:
             [read_image(files[i], size, infrared=all_shots[i].infrared, resize_filter=resize_filter) for i in shots]
         )
 
-    def test_people(self, count: int, most_images: int) -> dict[str, dict[str, list[int]]]:
+    def test_identities(self, count: int, most_images: int) -> dict[str, dict[str, list[int]]]:
         """Seeded people, and for each their shots by modality."""
         random, dataset = self.random(), self.dataset
         test = dataset.split(self.trial).test
         picked = {}
-        for person in random.permutation(dataset.people(test)).tolist():
+        for person in random.permutation(dataset.identities(test)).tolist():
             own = dataset.by_modality(index for index in test if dataset.shots[index].person == person)
             if all(own.values()):
                 picked[person] = {modality: random.permutation(s)[:most_images].tolist() for modality, s in own.items()}

@@ -23,7 +23,7 @@ PROJECTED = "Five seeded test people, a colour each, on the first two principal 
 def embeddings(scene: Scene) -> dict[str, torch.Tensor]:
     """Returns unit features of shape (modalities, identities, images, D), before and after training."""
     row = scene.picture.rows[0]
-    identities = scene.test_people(IDENTITIES, IMAGES).values()
+    identities = scene.test_identities(IDENTITIES, IMAGES).values()
 
     @torch.no_grad()
     def embedded(network: Network, modality: str) -> torch.Tensor:

@@ -8,7 +8,7 @@ from functools import cached_property
 from harness.spec.artifacts import Column
 from harness.spec.run import run_id
 from harness.verdicts.measurements import mean_of
-from harness.workspace.records import Environment, Epoch, PersonScores, Result
+from harness.workspace.records import Environment, Epoch, IdentityScores, Result
 from harness.workspace.run import Run
 
 LOSS, TEST_MAP = "Loss", "Test mAP"
@@ -60,8 +60,8 @@ class StoredRun:
         return dict(curves)
 
     @cached_property
-    def by_identity(self) -> dict[str, PersonScores]:
-        return self.run.scores_by_person()
+    def by_identity(self) -> dict[str, IdentityScores]:
+        return self.run.scores_by_identity()
 
     @cached_property
     def history(self) -> list[Epoch]:

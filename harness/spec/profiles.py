@@ -21,7 +21,7 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
     if profile == "quick":
         # A warm-up squeezed into these steps would start five times too high, which kills a pretrained SSRL.
         first_steps = replace(
-            recipe, learning_rate=round(recipe.rate(0, 999, 1000), 12), warmup_epochs=0, decay_epochs=()
+            recipe, learning_rate=round(recipe.learning_rate_at(0, 999, 1000), 12), warmup_epochs=0, decay_epochs=()
         )
         return replace(first_steps, schedule="step", epochs=5, steps_per_epoch=40)
     if profile == "demo":

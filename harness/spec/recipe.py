@@ -117,17 +117,17 @@ class Recipe:
     def steps(self, visible: int, infrared: int) -> int:
         return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
 
-    def rate(self, epoch: int, step: int = 0, steps: int = 1, factor: float = 1.0) -> float:
+    def learning_rate_at(self, epoch: int, step: int = 0, steps: int = 1, factor: float = 1.0) -> float:
         """The learning rate of parameters with this factor, at one of an epoch's `steps`. Both count from 0."""
         step, steps = (step, steps) if self.schedule_by == "step" else (0, 1)
         if self.schedule != "timm-cosine":
-            return self._head_rate(epoch, step, steps) * factor
+            return self._learning_rate_of_heads(epoch, step, steps) * factor
         now = epoch + 1 + step / steps  # it counts from 1, and all parameters share its first and last rates
         if now < self.warmup_epochs:
             return self.learning_rate * _line(self.initial_rate_factor, factor, now / self.warmup_epochs)
         return self.learning_rate * _half_cosine(factor, self.final_rate_factor, min(1, now / self.epochs))
 
-    def _head_rate(self, epoch: int, step: int, steps: int) -> float:
+    def _learning_rate_of_heads(self, epoch: int, step: int, steps: int) -> float:
         if self.schedule == "triangular":  # as DNS steps it: one late, and an epoch's first step has its last rate
             since_peak = epoch - self.warmup_epochs + ((step - 1) % (steps - 1) / (steps - 1) if steps > 1 else 0)
             if since_peak < 0:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.base.console import counted, plural, say
+from harness.base.console import plural, say, with_progress
 from harness.base.errors import InputError
 from harness.base.files import digest
 from harness.base.serialisation import encode
@@ -63,7 +63,7 @@ class Mirror:
 
     def _sync_runs(self, client: Any, runs: list[tuple[Run, RunState]], mirrored: Mapping[str, list[Any]]) -> None:
         tags, failed, in_a_row = self._tags_by_group(), [], 0
-        for run, status in counted(runs, "Mirroring to MLflow"):
+        for run, status in with_progress(runs, "Mirroring to MLflow"):
             scored_at = _scored_at(run)
             try:
                 self._sync_run(client, run, status, tags.get(run.record.group, {}), mirrored.get(run.id, []))

@@ -23,10 +23,10 @@ from harness.spec.run import RunSpec
 from harness.training import health
 from harness.training.assemble import assemble
 from harness.training.checkpoints import Checkpoint, Checkpoints
-from harness.training.remembered import tune_run
+from harness.training.fallback import ChosenRung, may_compile
+from harness.training.remembered import choose_rung_for_run
 from harness.training.rungs import COMPILED, EAGER, FOLDED
 from harness.training.step import Snapshot
-from harness.training.tuning import Tuned, is_tuned
 from harness.workspace.checksums import read_weights
 from harness.workspace.records import Epoch, Metrics
 from harness.workspace.run import Run
@@ -86,7 +86,7 @@ class Training:
     def _train(self) -> None:
         recipe, step, first = self.spec.recipe, self.step, 0
         checkpoint = self.checkpoints.latest()
-        tuned = self._tuned()  # before restoring: its check needs a new model, with no momentum
+        tuned = self._choose_rung()  # before restoring: its check needs a new model, with no momentum
         embed = tuned.embed or partial(embed_pixels, step.network, dtype=step.dtype)
         if checkpoint:
             first, self.history, snapshot = checkpoint
@@ -105,7 +105,7 @@ class Training:
             step_seconds.append(entry.seconds / entry.steps)
             self.run.note(epoch=done, step=0, seconds_per_step=median(step_seconds))
             if "identity" in entry.losses:
-                chance = step.network.chance_loss(len(self.feed.sampler.people))
+                chance = step.network.chance_loss(len(self.feed.sampler.identities))
                 health.check_learning(entry.losses["identity"], chance, done, entry.steps, recipe)
         self.checkpoints.wait()
         self.run.note(rung="")
@@ -119,11 +119,11 @@ class Training:
         self.history.append(entry)
         return Checkpoint(entry.epoch, list(self.history), snapshot)
 
-    def _tuned(self) -> Tuned:
+    def _choose_rung(self) -> ChosenRung:
         long = torch.backends.cudnn.benchmark = is_long(self.feed.sampler.steps * self.spec.recipe.epochs)
-        tuned = Tuned(self.step)
-        if is_tuned(self.spec, self.device) and not self.is_plain:
-            tuned = tune_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=long)
+        tuned = ChosenRung(self.step)
+        if may_compile(self.spec, self.device) and not self.is_plain:
+            tuned = choose_rung_for_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=long)
         fallback = tuned.fallback and f"The step is {tuned.rung}. Not used: {tuned.fallback}"
         if fallback:
             self.run.log(fallback)
@@ -145,13 +145,13 @@ class Training:
             self.run.write("environment", [*attempts, environment])
         return tuned
 
-    def _epoch(self, epoch: int, tuned: Tuned) -> Epoch:
+    def _epoch(self, epoch: int, tuned: ChosenRung) -> Epoch:
         recipe, steps = self.spec.recipe, self.feed.sampler.steps
         self.step.set_epoch(epoch)
         started, losses = time.monotonic(), []
         for index in self.feed.epoch(self.spec.seed, epoch):
             if recipe.schedule_by == "step":
-                self.step.set_rates(epoch, index, steps)
+                self.step.set_learning_rates(epoch, index, steps)
             losses.append(tuned.advance().clone())  # a graph returns the same tensor every time
             done = index + 1
             if done == steps or done % CHECK_EVERY == 0 or self.device.type == "cpu":
@@ -169,7 +169,7 @@ class Training:
             steps=steps,
             seconds=seconds,
             images_per_second=steps * recipe.batch_size / seconds,
-            learning_rate=recipe.rate(epoch, steps - 1, steps),
+            learning_rate=recipe.learning_rate_at(epoch, steps - 1, steps),
             losses=dict(zip(self.step.names, so_far.mean(axis=0, dtype=float).tolist(), strict=True)),
             active=dict(zip(self.step.names[1:], (so_far[:, 1:] != 0).mean(axis=0).tolist(), strict=True)),
         )

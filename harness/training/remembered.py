@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from harness.runtime.environment import machine_name
 from harness.spec.run import RunSpec
+from harness.training.fallback import ChosenRung, choose_rung
 from harness.training.feed import Feed
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import timing_name
 from harness.training.step import Step
-from harness.training.tuning import Tuned, tune
 from harness.workspace.records import RungTimes
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
@@ -18,12 +18,14 @@ from harness.workspace.store import Workspace
 FAULTS_LAST = 12 * 3600  # seconds; by the next night, what broke a rung may have been mended
 
 
-def tune_run(workspace: Workspace, run: Run, spec: RunSpec, feed: Feed, step: Step, *, compiles: bool) -> Tuned:
+def choose_rung_for_run(
+    workspace: Workspace, run: Run, spec: RunSpec, feed: Feed, step: Step, *, compiles: bool
+) -> ChosenRung:
     machine = machine_name(step.device)
     name = timing_name(machine, spec)
     known = workspace.rung_times(name) or RungTimes(machine=machine, seconds={})
     next(feed.epoch(spec.seed, 0))
-    tuned = tune(
+    tuned = choose_rung(
         step,
         ladder(step, inductor if compiles else None, known.switches),
         faults={

@@ -52,11 +52,11 @@ class Step:
 
     def set_epoch(self, epoch: int) -> None:
         self.network.train()
-        self.set_rates(epoch)
+        self.set_learning_rates(epoch)
 
-    def set_rates(self, epoch: int, step: int = 0, steps: int = 1) -> None:
+    def set_learning_rates(self, epoch: int, step: int = 0, steps: int = 1) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"].fill_(self.recipe.rate(epoch, step, steps, group["factor"]))
+            group["lr"].fill_(self.recipe.learning_rate_at(epoch, step, steps, group["factor"]))
 
     def losses(self) -> Tensor:
         """The weighted total, then each term, in the order of `names`. It sets the gradients if they are enabled."""

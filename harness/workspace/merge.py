@@ -101,7 +101,7 @@ def _merge_run(ours: Run, theirs: Run, warnings: list[str]) -> str:
 
 
 def _broken(run: Run) -> list[str]:
-    run.status(), run.history(), run.environments(), run.scores_by_person()  # reading them finds what is damaged
+    run.status(), run.history(), run.environments(), run.scores_by_identity()  # reading them finds what is damaged
     return sorted(file.name for file in (*damaged_files(run), *run.problems) if file.parent == run.folder)
 
 

@@ -146,7 +146,7 @@ class Result(Record, frozen=True, kw_only=True):
     untrained: dict[str, Metrics]
 
 
-class PersonScores(Record, frozen=True):
+class IdentityScores(Record, frozen=True):
     """people.json has these for each main protocol, so that a report can resample the test people."""
 
     people: list[str]

@@ -17,8 +17,8 @@ from harness.workspace.problems import Problems, write_record
 from harness.workspace.records import (
     Environment,
     Epoch,
+    IdentityScores,
     MirrorLink,
-    PersonScores,
     Result,
     RunRecord,
     RunState,
@@ -95,8 +95,8 @@ class Run:
     def environments(self) -> list[Environment]:
         return self.problems.read(self.folder / "environment.json", list[Environment]) or []
 
-    def scores_by_person(self) -> dict[str, PersonScores]:
-        return self.problems.read_numbers(self.folder / "people.json", dict[str, PersonScores]) or {}
+    def scores_by_identity(self) -> dict[str, IdentityScores]:
+        return self.problems.read_numbers(self.folder / "people.json", dict[str, IdentityScores]) or {}
 
     def mirror_link(self) -> MirrorLink | None:
         return self.problems.read(self.folder / "mlflow.json", MirrorLink)

@@ -30,7 +30,7 @@ def test_bench_times_our_step_beside_the_baseline(cli, monkeypatch):
 
 def test_a_rung_is_timed_alone_and_one_that_fails_or_folds_nothing_has_no_time(monkeypatch):
     monkeypatch.setattr(steps, "SECONDS", 0.1)
-    monkeypatch.setattr(steps, "tune", partial(steps.tune, capture=as_captured))
+    monkeypatch.setattr(steps, "tune", partial(steps.choose_rung, capture=as_captured))
     monkeypatch.setattr(steps, "inductor", lambda function: 1 / 0)
     spec, cpu = spec_of("pmt", "demo"), torch.device("cpu")
     assert steps.time_rung(spec, cpu, FOLDED) is None

@@ -128,7 +128,7 @@ def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
         "channel_exchange_probability": [0.5, 0],
     }
     scores = [run.result().scores["all"].map for run in pair]
-    for part, count in (("by_protocol", 1), ("by_camera", 2), ("by_person", 30)):  # each has as many queries
+    for part, count in (("by_protocol", 1), ("by_camera", 2), ("by_identity", 30)):  # each has as many queries
         assert (len(found[part]), *np.mean([own["map"] for own in found[part].values()], axis=0)) == pytest.approx(
             (count, *scores)
         )

@@ -76,7 +76,7 @@ def test_a_manifest_reads_the_same_however_it_is_saved(resaved, variant):
         (lambda t: t.replace("000/0.png", "000/9.png", 1), "84 images are listed and 83 were found"),
         (lambda t: t.replace("000/1.png", "000/0.png", 1), "line 3 lists visible/000/0.png again"),
         (lambda t: t.replace("split", "part", 1), "no column split"),
-        (lambda t: t.replace(",test,", ",train,"), "two people in its test split"),
+        (lambda t: t.replace(",test,", ",train,"), "two identities in its test split"),
         (lambda t: t.splitlines()[0], "no rows"),
     ],
 )

@@ -55,7 +55,7 @@ def test_a_batch_has_p_identities_with_k_images_of_each_modality(generated, seed
     half = identities * images
     for shots, labels in zip(*sampler.epoch(np.random.default_rng(seed)), strict=True):
         assert set(shots) <= set(dataset.split(1).train)
-        assert [dataset.shots[i].person for i in shots] == [sampler.people[label] for label in labels]
+        assert [dataset.shots[i].person for i in shots] == [sampler.identities[label] for label in labels]
         assert [dataset.shots[i].infrared for i in shots] == [False] * half + [True] * half
         assert labels.tolist() == np.tile(np.repeat(labels[:half:images], images), 2).tolist()
         assert len(set(labels)) == identities
@@ -72,5 +72,5 @@ def test_schedules_are_the_papers():
     hiw = HIW().recipe("regdb")
     assert ssrl.epochs * ssrl.steps(22_258, 11_909) == 83_520
     assert hiw.epochs * hiw.steps(2_060, 2_060) == 12_900
-    learning_rates = [hiw.rate(epoch) for epoch in (0, 9, 19, 20, 79, 80, 119, 120)]
+    learning_rates = [hiw.learning_rate_at(epoch) for epoch in (0, 9, 19, 20, 79, 80, 119, 120)]
     assert learning_rates == pytest.approx([0.01, 0.1, 0.1, 0.01, 0.01, 0.001, 0.001, 0.0001])

@@ -39,7 +39,7 @@ def test_the_three_datasets_have_their_published_counts(data_root):
 
 def test_regdbs_identities_are_its_folders(data_root):
     dataset = read_released(REGDB, data_root)
-    assert len(set(dataset.people(dataset.split(1).train)) & set(dataset.people(dataset.split(2).test))) == 98
+    assert len(set(dataset.identities(dataset.split(1).train)) & set(dataset.identities(dataset.split(2).test))) == 98
 
 
 def test_harmless_variants_give_identical_splits(data_root, tmp_path, cli):

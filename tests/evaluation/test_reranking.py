@@ -88,7 +88,7 @@ def test_a_reranked_protocol_is_labelled_and_keeps_its_draws_and_camera_rule(gen
         ignored = (cameras[queries] == "3")[:, None] & (cameras[gallery] == "2")
         similarity = -by_the_equations(features.unit(queries), features.unit(gallery))
         expected.append(
-            score_by_loop(similarity, ignored, scorer.people[queries], scorer.people[gallery], by_person=True)
+            score_by_loop(similarity, ignored, scorer.identities[queries], scorer.identities[gallery], by_identity=True)
         )
     scores = scorer(features)
     assert [scores.rank1, scores.rank10, scores.map, scores.minp] == pytest.approx(np.mean(expected, axis=0), abs=0.1)

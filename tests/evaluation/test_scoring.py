@@ -68,7 +68,7 @@ def test_ranks_agree_with_a_loop_and_with_scikit_learn(seed, identities, size, b
     queries[0] = gallery[0]
     ignored[0] = False
     ranked = rank(np.where(ignored, -np.inf, similarity).T.copy(), queries, gallery, by_identity=by_identity)
-    expected = score_by_loop(similarity, ignored, queries, gallery, by_person=by_identity)
+    expected = score_by_loop(similarity, ignored, queries, gallery, by_identity=by_identity)
     assert summarise(ranked)[[0, 9, -2, -1]] == pytest.approx(expected)
     assert ranked.average_precision[0] == pytest.approx(average_precision_score(gallery == queries[0], similarity[0]))
 
@@ -99,7 +99,7 @@ def test_scores_by_identity_add_up_to_the_whole(generated):
     features = Features(np.arange(len(dataset.shots)), features_like(dataset, 8))
     scorer = Scorer(dataset, 1, dataset.declared.headline)
     by_identity = scorer.by_identity(features)
-    assert by_identity.people == dataset.people(dataset.split(1).test)
+    assert by_identity.people == dataset.identities(dataset.split(1).test)
     whole = {metric: np.average(values, weights=by_identity.queries) for metric, values in by_identity.scores.items()}
     assert whole == pytest.approx(scorer(features).by_name(), abs=1e-3)
 

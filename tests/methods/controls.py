@@ -81,7 +81,7 @@ def first_step(method, network, recipe, batch):
     step = Step(network, recipe, method.loss_weights(), batch, torch.float32)
     before = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
     network.train()
-    step.set_rates(int(batch.epoch), 0, steps=11)
+    step.set_learning_rates(int(batch.epoch), 0, steps=11)
     losses = step().tolist()[1:]
     weighted = {name: method.loss_weights().get(name, 1) * v for name, v in zip(step.names[1:], losses, strict=True)}
     update = {name: value.detach() - before[name] for name, value in network.named_parameters() if value.requires_grad}

@@ -71,7 +71,7 @@ def test_each_parameter_groups_learning_rate_is_the_released_codes_at_every_step
     sums_by_size = {}
     for group in make_optimizer(network, recipe, meta).param_groups:
         steps = range(5 * recipe.epochs)
-        learning_rates = np.array([recipe.rate(*divmod(step, 5), 5, group["factor"]) for step in steps])
+        learning_rates = np.array([recipe.learning_rate_at(*divmod(step, 5), 5, group["factor"]) for step in steps])
         sums = [learning_rates.sum(), learning_rates @ (1 + np.arange(len(steps)) % 7)]
         size = sum(parameter.numel() for parameter in group["params"])
         sums_by_size[str(size)] = pytest.approx(sums, rel=1e-6)

@@ -62,7 +62,7 @@ def test_without_replacement_no_image_comes_again_before_all_have(generated, ima
     shots, labels = sampler.epoch(np.random.default_rng(0))
     owned = sampler.counts[np.arange(2)[:, None], labels.reshape(400, 2, -1, images)[..., 0]]
     assert [len(set(own)) for own in shots.reshape(-1, images)] == np.minimum(owned, images).ravel().tolist()
-    assert [dataset.shots[shot].person for shot in shots[0]] == [sampler.people[label] for label in labels[0]]
+    assert [dataset.shots[shot].person for shot in shots[0]] == [sampler.identities[label] for label in labels[0]]
     assert set(shots.ravel()) == set(sampler.train)
 
 

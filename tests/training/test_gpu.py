@@ -1,4 +1,4 @@
-"""The tuned step on a real GPU: `pytest -m gpu`. These need no dataset, pretrained weights, network or MLflow."""
+"""The compiled step on a real GPU: `pytest -m gpu`. These need no dataset, pretrained weights, network or MLflow."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -17,10 +17,10 @@ from harness.kernels import launch
 from harness.methods.ssrl.network import SSRLNetwork
 from harness.runtime.gpus import survey
 from harness.training.assemble import assemble
+from harness.training.fallback import choose_rung
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED
 from harness.training.step import Step
-from harness.training.tuning import tune
 from tests.helpers import awaken, short_spec, train_here
 
 pytestmark = pytest.mark.gpu
@@ -37,7 +37,7 @@ def assembled(part, profile="demo", dtype=None):
 
 def step_for(feed, step, compiler=inductor, rungs=(COMPILED, CAPTURED)):
     next(feed.epoch(0, 0))
-    return tune(step, [rung for rung in ladder(step, compiler, {}) if rung.name in rungs])
+    return choose_rung(step, [rung for rung in ladder(step, compiler, {}) if rung.name in rungs])
 
 
 def flat(step):

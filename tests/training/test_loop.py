@@ -170,12 +170,12 @@ def test_only_long_runs_compile_and_tuning_comes_before_the_checkpoint(sources, 
     stopped_in_epoch_3(workspace, sources, monkeypatch)
     seen = []
 
-    def tune_run(workspace, run, spec, feed, step, *, compiles):
+    def choose_rung_for_run(workspace, run, spec, feed, step, *, compiles):
         seen.append((compiles, any(buffer.any() for buffer in step.optimizer_state().values())))
         raise RuntimeError("enough")
 
-    monkeypatch.setattr(loop, "is_tuned", lambda *_: True)
-    monkeypatch.setattr(loop, "tune_run", tune_run)
+    monkeypatch.setattr(loop, "may_compile", lambda *_: True)
+    monkeypatch.setattr(loop, "choose_rung_for_run", choose_rung_for_run)
     for spec in (short_spec(sources), short_spec(sources, epochs=50, steps_per_epoch=100)):
         train_here(workspace, sources, spec)
     assert seen == [(False, False), (True, False)]

@@ -22,9 +22,9 @@ from harness.training.rungs import CAPTURED
 from harness.training.self_check import SelfCheck, WrongStep
 from harness.training.step import Step
 from harness.workspace.store import Workspace
-from tests.helpers import random_batch, short_spec, small_network, small_recipe, train_here, tune_unfolded
+from tests.helpers import choose_unfolded, random_batch, short_spec, small_network, small_recipe, train_here
+from tests.training.test_fallback import Uncapturable
 from tests.training.test_self_check import planted, verify, with_gradient_times
-from tests.training.test_tuning import Uncapturable
 
 CURRENT = {"optimizer": "adamw", "learning_rate": 0.01, "schedule": "cosine", "schedule_by": "step", "warmup_epochs": 1}
 
@@ -75,10 +75,10 @@ def test_schedules_are_torchs_at_every_step(warmup, more, steps, schedule):
         linear = lr_scheduler.LinearLR(optimizer, 1 / rise, total_iters=rise - 1)
         theirs = lr_scheduler.SequentialLR(optimizer, [linear, after], [rise])
     for now in range(total):
-        assert recipe.rate(*divmod(now, steps), steps) == pytest.approx(optimizer.param_groups[0]["lr"])
+        assert recipe.learning_rate_at(*divmod(now, steps), steps) == pytest.approx(optimizer.param_groups[0]["lr"])
         optimizer.step(), now + 1 < total and theirs.step()
     by_epoch = replace(recipe, schedule_by="epoch")
-    assert {by_epoch.rate(1, step, steps) for step in range(steps)} == {recipe.rate(1)}
+    assert {by_epoch.learning_rate_at(1, step, steps) for step in range(steps)} == {recipe.learning_rate_at(1)}
 
 
 def test_adamw_with_groups_is_torchs():
@@ -147,7 +147,7 @@ def test_it_can_be_captured_and_a_fault_in_it_is_caught(sources):
     feed, step = assemble(spec, sources.dataset("manifest"), images, None, torch.device("cpu"), dtype=torch.bfloat16)
     next(feed.epoch(0, 0))
     start = step.snapshot()
-    assert tune_unfolded(step, None).rung == CAPTURED
+    assert choose_unfolded(step, None).rung == CAPTURED
     torch.testing.assert_close(step.snapshot().tensors, start.tensors, rtol=0, atol=0)
     with Uncapturable() as watch:
         step()

@@ -17,14 +17,14 @@ from harness.spec.profiles import under_profile
 from harness.spec.run import IMAGENET, RunSpec
 from harness.training import loop
 from harness.training.ladder import inductor
-from tests.helpers import SHARED, needs_real_crops, train_here, tune_unfolded
+from tests.helpers import SHARED, choose_unfolded, needs_real_crops, train_here
 
 
 @pytest.mark.parametrize("method", [SSRL(), HIW(), DEEN(), AGW()], ids=lambda method: method.name)
 def test_quick_is_the_recipes_first_steps_at_its_first_learning_rate(method):
     recipe = method.recipe("sysu")
     quick = under_profile(recipe, "quick")
-    assert [quick.rate(epoch) for epoch in range(quick.epochs)] == [0.01] * 5
+    assert [quick.learning_rate_at(epoch) for epoch in range(quick.epochs)] == [0.01] * 5
     assert quick.epochs * quick.steps_per_epoch <= recipe.steps(22_258, 11_909)
     schedule = ("epochs", "steps_per_epoch", "learning_rate", "warmup_epochs", "decay_epochs")
     assert replace(quick, **{name: getattr(recipe, name) for name in schedule}) == recipe
@@ -36,10 +36,10 @@ def test_quick_is_the_recipes_first_steps_at_its_first_learning_rate(method):
 def test_a_pretrained_model_learns_real_images_through_the_compiled_step(method, workspace, monkeypatch):
     def compiled(workspace, run, spec, feed, step, **_):
         next(feed.epoch(spec.seed, 0))
-        return tune_unfolded(step, inductor)
+        return choose_unfolded(step, inductor)
 
-    monkeypatch.setattr(loop, "is_tuned", lambda *_: True)
-    monkeypatch.setattr(loop, "tune_run", compiled)
+    monkeypatch.setattr(loop, "may_compile", lambda *_: True)
+    monkeypatch.setattr(loop, "choose_rung_for_run", compiled)
     sources = Sources(workspace.cache, manifest=SHARED / "real/manifest.csv")
     spec = RunSpec(
         method=method,

@@ -54,10 +54,10 @@ def card(monkeypatch):
         return card.timed[-1] + card.planted
 
     monkeypatch.setattr(tuning, "seconds_per_call", seconds_per_call)
-    monkeypatch.setattr(loop, "is_tuned", lambda *_: True)
+    monkeypatch.setattr(loop, "may_compile", lambda *_: True)
     monkeypatch.setattr(loop, "is_long", lambda steps: True)
     monkeypatch.setattr(remembered, "inductor", lambda f, options=(): card.options.extend(options) or wrapping(f))
-    monkeypatch.setattr(remembered, "tune", partial(tuning.tune, capture=as_captured))
+    monkeypatch.setattr(remembered, "tune", partial(tuning.choose_rung, capture=as_captured))
     return card
 
 
@@ -225,7 +225,7 @@ def with_one_wrong_element(tensor):
 def test_one_wrong_element_in_any_kernel_is_caught(kernel, monkeypatch):
     step, rung = folded_step()
     plant(monkeypatch, kernel, partial(changed, change=with_one_wrong_element))
-    tuned = tuning.tune(step, [rung], capture=as_captured)
+    tuned = tuning.choose_rung(step, [rung], capture=as_captured)
     assert tuned.fallback.startswith(f"folded: the kernel {kernel} was off by")
 
 
@@ -255,5 +255,5 @@ def test_an_embedding_that_holds_on_to_its_first_input_is_refused(monkeypatch):
 
 def test_an_embedding_that_cannot_be_captured_costs_no_rung():
     step, _ = folded_step()
-    tuned = tuning.tune(step, ladder(step, None, {}), capture=lambda work, beside: 1 / 0 if beside else work)
+    tuned = tuning.choose_rung(step, ladder(step, None, {}), capture=lambda work, beside: 1 / 0 if beside else work)
     assert (tuned.rung, tuned.embed, tuned.fallback) == (CAPTURED, None, "captured embedding: division by zero")

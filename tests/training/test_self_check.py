@@ -1,4 +1,4 @@
-"""The check that a tuned step must pass: it catches each planted fault, and lets honest rounding through."""
+"""The check that a compiled step must pass: it catches each planted fault, and lets honest rounding through."""
 
 import math
 from contextlib import contextmanager

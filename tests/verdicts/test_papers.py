@@ -10,7 +10,7 @@ from harness.bench.stand_ins import finish_with
 from harness.spec.artifacts import METRIC_TITLES, Table
 from harness.spec.published import by_key, published_for
 from harness.workspace.problems import write_record
-from harness.workspace.records import BestEpoch, DrawingRecord, PersonScores
+from harness.workspace.records import BestEpoch, DrawingRecord, IdentityScores
 from harness.workspace.requests import save_request
 from tests.filled import results_of
 from tests.helpers import CATALOG, jobs_for
@@ -210,5 +210,5 @@ def test_a_lead_that_rests_on_one_person_often_vanishes_when_people_are_resample
     assert claim(workspace, "IAL helps")["resampled"] is None
     for _, label, spec in job.runs():
         scores = {"rank1": (np.arange(60.0, 70) + np.multiply(lead, label == "Base+DB+IAL")).tolist()}
-        workspace.run(spec.id).write("people", {"all": PersonScores(list("abcdefghij"), [5] * 10, scores)})
+        workspace.run(spec.id).write("people", {"all": IdentityScores(list("abcdefghij"), [5] * 10, scores)})
     assert claim(workspace, "IAL helps")["resampled"] == pytest.approx(share, abs=0.04)

@@ -19,7 +19,7 @@ def read(folder: Folder, trial: int) -> Listed:
     ]
     test = [
         Shot(path, identity, str(camera), modality == "nir")
-        for identity in folder.listed_people("idx/test_id.txt")
+        for identity in folder.listed_identities("idx/test_id.txt")
         for modality in ("vis", "nir")
         for camera in range(1, 10)
         for path in folder.images(f"test_{modality}/cam{camera}/{identity}")

@@ -74,9 +74,9 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     cameras = [line.cells.get("camera", "") for line in lines]
     dataset = DatasetIndex(OWN_DATA, file.parent, shots, files, {1: split}, masks, only, contents, cameras)
 
-    require(len(dataset.people(split.test)) >= 2, f"{file} needs at least two people in its test split.")
+    require(len(dataset.identities(split.test)) >= 2, f"{file} needs at least two identities in its test split.")
     visible, infrared = dataset.by_modality(split.test).values()
-    if set(dataset.people(visible)).isdisjoint(dataset.people(infrared)):
+    if set(dataset.identities(visible)).isdisjoint(dataset.identities(infrared)):
         raise InputError(f"No test identity of {file} has images of both modalities, so none can be found.")
     return dataset
 

@@ -54,7 +54,7 @@ def read_released(declared: Dataset, data_root: Path) -> DatasetIndex:
             raise InputError(f"{where} is not the whole {dataset.title} ({'; '.join(wrong)}). Unpack it again.")
         require(all(counts), f"{where} needs visible and infrared images for both training and testing.")
         if not declared.counts:  # known counts vouch for the rest
-            visible, infrared = (set(dataset.people(shots)) for shots in dataset.by_modality(split.train).values())
+            visible, infrared = (set(dataset.identities(shots)) for shots in dataset.by_modality(split.train).values())
             require(visible == infrared, f"{where} trains on {some(sorted(visible ^ infrared))} in one modality only.")
     return dataset
 

@@ -27,8 +27,8 @@ def read(folder: Folder, trial: int) -> Listed:
             for path in folder.images(f"cam{camera}/{identity}")
         ]
 
-    train = folder.listed_people("exp/train_id.txt") + folder.listed_people("exp/val_id.txt")
-    return shots(train), shots(folder.listed_people("exp/test_id.txt"))
+    train = folder.listed_identities("exp/train_id.txt") + folder.listed_identities("exp/val_id.txt")
+    return shots(train), shots(folder.listed_identities("exp/test_id.txt"))
 
 
 def in_the_same_room(query_camera: str, gallery_camera: str, same_person: bool) -> bool:

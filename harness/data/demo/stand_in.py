@@ -8,7 +8,7 @@ from typing import NamedTuple
 from filelock import FileLock
 lazy from numpy.random import default_rng
 
-from harness.base.console import counted
+from harness.base.console import with_progress
 from harness.base.files import write_text
 lazy from harness.data.demo.pedestrians import invent, photograph
 
@@ -39,7 +39,7 @@ def generate(write: Callable[[Path], None], root: Path) -> None:
 def draw(root: Path, frames: Sequence[Frame], seed: int) -> None:
     random = default_rng(seed)
     pedestrians = {identity: invent(random) for identity in IDENTITIES}
-    for frame in counted(frames, "Drawing the demo's pedestrians"):
+    for frame in with_progress(frames, "Drawing the demo's pedestrians"):
         image, mask = photograph(pedestrians[frame.identity], frame.camera, frame.infrared, random)
         for drawing, file in ((image, root / frame.path), (mask, root / MASKS / frame.path)):
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy import ndimage
 lazy import transformers
 
-from harness.base.console import counted, say
+from harness.base.console import say, with_progress
 from harness.base.errors import require
 from harness.base.files import replacing
 from harness.data.augment import normalise
@@ -42,7 +42,7 @@ def ensure_masks(dataset: DatasetIndex, files: dict[int, Path], device: str) -> 
         return
     say(f"Making {sum(map(len, pending)):,} shape masks for {dataset.title} with SAM on {device}.")
     model = load_sam(device)
-    for canvas in counted(pending, "Making masks"):
+    for canvas in with_progress(pending, "Making masks"):
         crops = [read_image(dataset.files[i], CROP, infrared=dataset.shots[i].infrared) for i in canvas]
         for index, mask in zip(canvas, segment(model, crops), strict=True):
             with replacing(files[index], durable=False) as temporary:

@@ -1,4 +1,4 @@
-"""All of the tuned step that a CPU can run. test_gpu.py has the rest."""
+"""All of the compiled step that a CPU can run. test_gpu.py has the rest."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,16 @@ from harness.training.capture import CaptureBroke
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED, STEM_ON_CELLS
 from harness.training.step import Step
-from tests.helpers import BASE, as_captured, awaken, random_batch, small_network, small_recipe, tune_unfolded, wrapping
+from tests.helpers import (
+    BASE,
+    as_captured,
+    awaken,
+    choose_unfolded,
+    random_batch,
+    small_network,
+    small_recipe,
+    wrapping,
+)
 from tests.kernels.assemble import recorded_launches
 
 METHODS = [SSRL(), HIW(), DEEN(), AGW(), HCT(), CAJ(), DNS(), PMT()]
@@ -178,7 +187,7 @@ def doubling(function):
 )
 def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, capture, rung, reason):
     plain, step = step_of(DEEN()), step_of(DEEN())
-    tuned = tune_unfolded(step, compiler, capture)
+    tuned = choose_unfolded(step, compiler, capture)
     assert (tuned.rung, bool(tuned.fallback), reason in tuned.fallback) == (rung, bool(reason), True)
     for advance in (plain, tuned.advance):
         torch.manual_seed(1)
@@ -189,7 +198,7 @@ def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, captu
 def test_a_step_that_is_only_captured_keeps_its_streams(monkeypatch):
     forked = []
     monkeypatch.setattr(ssrl_network, "side_by_side", lambda f, calls: forked.append(1) or [f(*c) for c in calls])
-    tuned = tune_unfolded(step_of(), lambda function: failing)
+    tuned = choose_unfolded(step_of(), lambda function: failing)
     forked.clear()
     tuned.advance()
     assert (tuned.rung, forked) == (CAPTURED, [1])
@@ -201,8 +210,8 @@ def test_a_capture_that_broke_names_its_rung_and_only_that_one_is_skipped():
 
     announced = []
     with pytest.raises(CaptureBroke):
-        tune_unfolded(step_of(), wrapping, breaking, announce=announced.append)
-    tuned = tune_unfolded(step_of(), failing, faults={announced[-1]: "half-way"})
+        choose_unfolded(step_of(), wrapping, breaking, announce=announced.append)
+    tuned = choose_unfolded(step_of(), failing, faults={announced[-1]: "half-way"})
     assert (tuned.rung, tuned.fallback) == (CAPTURED, "compiled and captured: half-way")
 
 
@@ -210,16 +219,16 @@ def test_an_error_that_leaves_cuda_unusable_is_not_blamed_on_the_rungs_below(mon
     monkeypatch.setattr(tuning, "synchronize", failing)
     announced = []
     with pytest.raises(RuntimeError, match="no luck"):
-        tune_unfolded(step_of(), lambda function: failing, announce=announced.append)
+        choose_unfolded(step_of(), lambda function: failing, announce=announced.append)
     assert announced == [COMPILED]
 
 
 def test_a_step_that_cannot_be_checked_is_captured_but_never_compiled(monkeypatch):
     monkeypatch.setattr("harness.training.self_check.ROUNDING_FACTOR", 1e9)
-    tuned = tune_unfolded(step_of(), wrapping)
+    tuned = choose_unfolded(step_of(), wrapping)
     assert tuned.rung == CAPTURED
     assert tuned.fallback.startswith("compiled and captured: it cannot be checked, because rounding alone moves")
-    assert tune_unfolded(step_of(), None, without_update).rung == EAGER
+    assert choose_unfolded(step_of(), None, without_update).rung == EAGER
 
 
 @each_method
@@ -270,7 +279,7 @@ def test_inductors_code_passes_the_self_check(method, dtype):
     # White noise gives every image the same features, and attention then has nothing but rounding to attend to.
     coarse = step.batch.pixels[:, ::8, ::8].repeat_interleave(8, dim=1).repeat_interleave(8, dim=2)
     step.batch.pixels.copy_(coarse)
-    tuned = tune_unfolded(step, inductor)
+    tuned = choose_unfolded(step, inductor)
     assert (tuned.rung, tuned.fallback) == (COMPILED, "")
 
 
@@ -280,5 +289,5 @@ def test_inductors_code_around_our_kernels_passes_the_self_check(method):
     torch._dynamo.reset()
     step = step_of(method, swap.PRECISION)
     folded = ladder(step, inductor, {FOLDED: (STEM_ON_CELLS,)})[0]
-    tuned = tuning.tune(step, [folded], capture=as_captured)
+    tuned = tuning.choose_rung(step, [folded], capture=as_captured)
     assert (tuned.rung, tuned.fallback) == (FOLDED, "")

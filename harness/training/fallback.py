@@ -24,7 +24,7 @@ EMBEDDING = "captured embedding"  # tried and lost like a rung, but apart from t
 
 
 @dataclass(frozen=True)
-class Tuned:
+class ChosenRung:
     advance: Advance
     rung: str = EAGER
     switches: tuple[str, ...] = ()
@@ -33,11 +33,11 @@ class Tuned:
     seconds: Mapping[str, float] = field(default_factory=dict)  # of a step by rung, if they were timed just now
 
 
-def is_tuned(spec: RunSpec, device: torch.device) -> bool:
+def may_compile(spec: RunSpec, device: torch.device) -> bool:
     return device.type == "cuda" and spec.precision != "fp32"
 
 
-def tune(
+def choose_rung(
     step: Step,
     rungs: Sequence[Rung],
     *,
@@ -45,7 +45,7 @@ def tune(
     faults: Mapping[str, str] | None = None,
     seconds: Mapping[str, float] | None = None,
     announce: Callable[[str], None] = lambda rung: None,
-) -> Tuned:
+) -> ChosenRung:
     """Needs a batch in place, and a step that has not trained yet. It leaves that as it found it.
 
     `faults` says, by rung, why not to try it, and `seconds` are those of an earlier timing. `announce` gets each rung
@@ -60,7 +60,7 @@ def tune(
         embed = trial.attempt(EMBEDDING, partial(CapturedEmbedding, step, rung, capture, advance))
     announce(rung.name)
     fallback = "; ".join(f"{name}: {fault}" for name, fault in trial.faults.items())
-    return Tuned(advance, rung.name, rung.switches, embed, fallback, trial.seconds)
+    return ChosenRung(advance, rung.name, rung.switches, embed, fallback, trial.seconds)
 
 
 @dataclass
