@@ -133,7 +133,7 @@ def score_of(spec):
 
 @pytest.fixture(scope="module")
 def plugin():
-    """Stands in for a plugin's module. The report shows one of the papers' 32 empty pages, which take most of its time."""
+    """Stands in for a plugin's module. Of the papers' 32 empty pages, which are slow, the report shows one."""
     module = SimpleNamespace()
     requests_for = gather._requests_for
     with pytest.MonkeyPatch.context() as monkeypatch:

@@ -208,7 +208,7 @@ def test_a_score_that_is_not_a_number_is_named_and_the_rest_is_shown(workspace, 
 
 def test_a_request_that_is_cut_short_is_named_and_nothing_is_deleted(workspace, cli):
     run(workspace, "hiw/table4"), run(workspace, "hiw/table4", data="b")
-    newest = max((workspace.root / "requests").iterdir(), key=lambda file: json.loads(file.read_text())["asked"])
+    newest = max((workspace.root / "requests").iterdir(), key=lambda file: json.loads(file.read_text())["given"])
     newest.write_text(newest.read_text()[:200])
     checked, cleaned = cli("report", "--check"), cli("clean", "--yes")
     assert (checked.code, newest.name in checked.out, cleaned.code, newest.name in cleaned.err) == (1, True, 2, True)
