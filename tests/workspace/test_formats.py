@@ -11,11 +11,19 @@ import pytest
 
 from harness import InputError, load_model
 from harness.base.serialisation import decode
+from harness.planning.catalog import Catalog
 from harness.spec.run import RunSpec, StoredSpec
 from harness.training.checkpoints import Checkpoints
 from harness.workspace.records import FORMAT
+from harness.workspace.requests import all_requests
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, finish, jobs_for, start, states
+
+
+def assert_kept(stored, rebuilt):
+    """A later release may add keys."""
+    for old, new in zip(stored, rebuilt, strict=True):
+        assert {key: new[key] for key in old} == old
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -30,10 +38,8 @@ def test_a_stored_workspace_opens_whole(version, workspace, cli):
     shutil.rmtree(workspace.reports)
     assert cli("report").code == 0
     rebuilt = json.loads((workspace.reports / "results.json").read_text())
-    for kind in ("cells", "claims"):
-        assert [{key: new[key] for key in old} for old, new in zip(stored[kind], rebuilt[kind], strict=True)] == stored[
-            kind
-        ]
+    assert_kept(stored["cells"], rebuilt["cells"])
+    assert_kept(stored["claims"], rebuilt["claims"])
 
     images = sorted(workspace.root.glob("probe/*.png"))
     features = load_model(finished.weights_file).embed(images, infrared=True)
@@ -42,19 +48,18 @@ def test_a_stored_workspace_opens_whole(version, workspace, cli):
 
 def test_a_plugins_and_hiw_nets_runs_of_format_1_open_whole_and_the_workspace_migrates(workspace):
     shutil.unpack_archive(PROJECT / "tests/workspaces/format-1-plugin.zip", workspace.root)
-    stored, probe = json.loads((workspace.reports / "results.json").read_text()), workspace.root / "probe"
+    stored = json.loads((workspace.reports / "results.json").read_text())
+    probe = workspace.root / "probe"
     finish(start(workspace, "report"))
     assert json.loads((workspace.root / "workspace.json").read_text()) == {"format": FORMAT}
     rebuilt = json.loads((workspace.reports / "results.json").read_text())
-    assert [
-        {key: new[key] for key in old} for old, new in zip(stored["cells"], rebuilt["cells"], strict=True)
-    ] == stored["cells"]
+    assert_kept(stored["cells"], rebuilt["cells"])
     assert "90.50" in next(workspace.reports.glob("paper-*-hiw-table1.html")).read_text()
     for run in workspace.runs():
         embed = ("embed", run.weights_file, probe / f"{run.id}.npz", "--folder", probe, "--modality", "infrared")
         finish(start(workspace, *embed, "--plugin", probe / "plugin.py"))
-        found, expected = np.load(probe / f"{run.id}.npz")["features"], np.load(probe / f"{run.id}.npy")
-        np.testing.assert_allclose(found, expected, atol=1e-3)
+        features = np.load(probe / f"{run.id}.npz")["features"]
+        np.testing.assert_allclose(features, np.load(probe / f"{run.id}.npy"), atol=1e-3)
 
 
 def test_run_ids_and_the_defaults_behind_them_do_not_drift():
@@ -68,3 +73,18 @@ def test_a_workspace_from_a_later_release_is_refused(tmp_path):
     (tmp_path / "workspace.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(InputError, match="Upgrade"):
         Workspace(tmp_path)
+
+
+def test_the_flags_of_format_2_become_the_sources_roles_and_kinds_that_are_declared_now(workspace):
+    shutil.unpack_archive(PROJECT / "tests/workspaces/format-2-requests.zip", workspace.root)
+    declared = Catalog([workspace.root / "plugin.py"]).artifacts
+    stored = [request.artifact for request in all_requests(workspace)]
+    assert len(stored) == 8
+
+    def meaning(artifact):
+        rows = [(row.label, row.source, row.role, row.trained_on) for row in artifact.rows]
+        claims = [(claim.winner, claim.over, claim.is_best) for claim in artifact.claims]
+        return artifact.kind, artifact.shows_people, rows, claims
+
+    for artifact in stored:
+        assert meaning(artifact) == meaning(declared[artifact.id]), artifact.id
