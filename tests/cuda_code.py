@@ -24,7 +24,27 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from tests.kernels import assemble as own_kernels
+# Lazy: the first process needs none of them, and the second must set up its stand-in card before the harness loads.
+lazy import torch
+lazy import triton
+lazy from torch._dynamo.device_interface import CudaInterface
+lazy from torch._functorch import config as functorch_config
+lazy from torch._inductor import config as inductor_config
+lazy from torch._inductor.graph import GraphLowering
+lazy from torch._subclasses import FakeTensorMode
+lazy from torch.utils import _triton as triton_support
+lazy from torch.utils._python_dispatch import TorchDispatchMode
+lazy from triton.backends.compiler import GPUTarget
+
+from tests.kernels import assemble as our_kernels
+lazy from harness.bench.models import spec_of
+lazy from harness.kernels import operators
+lazy from harness.methods.network import blank_batch
+lazy from harness.runtime.precision import compute_dtype, computing_in
+lazy from harness.spec.method import Setup
+lazy from harness.training.bookkeeping import HalfWeights, standing_in, swapped, without_batch_counters
+lazy from harness.training.ladder import inductor, ladder
+lazy from harness.training.rungs import RUNGS
 
 CARDS = {"sm_75": ("T4", 40, 1024), "sm_86": ("A10", 72, 1536), "sm_90": ("H100", 132, 2048)}  # cores, their threads
 # Autograd's engine asks the driver about the device even for fake tensors, so this process gets one that answers.
@@ -52,12 +72,6 @@ def again_with_a_stand_in_driver(major, minor):
 
 
 def pretend_to_have(card, major, minor):
-    import torch
-    import torch._functorch.config
-    import torch._inductor.config
-    import torch.utils._triton
-    from torch._dynamo.device_interface import CudaInterface
-
     name, cores, threads = CARDS[card]
     properties = SimpleNamespace(
         name=name, gcnArchName="", major=major, minor=minor, multi_processor_count=cores, total_memory=80 * 2**30,
@@ -76,20 +90,15 @@ def pretend_to_have(card, major, minor):
             setattr(owner, question, staticmethod(lambda *_, answer=answer, **__: answer))
     torch.cuda.is_available = torch.accelerator.is_available = lambda: False
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
-    torch.utils._triton.has_triton = lambda **_: True
-    torch.utils._triton.triton_hash_with_backend = lambda: "none"
+    triton_support.has_triton = lambda **_: True
+    triton_support.triton_hash_with_backend = lambda: "none"
     need_a_device = {"shape_padding": False, "joint_graph_constant_folding": False}
-    torch._inductor.config.load_config(need_a_device | {"compile_threads": 1, "fx_graph_cache": False})
-    torch._functorch.config.enable_autograd_cache = False
-    torch._functorch.config.force_non_lazy_backward_lowering = True
+    inductor_config.load_config(need_a_device | {"compile_threads": 1, "fx_graph_cache": False})
+    functorch_config.enable_autograd_cache = False
+    functorch_config.force_non_lazy_backward_lowering = True
 
 
 def fake_network_and_batch(spec, device):
-    import torch
-
-    from harness.methods.network import blank_batch
-    from harness.spec.method import Setup
-
     with torch.device("meta"):
         network = spec.method.build(Setup(spec.recipe, spec.dataset, 395)).to(memory_format=torch.channels_last)
 
@@ -106,11 +115,12 @@ def fake_network_and_batch(spec, device):
 
 
 def bytes_in(*values):
-    """Of each distinct tensor among them."""
-    import torch
-
-    tensors = [value for value in torch.utils._pytree.tree_leaves(values) if isinstance(value, torch.Tensor)]
-    return sum({(t.untyped_storage()._cdata, t.storage_offset()): t.numel() * t.itemsize for t in tensors}.values())
+    """Each distinct tensor among them counts once."""
+    sizes = {}
+    for value in torch.utils._pytree.tree_leaves(values):
+        if isinstance(value, torch.Tensor):
+            sizes[value.untyped_storage()._cdata, value.storage_offset()] = value.numel() * value.itemsize
+    return sum(sizes.values())
 
 
 def is_ours(operator):
@@ -118,12 +128,7 @@ def is_ours(operator):
 
 
 def count_operator(node, launches):
-    """What one call of an operator of ours does inside. Its kernels' launches are added to the list."""
-    import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    from harness.kernels import operators
-
+    """Counts what one call of an operator of ours does inside. Its kernels' launches are added to the list."""
     counts = Counter()
 
     class LibraryCalls(TorchDispatchMode):
@@ -136,26 +141,18 @@ def count_operator(node, launches):
             return result
 
     arguments = torch.fx.map_arg(node.args, lambda argument: argument.meta["val"])
-    with arguments[0].fake_mode, LibraryCalls(), own_kernels.recorded_launches() as own:
+    with arguments[0].fake_mode, LibraryCalls(), our_kernels.recorded_launches() as recorded:
         getattr(operators, node.target.overloadpacket.__name__)._abstract_fn(*arguments)
-    counts.update(launches=len(own), gigabytes=sum(bytes_in(given) for _, given, _ in own) / 1e9)
-    launches += own
+    counts.update(launches=len(recorded), gigabytes=sum(bytes_in(given) for _, given, _ in recorded) / 1e9)
+    launches += recorded
     return counts
 
 
 def write_step(part, profile, rung_name, switches):
-    """The counts of one step, the code of each graph in it, and the launches of our own kernels."""
-    import torch
-    from torch._inductor.graph import GraphLowering
-    from torch._subclasses import FakeTensorMode
-
-    from harness.bench.models import spec_of
-    from harness.runtime.precision import compute_dtype, computing_in
-    from harness.training.bookkeeping import HalfWeights, standing_in, swapped, without_batch_counters
-    from harness.training.ladder import inductor, ladder
-    from harness.training.rungs import RUNGS
-
-    graphs, launches, total = [], [], Counter()
+    """Returns the rung, the counts of one step, the code of each graph in it, and the launches of our own kernels."""
+    graphs = []
+    launches = []
+    total = Counter()
 
     def write_only(graph):
         code = graph.codegen()[0].value
@@ -182,7 +179,8 @@ def write_step(part, profile, rung_name, switches):
         return SimpleNamespace(call=call, key=str(len(graphs)), __file__=__file__)
 
     device = torch.device("cuda", 0)
-    dtype, fakes = compute_dtype("mixed", device), fake_network_and_batch(spec_of(part, profile), device)
+    dtype = compute_dtype("mixed", device)
+    fakes = fake_network_and_batch(spec_of(part, profile), device)
     in_turn = patch("harness.methods.ssrl.network.side_by_side", lambda function, calls: [function(*c) for c in calls])
     with (
         patch.object(GraphLowering, "compile_to_module", write_only),
@@ -193,7 +191,8 @@ def write_step(part, profile, rung_name, switches):
         half = HalfWeights(network, dtype)
         rungs = ladder(SimpleNamespace(network=network, dtype=dtype), inductor, dict.fromkeys(RUNGS, switches))
         rung = next(rung for rung in rungs if rung.name.startswith(rung_name))
-        passes, stand_ins = network.passes(rung.compiler), half.stand_ins + without_batch_counters(network)
+        passes = network.passes(rung.compiler)
+        stand_ins = half.stand_ins + without_batch_counters(network)
         with standing_in(stand_ins), swapped(rung.swaps), computing_in(dtype, device):
             for one_pass in passes:
                 one_pass(batch)
@@ -204,19 +203,19 @@ def write_step(part, profile, rung_name, switches):
 
 def assemble(codes, capability, folder):
     """Has Triton turn each distinct kernel into machine code, and returns their number."""
-    import triton
-    from triton.backends.compiler import GPUTarget
-
+    sources = [source for code in codes for source in KERNEL.findall(code)]
     kernels = {}
-    for source in (found for code in codes for found in KERNEL.findall(code)):
+    for source in sources:
         *header, function = ast.parse(source).body
         meta = next(word.value for word in function.decorator_list[0].keywords if word.arg == "triton_meta")
         signature = ast.literal_eval(meta.values[[key.value for key in meta.keys].index("signature")])
-        function.name, function.decorator_list = "kernel", function.decorator_list[1:]  # the first one autotunes
+        function.name = "kernel"
+        function.decorator_list = function.decorator_list[1:]  # the first one autotunes
         statements = [statement for statement in header if not isinstance(statement, ast.Expr)]
         kernels["\n".join(map(ast.unparse, [*statements, function])), json.dumps(signature)] = signature
     for number, ((source, _), signature) in enumerate(kernels.items()):
-        (file := folder / f"kernel_{number}.py").write_text(source)
+        file = folder / f"kernel_{number}.py"
+        file.write_text(source)
         blocks = {name: 16 for name, kind in signature.items() if kind == "constexpr"}
         kernel = triton.compiler.ASTSource(runpy.run_path(str(file))["kernel"], signature, blocks)
         assert triton.compile(kernel, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
@@ -240,11 +239,15 @@ def main():
 
     pretend_to_have(asked.card, *divmod(capability, 10))
     rung, counts, codes, launches = write_step(asked.part, asked.profile, asked.rung, tuple(asked.option))
-    found = {"rung": rung} | {name: round(value, 2) for name, value in counts.items()}
+    report = {"rung": rung} | {name: round(value, 2) for name, value in counts.items()}
     if asked.assemble:
-        found["assembled"] = assemble(codes, capability, Path(os.environ[FOLDER]))
-        found["assembled"] += len(own_kernels.assemble(launches, capability, every_tile=True))
-    print(json.dumps(found) if asked.json else "\n".join(f"{name}: {value}" for name, value in found.items()))
+        report["assembled"] = assemble(codes, capability, Path(os.environ[FOLDER]))
+        report["assembled"] += len(our_kernels.assemble(launches, capability, every_tile=True))
+    if asked.json:
+        print(json.dumps(report))
+    else:
+        for name, value in report.items():
+            print(f"{name}: {value}")
 
 
 if __name__ == "__main__":

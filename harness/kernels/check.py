@@ -56,28 +56,33 @@ def _checked(name: str, kernel: Callable[..., Any], bound: float, checked: set[s
     copies, named_copies = tree_map_only(Tensor, torch.clone, (given, named))  # some arguments are added to
     with in_fp32(given[0]), without_tf32(torch.float32):
         expected = getattr(reference, name)(*copies, **named_copies)
-    found = kernel(*given, **named)
-    for ours, due in zip(_parts(found, given, named), _parts(expected, copies, named_copies), strict=True):
-        if not (error := _error(ours, due, given[0], bound)) <= bound:
+    result = kernel(*given, **named)
+    for actual, due in zip(_parts(result, given, named), _parts(expected, copies, named_copies), strict=True):
+        error = _error(actual, due, given[0], bound)
+        if not error <= bound:  # so that NaN fails too
             raise WrongKernel(
                 f"the kernel {name} was off by {error:.1%} on a {'x'.join(map(str, given[0].shape))} input, "
                 f"where rounding explains {bound:.1%}"
             )
-    return found
+    return result
 
 
 def _parts(*values: Any) -> Iterator[Tensor]:
-    """Every tensor in them. The rows of `sums` and `norm` have sizes of their own, so each counts apart."""
+    """Yields every tensor in them. The rows of `sums` and `norm` have sizes of their own, so each counts apart."""
     for value in tree_leaves(values):
-        if isinstance(value, Tensor):
-            yield from value.unbind() if value.ndim == 2 and len(value) <= 4 else [value]
+        if not isinstance(value, Tensor):
+            continue
+        if value.ndim == 2 and len(value) <= 4:
+            yield from value.unbind()
+        else:
+            yield value
 
 
-def _error(found: Tensor, expected: Tensor, terms: Tensor, bound: float) -> float:
-    """As a share: of the whole length, or if that is more, of the largest value, which shows one wrong element."""
-    if torch.equal(found, expected):
+def _error(actual: Tensor, expected: Tensor, terms: Tensor, bound: float) -> float:
+    """It is a share of the whole length or, if that is more, of the largest value, which shows one wrong element."""
+    if torch.equal(actual, expected):
         return 0.0
-    difference = found.float() - expected.float()
+    difference = actual.float() - expected.float()
     floor = SUMMING_ERROR / bound * torch.linalg.vector_norm(terms, dtype=torch.float32)
     shares = [
         torch.linalg.vector_norm(difference, order) / (torch.linalg.vector_norm(expected.float(), order) + floor)

@@ -22,7 +22,7 @@ class Affine(NamedTuple):
 
 
 def pairs_of(blocks: list[Bottleneck]) -> list[Pair]:
-    """In the order that the operators take them."""
+    """Lists them in the order that the operators take them."""
     pairs = []
     for block in blocks:
         pairs += [(block.conv1, block.bn1), (block.conv2, block.bn2), (block.conv3, block.bn3)]
@@ -32,8 +32,10 @@ def pairs_of(blocks: list[Bottleneck]) -> list[Pair]:
 
 
 def train_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
-    pairs, x = pairs_of(blocks), rows_of(maps)
-    size, stride = list(maps.shape[2:]), blocks[0].conv2.stride[0]
+    pairs = pairs_of(blocks)
+    x = rows_of(maps)
+    size = list(maps.shape[2:])
+    stride = blocks[0].conv2.stride[0]
     out, statistics = Chain.apply(x, size, stride, *_parameters(pairs, x.dtype))
     _remember(pairs, statistics, [len(x)] + [len(out)] * (len(pairs) - 1))
     return maps_of(out, size_after(size, stride))
@@ -47,7 +49,8 @@ def train_projection(pair: Pair, maps: Tensor, onto: Tensor) -> Tensor:
 
 def embed_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
     layers = _with_running_statistics(pairs_of(blocks), maps.dtype)
-    x, size = rows_of(maps), list(maps.shape[2:])
+    x = rows_of(maps)
+    size = list(maps.shape[2:])
     for number, block in enumerate(blocks):
         reduce, mix, expand = layers[3 * number : 3 * number + 3]
         stride = block.conv2.stride[0]
@@ -56,7 +59,8 @@ def embed_chain(blocks: list[Bottleneck], maps: Tensor) -> Tensor:
         if block.downsample is None:
             x = launch.product(hidden, expand.kernel.T, bias=expand.offset, residual=x, relu=True)
         else:
-            skipped, skip = rows_of(strided(x, size, stride)), layers[-1]
+            skipped = rows_of(strided(x, size, stride))
+            skip = layers[-1]
             offset = expand.offset + skip.offset
             x = launch.product(hidden, expand.kernel.T, skipped, skip.kernel.T, bias=offset, relu=True)
         size = size_after(size, stride)
@@ -83,14 +87,17 @@ def _parameters(pairs: list[Pair], dtype: torch.dtype) -> list[Tensor]:
 @torch.no_grad()
 def _remember(pairs: list[Pair], statistics: Tensor, counts: list[int]) -> None:
     """Updates the running statistics, which take the unbiased variance. `counts` are each norm's positions."""
-    running, kept_shares, news, new_shares = [], [], [], []
+    running = []
+    kept_shares = []
+    news = []
+    new_shares = []
     by_norm = statistics.split([norm.num_features for _, norm in pairs], dim=1)
-    for (_, norm), own, count in zip(pairs, by_norm, counts, strict=True):
+    for (_, norm), of_batch, count in zip(pairs, by_norm, counts, strict=True):
         if norm.track_running_stats:
             assert norm.momentum is not None and norm.running_mean is not None and norm.running_var is not None
             running += [norm.running_mean, norm.running_var]
             kept_shares += [1 - norm.momentum] * 2
-            news += [own[0], own[1]]
+            news += [of_batch[0], of_batch[1]]
             new_shares += [norm.momentum, norm.momentum * count / (count - 1)]
     if running:
         torch._foreach_mul_(running, kept_shares)
@@ -98,7 +105,7 @@ def _remember(pairs: list[Pair], statistics: Tensor, counts: list[int]) -> None:
 
 
 def _with_running_statistics(pairs: list[Pair], dtype: torch.dtype) -> list[Affine]:
-    """Worked out on every call, so that a captured graph always uses the present weights."""
+    """They are worked out on every call, so that a captured graph always uses the present weights."""
     weights, biases, means, variances = (
         [getattr(norm, name) for _, norm in pairs] for name in ("weight", "bias", "running_mean", "running_var")
     )

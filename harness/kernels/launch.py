@@ -88,9 +88,11 @@ def product(
     norm: Tensor | None = None,
     sums: Tensor | None = None,
 ) -> Tensor:
-    count, (inner, width) = len(a), b.shape
+    count = len(a)
+    inner, width = b.shape
     out = a.new_empty(count, width)
-    inner2, strides2 = (0, (0, 0)) if b2 is None else (len(b2), b2.stride())
+    inner2 = 0 if b2 is None else len(b2)
+    strides2 = (0, 0) if b2 is None else b2.stride()
 
     def grid(tile: dict[str, int]) -> tuple[int]:
         return (triton.cdiv(count, tile["ROWS"]) * (width // tile["COLUMNS"]),)
@@ -111,7 +113,8 @@ def column_sums(
 def normalise(
     x: Tensor, x_sums: Tensor, weight: Tensor, bias: Tensor, sums: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    out, norm = torch.empty_like(x), _in_fp32(x, 4, len(weight))
+    out = torch.empty_like(x)
+    norm = _in_fp32(x, 4, len(weight))
     _start_pass(source.normalise, x, out, norm, sums, x, x_sums, weight, bias, EPS)
     return out, norm
 
@@ -126,8 +129,10 @@ def normalise_backward(
 
 def covariance(kernel: Tensor, gram: Tensor, x_sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
     width, inner = kernel.shape
-    out, means = _in_fp32(kernel, width, inner), _in_fp32(kernel, inner)
-    rows, step = gcd(width, 64), gcd(inner, 64)
+    out = _in_fp32(kernel, width, inner)
+    means = _in_fp32(kernel, inner)
+    rows = gcd(width, 64)
+    step = gcd(inner, 64)
     grid = width // rows, inner // step
     start(source.covariance, grid, out, means, kernel, gram, x_sums, count, inner, ROWS=rows, STEP=step, num_stages=2)
     return out, means
@@ -160,7 +165,8 @@ def fold_backward(
 
 def variance_backward(sloped: Tensor, kernel: Tensor, means: Tensor, offset: Tensor) -> Tensor:
     width, inner = kernel.shape
-    out, tile = kernel.new_empty(inner, inner), gcd(inner, 64)
+    out = kernel.new_empty(inner, inner)
+    tile = gcd(inner, 64)
     grid = inner // tile, inner // tile
     start(
         source.variance_backward, grid, out, offset, sloped, kernel, means, width, inner, TILE=tile, STEP=gcd(width, 64)

@@ -50,7 +50,8 @@ class Zeros:
         self.left = layers[0].weight.new_zeros(sum(4 * sum(layer.kernel.shape[:2]) for layer in layers))
 
     def vector(self, width: int) -> Tensor:
-        taken, self.left = self.left[:width], self.left[width:]
+        taken = self.left[:width]
+        self.left = self.left[width:]
         return taken
 
     def sums(self, width: int) -> Tensor:
@@ -58,7 +59,7 @@ class Zeros:
 
 
 def outer(a: Tensor, b: Tensor) -> Tensor:
-    """a.T @ b over all positions, in fp32."""
+    """Computes a.T @ b over all positions, in fp32."""
     if a.is_cuda:  # only there can a product of halves be kept in fp32
         return torch.mm(a.T, b, out_dtype=torch.float32)
     return a.T.float() @ b.float()
@@ -69,7 +70,7 @@ def normalised(before: Tensor, before_sums: Tensor, layer: Layer, after_sums: Te
 
 
 def folded(x: Tensor, x_sums: Tensor, layer: Layer, other_offset: Tensor | None = None) -> tuple[Folded, Tensor]:
-    """With the offset, for which the layer gives x @ kernel.T + offset."""
+    """Also returns the offset, for which the layer gives x @ kernel.T + offset."""
     covariances, means = launch.covariance(layer.kernel, outer(x, x), x_sums, len(x))
     kernel, offset, norm = launch.fold(layer.kernel, covariances, means, layer.weight, layer.bias, other_offset)
     return Folded(kernel, covariances, means, norm), offset
@@ -87,7 +88,7 @@ def folded_backward(
     norm: Tensor | None = None,
     sums: Tensor | None = None,
 ) -> tuple[Tensor, Layer]:
-    """The gradients of x and of the layer. With a `gate`, that of x goes on through the ReLU that made it."""
+    """Returns the gradients of x and of the layer. With a `gate`, that of x goes on through the ReLU that made it."""
     offset = zeros.vector(x.shape[1])
     d_kernel, d_weight, d_bias, sloped = launch.fold_backward(
         outer(gradient, x), gradient_sums, layer.kernel, *kept, offset, len(x)
@@ -98,7 +99,7 @@ def folded_backward(
 
 
 def rows_of(maps: Tensor) -> Tensor:
-    """(N, C, H, W) to (N * H * W, C). It copies nothing if the maps are channels-last."""
+    """Turns (N, C, H, W) into (N * H * W, C). It copies nothing if the maps are channels-last."""
     return maps.permute(0, 2, 3, 1).flatten(0, 2).contiguous()
 
 
@@ -111,12 +112,12 @@ def size_after(size: Size, stride: int) -> Size:
 
 
 def strided(x: Tensor, size: Size, stride: int) -> Tensor:
-    """The positions that a 1x1 convolution of this stride reads, as maps that are a view of x."""
+    """Gives the positions that a 1x1 convolution of this stride reads, as maps that are a view of x."""
     return maps_of(x, size)[:, :, ::stride, ::stride]
 
 
 def convolved(x: Tensor, size: Size, kernel: Tensor, stride: int, bias: Tensor | None = None) -> Tensor:
-    """A 3x3 convolution, which stays cuDNN's."""
+    """Runs a 3x3 convolution, which stays cuDNN's."""
     return rows_of(torch.conv2d(maps_of(x, size), kernel, bias, stride, 1))
 
 

@@ -66,11 +66,12 @@ def _take[T: (Layer, Normalised, Folded)](kind: type[T], tensors: Iterator[Tenso
 
 
 def _chain_of(parameters: list[Tensor]) -> tuple[list[Block], Layer | None, Zeros]:
-    """Its blocks, its shortcut, and accumulators enough for one pass."""
+    """Returns its blocks, its shortcut, and accumulators enough for one pass."""
     flat = iter(parameters)
     layers = [_take(Layer, flat) for _ in parameters[::3]]
     blocks = [Block(*layers[start : start + 3]) for start in range(0, len(layers) - 2, 3)]
-    return blocks, layers[-1] if len(layers) % 3 else None, Zeros(layers)
+    shortcut = layers[-1] if len(layers) % 3 else None
+    return blocks, shortcut, Zeros(layers)
 
 
 def _flat(layers: Sequence[Sequence[Tensor]]) -> list[Tensor]:
@@ -78,7 +79,7 @@ def _flat(layers: Sequence[Sequence[Tensor]]) -> list[Tensor]:
 
 
 def _statistics(layers: Sequence[Normalised | Folded]) -> Tensor:
-    """The means and the variances of all their channels: (2, channels)."""
+    """Joins the means and the variances of all their channels, as (2, channels)."""
     return torch.cat([layer.norm[:2] for layer in layers], dim=1)
 
 
@@ -86,7 +87,8 @@ def _statistics(layers: Sequence[Normalised | Folded]) -> Tensor:
 def chain_forward(x: Tensor, parameters: list[Tensor], size: Size, stride: int) -> list[Tensor]:
     blocks, shortcut, zeros = _chain_of(parameters)
     kept: list[Normalised | Folded] = []
-    kept_of_shortcut, outputs = [], []
+    kept_of_shortcut = []
+    outputs = []
     for number, block in enumerate(blocks):
         reduced_sums, mixed_sums, hidden_sums = (zeros.sums(len(block.mix.weight)) for _ in range(3))
         reduced = launch.product(x, block.reduce.kernel.T, sums=reduced_sums)
@@ -103,7 +105,8 @@ def chain_forward(x: Tensor, parameters: list[Tensor], size: Size, stride: int) 
             x = launch.product(mix.after, expand.kernel.T, bias=offset, residual=x, relu=True)
         kept += [reduce, mix, expand]
         outputs.append(x)
-        size, stride = size_after(size, stride), 1
+        size = size_after(size, stride)
+        stride = 1
     kept += kept_of_shortcut
     return [outputs[-1], _statistics(kept), *outputs[:-1], *_flat(kept)]
 
@@ -112,7 +115,7 @@ def chain_forward(x: Tensor, parameters: list[Tensor], size: Size, stride: int) 
 def chain_backward(
     gradient: Tensor, x: Tensor, parameters: list[Tensor], size: Size, stride: int, out: Tensor, saved: list[Tensor]
 ) -> list[Tensor]:
-    """The gradient of x, then of each parameter."""
+    """Returns the gradient of x, then of each parameter."""
     blocks, shortcut, zeros = _chain_of(parameters)
     flat = iter(saved)
     inputs = [x, *islice(flat, len(blocks) - 1)]
@@ -147,7 +150,7 @@ def chain_backward(
 def _branch_backward(
     gradient: Tensor, gradient_sums: Tensor, x: Tensor, block: Block, kept: Kept, size: Size, stride: int, zeros: Zeros
 ) -> tuple[Tensor, Block]:
-    """The gradients of its first convolution's output, and of its layers."""
+    """Returns the gradients of its first convolution's output, and of its layers."""
     reduce, mix, expand = kept
     reduced_sums, mixed_sums = (zeros.sums(len(block.mix.weight)) for _ in range(2))
     d_hidden, of_expand = folded_backward(
@@ -163,7 +166,7 @@ def _branch_backward(
 
 @_operator
 def projection_forward(x: Tensor, onto: Tensor, parameters: list[Tensor]) -> list[Tensor]:
-    """onto + batch_norm(x @ kernel.T)."""
+    """Computes onto + batch_norm(x @ kernel.T)."""
     layer = Layer(*parameters)
     kept, offset = folded(x, launch.column_sums(x, Zeros([layer]).sums(x.shape[1])), layer)
     return [launch.product(x, kept.kernel.T, bias=offset, residual=onto), _statistics([kept]), *kept]
@@ -182,7 +185,9 @@ class Chain(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, size: Size, stride: int, *parameters: Tensor) -> tuple[Tensor, Tensor]:
         out, statistics, *saved = chain_forward(x, list(parameters), size, stride)
-        context.size, context.stride, context.count = size, stride, len(parameters)
+        context.size = size
+        context.stride = stride
+        context.count = len(parameters)
         context.save_for_backward(x, out, *parameters, *saved)
         context.mark_non_differentiable(statistics)
         return out, statistics
@@ -190,7 +195,8 @@ class Chain(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         x, out, *rest = context.saved_tensors
-        parameters, saved = rest[: context.count], rest[context.count :]
+        parameters = rest[: context.count]
+        saved = rest[context.count :]
         d_x, *gradients = chain_backward(gradient.contiguous(), x, parameters, context.size, context.stride, out, saved)
         return d_x, None, None, *gradients
 

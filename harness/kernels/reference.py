@@ -79,7 +79,8 @@ def normalise_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     mean, variance, scale, _ = norm
     inverse = (variance + EPS).rsqrt()
-    d_bias, d_weight = gradient_sums[0].clone(), gradient_sums[1] * inverse
+    d_bias = gradient_sums[0].clone()
+    d_weight = gradient_sums[1] * inverse
     through_statistics = (d_bias + d_weight * (x - mean) * inverse) / len(x)
     d_x = scale * (_through_relu(gradient, x, norm) - through_statistics)
     return d_x.to(x.dtype), d_weight, d_bias

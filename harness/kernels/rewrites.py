@@ -17,7 +17,8 @@ def summed_wavelets(wavelets: list[WaveletConvolution], maps: Tensor) -> Tensor:
 
 
 def _from_level(wavelets: list[WaveletConvolution], maps: Tensor, level: int) -> Tensor:
-    bands, width = haar(maps), maps.shape[1]
+    bands = haar(maps)
+    width = maps.shape[1]
     filtered = _depthwise(bands, [_band_kernel(wavelet, level) for wavelet in wavelets])
     if level + 1 < len(wavelets[0].on_bands):
         low = filtered[:, :width] + _from_level(wavelets, bands[:, :width], level + 1)
@@ -30,7 +31,7 @@ def _band_kernel(wavelet: WaveletConvolution, level: int) -> Tensor:
 
 
 def _depthwise(maps: Tensor, kernels: list[Tensor]) -> Tensor:
-    """With the sum of square kernels of odd sizes."""
+    """Convolves with the sum of square kernels of odd sizes."""
     size = max([kernel.shape[-1] for kernel in kernels])
     summed = torch.stack([pad(kernel.float(), [(size - kernel.shape[-1]) // 2] * 4) for kernel in kernels]).sum(dim=0)
     return conv2d(maps, summed.to(maps.dtype), padding=size // 2, groups=len(summed))
@@ -42,6 +43,6 @@ def stem_on_cells(stem: nn.Conv2d, images: Tensor) -> Tensor:
 
 
 def _cells(maps: Tensor) -> Tensor:
-    """(N, 3, H, W) to (N, 16, H / 2, W / 2), of which the last four channels are zero."""
+    """Turns (N, 3, H, W) into (N, 16, H / 2, W / 2), of which the last four channels are zero."""
     cells = maps.permute(0, 2, 3, 1).unflatten(1, (-1, 2)).unflatten(3, (-1, 2)).transpose(2, 3).flatten(3)
     return pad(cells, (0, 4)).permute(0, 3, 1, 2)

@@ -21,7 +21,7 @@ MOST_ELEMENTS = 2**31 - 2**20  # of a map, so that a ragged tile's offsets fit 3
 
 
 def folded(network: nn.Module, dtype: torch.dtype) -> list[Swap]:
-    """Empty if the kernels can take nothing of it."""
+    """The list is empty if the kernels can take nothing of it."""
     swaps: list[Swap] = []
     if dtype == PRECISION:
         for module in network.modules():
@@ -50,7 +50,8 @@ class FoldedSequential(nn.Sequential):
         for module in self:
             is_foldable = _is_foldable_block(module)
             if not is_foldable or module.downsample is not None:
-                maps, chain = _through(chain, maps), []
+                maps = _through(chain, maps)
+                chain = []
             if is_foldable:
                 chain.append(module)
             else:
@@ -85,7 +86,10 @@ class StemOnCells(nn.Conv2d):
 
 
 def _through(chain: list[Bottleneck], maps: Tensor) -> Tensor:
-    if chain and _fits(pairs := folding.pairs_of(chain), maps):
+    if not chain:
+        return maps
+    pairs = folding.pairs_of(chain)
+    if _fits(pairs, maps):
         if _is_training(pairs):
             return folding.train_chain(chain, maps)
         if _is_embedding(pairs):
@@ -110,7 +114,7 @@ def _is_training(pairs: list[Pair]) -> bool:
 
 
 def _is_embedding(pairs: list[Pair]) -> bool:
-    """That way has no backward pass, and is no operator that torch.compile could take."""
+    """The folded embedding has no backward pass, and is no operator that torch.compile could take."""
     is_plain_call = not torch.is_grad_enabled() and not torch.compiler.is_compiling()
     return is_plain_call and all(not norm.training and norm.running_mean is not None for _, norm in pairs)
 
@@ -124,7 +128,8 @@ def _fits(pairs: list[Pair], maps: Tensor) -> bool:
 def _is_foldable_block(block: nn.Module) -> bool:
     if not _is_as_written(block, Bottleneck) or type(block.relu) is not nn.ReLU or type(block.conv2) is not nn.Conv2d:
         return False
-    stride, shortcut = block.conv2.stride[0], block.downsample
+    stride = block.conv2.stride[0]
+    shortcut = block.downsample
     if shortcut is None:
         has_plain_shortcut = stride == 1
     else:
@@ -170,7 +175,7 @@ def _is_ordinary(convolution: nn.Conv2d, size: int, stride: int) -> bool:
 
 
 def _is_as_written[T: nn.Module](module: nn.Module, kind: type[T]) -> TypeGuard[T]:
-    """Of exactly this class, with nothing in it that expects to be called."""
+    """It must be of exactly this class, with nothing in it that expects to be called."""
     return type(module) is kind and not any(_is_watched(part) for part in module.modules())
 
 

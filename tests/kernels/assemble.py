@@ -10,6 +10,15 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
+# Lazy, since Triton reads TRITON_INTERPRET when it is imported, and the command below unsets that first.
+lazy import torch
+lazy import triton
+lazy from torch import nn
+lazy from torchvision.models.resnet import Bottleneck
+lazy from triton.backends.compiler import GPUTarget
+
+lazy from harness.kernels import folding, launch
+
 SHARED_BYTES = {86: 101_376, 90: 232_448}  # the most that one program may have
 
 
@@ -24,26 +33,22 @@ def recorded_launches():
 
 
 def assemble(launches, capability, *, every_tile):
-    """Specialised as a real launch would be. Returns the machine code's kernels, by name."""
-    import torch
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    from harness.kernels import launch
-
+    """Specialises each kernel as a real launch would, and returns the distinct pieces of machine code."""
     target = GPUTarget("cuda", capability, 32)
     triton.runtime.driver.set_active(
         SimpleNamespace(
             get_current_device=lambda: capability, get_current_stream=lambda _: 0, get_current_target=lambda: target
         )
     )
-    assembled, turns = {}, {}
+    assembled = {}
+    turns = {}
     for kernel, given, named in launches:
         given = [argument.dtype if isinstance(argument, torch.Tensor) else argument for argument in given]
         tiles = [{}]
         if kernel is launch.searched_product:
             offered = launch.tiles_for(kernel.configs, dict(zip(kernel.arg_names, given, strict=False)))
-            kernel, tiles = kernel.fn, [tile.all_kwargs() for tile in offered]
+            kernel = kernel.fn
+            tiles = [tile.all_kwargs() for tile in offered]
         if not every_tile:  # each form of a kernel gets one, and they take turns
             form = kernel, tuple(argument is None for argument in given)
             tiles = [tiles[turns.setdefault(form, len(turns)) % len(tiles)]]
@@ -56,13 +61,7 @@ def assemble(launches, capability, *, every_tile):
 
 
 def launches_of_a_stage():
-    """Every form that a ResNet gives the kernels, in training and in embedding."""
-    import torch
-    from torch import nn
-    from torchvision.models.resnet import Bottleneck
-
-    from harness.kernels import folding
-
+    """Records every form that a ResNet gives the kernels, in training and in embedding."""
     shortcut = nn.Sequential(nn.Conv2d(256, 512, 1, 2, bias=False), nn.BatchNorm2d(512))
     blocks = [Bottleneck(256, 128, 2, shortcut), Bottleneck(512, 128)]
     maps = torch.zeros(4, 256, 8, 8, dtype=torch.bfloat16)
@@ -75,11 +74,12 @@ def launches_of_a_stage():
 
 if __name__ == "__main__":
     os.environ.pop("TRITON_INTERPRET", None)
-    stage, found = launches_of_a_stage(), {}
+    stage = launches_of_a_stage()
+    by_card = {}
     for card in sys.argv[1:]:
         codes = assemble(stage, int(card.removeprefix("sm_")), every_tile=False)
-        found[card] = {
+        by_card[card] = {
             "kernels": sorted({code.name for code in codes}),
             "on tensor cores": sorted({code.name for code in codes if "mma" in code.asm["ptx"]}),
         }
-    print(json.dumps(found))
+    print(json.dumps(by_card))

@@ -23,7 +23,7 @@ pytestmark = [] if launch.IS_INTERPRETED else pytest.mark.gpu
 
 
 def shaken(module):
-    """With no norm at its initial values, which would hide a weight or a statistic that is left out."""
+    """Leaves no norm at its initial values, which would hide a weight or a statistic that is left out."""
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d) and layer.affine:
             nn.init.uniform_(layer.weight, 0.3, 1)
@@ -49,28 +49,31 @@ def folded(module):
 
 
 def effect(module, inputs, dtype, swaps=lambda module: [], call=nn.Module.__call__):
-    """Its output, every gradient and every running statistic, by name."""
+    """Returns its output, every gradient and every running statistic, by name."""
     module = deepcopy(module).to(DEVICE, torch.promote_types(dtype, torch.float32), memory_format=torch.channels_last)
     inputs = [x.bfloat16().to(DEVICE, dtype, memory_format=torch.channels_last).requires_grad_() for x in inputs]
     with swapped(swaps(module)), torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == torch.bfloat16):
         out = call(module, *inputs)
-    found = {"output": out.detach()} | {name: value for name, value in module.named_buffers() if "running" in name}
+    tensors = {"output": out.detach()} | {name: value for name, value in module.named_buffers() if "running" in name}
     if torch.is_grad_enabled():
         out.backward(maps(*out.shape).bfloat16().to(out))
-        found |= {f"input {number}": x.grad for number, x in enumerate(inputs)}
-        found |= {name: parameter.grad for name, parameter in module.named_parameters() if parameter.requires_grad}
-    return found
+        tensors |= {f"input {number}": x.grad for number, x in enumerate(inputs)}
+        tensors |= {name: parameter.grad for name, parameter in module.named_parameters() if parameter.requires_grad}
+    return tensors
 
 
 def assert_as_plain(module, *inputs, swaps=folded, bound=2e-5, **how):
     """Returns the calls of kernels, each of which is also checked alone."""
-    exact, plain = effect(module, inputs, torch.float64), effect(module, inputs, swap.PRECISION)
+    exact = effect(module, inputs, torch.float64)
+    plain = effect(module, inputs, swap.PRECISION)
     with checking_kernels(swap.PRECISION) as calls:
-        found = effect(module, inputs, swap.PRECISION, swaps, **how)
-    assert found.keys() == exact.keys()
+        actual = effect(module, inputs, swap.PRECISION, swaps, **how)
+    assert actual.keys() == exact.keys()
     for name, due in exact.items():
-        assert (found[name].shape, found[name].dtype) == (due.shape, plain[name].dtype), name
-        error, rounding = ((one[name] - due).norm().item() for one in (found, plain))
+        assert actual[name].shape == due.shape, name
+        assert actual[name].dtype == plain[name].dtype, name
+        error = (actual[name] - due).norm().item()
+        rounding = (plain[name] - due).norm().item()
         # In bf16, which ReLUs rounding tips over is chance, and a few of them move a small map's gradient.
         least = bound if launch.IS_INTERPRETED else 0.1
         assert error <= least * due.norm().item() + 3 * rounding, name
@@ -110,7 +113,8 @@ def test_a_pass_that_has_more_rows_than_programs(monkeypatch):
 
 
 def test_dead_channels():
-    module, x = stage(), maps(2, 64, 10, 7).relu()
+    module = stage()
+    x = maps(2, 64, 10, 7).relu()
     x[:, :9] = 0
     x[:, 9] = 0.5
     with torch.no_grad():
@@ -178,9 +182,15 @@ def test_it_compiles_as_one_graph(options):
 
 
 def chains_of(module, x, monkeypatch, dtype=swap.PRECISION):
-    """The lengths of the chains that are folded."""
-    chains, train = [], folding.train_chain
-    monkeypatch.setattr(folding, "train_chain", lambda blocks, x: chains.append(len(blocks)) or train(blocks, x))
+    """Returns the lengths of the chains that are folded."""
+    chains = []
+    train_chain = folding.train_chain
+
+    def noting(blocks, x):
+        chains.append(len(blocks))
+        return train_chain(blocks, x)
+
+    monkeypatch.setattr(folding, "train_chain", noting)
     effect(module, [x], dtype, folded)
     return chains
 
@@ -249,7 +259,8 @@ def test_every_tile_of_the_search_gives_the_product(tile, monkeypatch):
     a, b, a2, b2, wide = (
         maps(*shape).to(DEVICE, dtype) for shape in [(150, 64), (256, 64), (150, 32), (32, 256), (150, 256)]
     )
-    norm, sums = maps(4, 256).to(DEVICE), partial(torch.zeros, 2, 256, device=DEVICE)
+    norm = maps(4, 256).to(DEVICE)
+    sums = partial(torch.zeros, 2, 256, device=DEVICE)
     with checking_kernels(dtype) as calls:
         launch.product(a, b.T, sums=sums())
         launch.product(a, b.T, a2, b2, bias=norm[0], relu=True)
@@ -267,7 +278,8 @@ def test_the_search_leaves_nothing_in_the_sums(monkeypatch):
 
     monkeypatch.setitem(vars(launch.searched_product), "do_bench", run_once)
     monkeypatch.setattr(launch.searched_product, "cache_results", False)
-    ones, sums = torch.ones(64, 64, dtype=swap.PRECISION, device=DEVICE), torch.zeros(2, 64, device=DEVICE)
+    ones = torch.ones(64, 64, dtype=swap.PRECISION, device=DEVICE)
+    sums = torch.zeros(2, 64, device=DEVICE)
     launch.product(ones[:11], ones, sums=sums)
     assert len(runs) == 2
     assert sums[:, 0].tolist() == [11 * 64, 11 * 64 * 64]
