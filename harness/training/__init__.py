@@ -1,1 +1,1 @@
-"""Training one run: the step, its tuning for a GPU, the loop around it, and checkpoints."""
+"""Training one run: the step, its compiling for a GPU, the loop around it, and checkpoints."""

@@ -35,8 +35,8 @@ def assemble(
 ) -> Assembly:
     resident = not is_brief and fits(device, images, masks)
     sampler = Sampler(dataset, spec.trial, spec.recipe)
-    placed = None if masks is None else Pixels(masks, device, resident=resident)
+    placed_masks = None if masks is None else Pixels(masks, device, resident=resident)
     network = build_network(spec, sampler.sizes, device, pretrained)
-    feed = Feed(sampler, Pixels(images, device, resident=resident), placed, network.draw)
+    feed = Feed(sampler, Pixels(images, device, resident=resident), placed_masks, network.draw)
     dtype = dtype or compute_dtype(spec.precision, device)
     return Assembly(feed, Step(network, spec.recipe, spec.method.loss_weights(), feed.batch, dtype))

@@ -16,7 +16,7 @@ StandIn = tuple[dict[str, Any], str, Tensor | None]
 
 @contextmanager
 def standing_in(stand_ins: Sequence[StandIn]) -> Iterator[None]:
-    """Only for the block, so that stored weights and evaluation see the network as it was built."""
+    """They stand in only for the block, so that stored weights and evaluation see the network as it was built."""
     originals = [table[name] for table, name, _ in stand_ins]
     for table, name, stand_in in stand_ins:
         table[name] = stand_in
@@ -46,17 +46,22 @@ def without_batch_counters(network: nn.Module) -> list[StandIn]:
     return [(norm._buffers, "num_batches_tracked", None) for norm in counting]
 
 
+def _trained_convolution_weights(network: nn.Module) -> list[tuple[dict[str, Any], str, Tensor]]:
+    """Gives each after its module's table of parameters, and its name in that."""
+    places: list[tuple[dict[str, Any], str, Tensor]] = []
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d:
+            for name, weight in layer.named_parameters(recurse=False):
+                if weight.requires_grad:
+                    places.append((layer._parameters, name, weight))
+    return places
+
+
 class HalfWeights:
     """The convolutions' weights in half precision: the values that autocast would make, all cast in one call."""
 
     def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
-        places = [
-            (layer._parameters, name, weight)
-            for layer in network.modules()
-            if type(layer) is nn.Conv2d and dtype != torch.float32
-            for name, weight in layer.named_parameters(recurse=False)
-            if weight.requires_grad
-        ]
+        places = [] if dtype == torch.float32 else _trained_convolution_weights(network)
         self.copies: dict[Tensor, Tensor] = {weight: nn.Parameter(weight.detach().to(dtype)) for *_, weight in places}
         self.stand_ins: list[StandIn] = [(table, name, self.copies[weight]) for table, name, weight in places]
 
@@ -66,7 +71,7 @@ class HalfWeights:
             torch._foreach_copy_(list(self.copies.values()), list(self.copies))
 
     def take_gradients(self) -> dict[Tensor, Tensor]:
-        """In fp32, by the weight that each copy stands for."""
+        """Returns them in fp32, by the weight that each copy stands for."""
         half = take_gradients(list(self.copies.values()))
         full = {weight: torch.empty_like(weight) for weight, copy in self.copies.items() if copy in half}
         if full:

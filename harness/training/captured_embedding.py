@@ -19,7 +19,8 @@ class CapturedEmbedding:
     """A graph for each modality. They read the network's weights where they lie, and so follow its training."""
 
     def __init__(self, step: Step, rung: Rung, capture: Capture, beside: Work) -> None:
-        self.step, self.rung = step, rung
+        self.step = step
+        self.rung = rung
         count = batch_size(step.device, step.recipe.image_height, step.recipe.image_width)
         self.pixels = step.batch.pixels[torch.arange(count, device=step.device) % len(step.batch.pixels)]
         step.network.eval()
@@ -29,7 +30,7 @@ class CapturedEmbedding:
             step.network.train()
 
     def __call__(self, pixels: Tensor, infrared: bool) -> Tensor:
-        """What `embed_pixels` gives. A short batch leaves earlier images behind it, whose features are dropped."""
+        """Acts as `embed_pixels`. A short batch leaves earlier images behind it, whose features are dropped."""
         self.pixels[: len(pixels)] = pixels
         return self.replays[infrared]()[: len(pixels)].clone()
 
@@ -44,7 +45,13 @@ class CapturedEmbedding:
         self.pixels.copy_(self.pixels.flip(2))  # so that a graph which holds on to its first input is caught
         plain = partial(embed_pixels, self.step.network, self.pixels, infrared)
         exact = plain(torch.float32).float()
-        error, rounding = ((found - exact).norm(dim=1).mean().item() for found in (replay(), plain(self.step.dtype)))
-        if not error <= (bound := LEAST_BOUND + ROUNDING_FACTOR * rounding):
+        error = _mean_distance(replay(), exact)
+        rounding = _mean_distance(plain(self.step.dtype), exact)
+        bound = LEAST_BOUND + ROUNDING_FACTOR * rounding
+        if not error <= bound:  # so that NaN fails too
             raise WrongStep(f"its features were off by {error:.3f}, where the bound is {bound:.3f}")
         return replay
+
+
+def _mean_distance(features: Tensor, exact: Tensor) -> float:
+    return (features - exact).norm(dim=1).mean().item()

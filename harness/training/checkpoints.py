@@ -51,7 +51,8 @@ class Checkpoints:
 
     def wait(self) -> None:
         """Raises what the last save raised, such as a full disk."""
-        pending, self._pending = self._pending, None
+        pending = self._pending
+        self._pending = None
         if pending:
             pending.result()
 

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from harness.runtime.timing import seconds_per_call, synchronize
 from harness.spec.run import RunSpec
 from harness.training.capture import Capture, CaptureBroke, capture_graph
 from harness.training.captured_embedding import CapturedEmbedding
+from harness.training.feed import Feed
 from harness.training.ladder import Rung
 from harness.training.rungs import EAGER, FOLDED, lost_timing
 from harness.training.self_check import Advance, SelfCheck, without_dropout
@@ -35,6 +37,14 @@ class ChosenRung:
 
 def may_compile(spec: RunSpec, device: torch.device) -> bool:
     return device.type == "cuda" and spec.precision != "fp32"
+
+
+def choose_on_first_batch(feed: Feed, step: Step, seed: int, rungs: Sequence[Rung], **options: Any) -> ChosenRung:
+    """Puts the seed's first batch in place for `choose_rung`. With no rung to try, the step stays eager."""
+    if not rungs:
+        return ChosenRung(step)
+    next(feed.epoch(seed, 0))
+    return choose_rung(step, rungs, **options)
 
 
 def choose_rung(
@@ -91,7 +101,7 @@ class Trial:
         return Rung(EAGER), self.step
 
     def attempt[T](self, name: str, build: Callable[[], T]) -> T | None:
-        """None if it fails, now or before. An error that this process cannot go on after is raised."""
+        """Returns None if it fails, now or before. An error that this process cannot go on after is raised."""
         if name in self.faults:
             return None
         self.announce(name)
@@ -106,13 +116,15 @@ class Trial:
             return None
 
     def _time(self, rungs: Sequence[Rung]) -> None:
-        """The first rung and, if it works, the next one that does."""
+        """Times the first rung and, if it works, the next one that does."""
         first, *below = rungs
-        if (ours := self._seconds_on(first)) is None:
+        first_seconds = self._seconds_on(first)
+        if first_seconds is None:
             return
         for rung in below:
-            if (theirs := self._seconds_on(rung)) is not None:
-                self.seconds = {first.name: ours, rung.name: theirs}
+            seconds = self._seconds_on(rung)
+            if seconds is not None:
+                self.seconds = {first.name: first_seconds, rung.name: seconds}
                 return
 
     def _seconds_on(self, rung: Rung) -> float | None:
@@ -122,7 +134,8 @@ class Trial:
         return self.attempt(rung.name, timed)
 
     def _checked_capture(self, rung: Rung) -> Advance:
-        step, check = self.step, self.check
+        step = self.step
+        check = self.check  # made on first use, which must come before the step is compiled
         if rung.compiler is not as_written:
             check.require_tight_bounds()
         step.compile_with(rung.compiler, rung.swaps)

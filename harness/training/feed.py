@@ -13,7 +13,10 @@ from harness.methods.network import Draw, blank_batch, no_draws
 
 class Feed:
     def __init__(self, sampler: Sampler, images: Pixels, masks: Pixels | None, draw: Draw = no_draws) -> None:
-        self.sampler, self.images, self.masks, self.draw = sampler, images, masks, draw
+        self.sampler = sampler
+        self.images = images
+        self.masks = masks
+        self.draw = draw
         self.batch = blank_batch(sampler.recipe, images.device, masks=masks is not None, draw=draw)
 
     def epoch(self, seed: int, epoch: int) -> Iterator[int]:
@@ -23,10 +26,11 @@ class Feed:
         shots, labels = self.sampler.epoch(random)
         augmentations = draw_augmentations(self.sampler.recipe, shots.size, random).reshape(*shots.shape, -1)
         rows = self.images.rows(shots)
-        batch, indices = self.batch, np.searchsorted(self.sampler.train, shots)
+        batch = self.batch
+        indices = np.searchsorted(self.sampler.train, shots)
         drawn = labels, augmentations, indices, self.sampler.cameras[indices]
         placed = [torch.from_numpy(values).to(self.images.device) for values in drawn]
-        own = torch.from_numpy(self.draw(shots.size, random)).to(batch.draws).unflatten(0, shots.shape)
+        method_draws = torch.from_numpy(self.draw(shots.size, random)).to(batch.draws).unflatten(0, shots.shape)
         batch.epoch.fill_(epoch)
         for step in range(len(rows)):
             self.images.take(rows[step], into=batch.pixels)
@@ -34,5 +38,5 @@ class Feed:
                 self.masks.take(rows[step], into=batch.masks)
             targets = [batch.labels, batch.augmentations, batch.indices, batch.cameras]
             torch._foreach_copy_(targets, [values[step] for values in placed])
-            batch.draws.copy_(own[step])
+            batch.draws.copy_(method_draws[step])
             yield step

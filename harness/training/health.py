@@ -13,8 +13,9 @@ CHANCE_SHARE = 0.98
 
 
 def check_finite(losses: np.ndarray, names: list[str], epoch: int) -> None:
-    """losses: (steps so far in this epoch, terms)."""
-    if len(broken := np.flatnonzero(~np.isfinite(losses).all(axis=1))):
+    """`losses` has a row for each step so far in this epoch, and a column for each term."""
+    broken = np.flatnonzero(~np.isfinite(losses).all(axis=1))
+    if len(broken):
         terms = [name for name, value in zip(names, losses[broken[0]], strict=True) if not np.isfinite(value)]
         raise RunFailed(
             f"The loss diverged at step {broken[0] + 1} of epoch {epoch + 1} ({', '.join(terms)} not finite)."

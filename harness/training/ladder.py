@@ -37,7 +37,7 @@ def inductor(function: Callable[..., Any], options: Sequence[str] = ()) -> Calla
 
 
 def ladder(step: Step, compiler: Callable[..., Any] | None, switches: Mapping[str, tuple[str, ...]]) -> list[Rung]:
-    """The rungs above the eager one, highest first. With no `compiler` there is one. `switches` are by rung."""
+    """Lists the rungs above the eager one, highest first. With no `compiler` there is one. `switches` are by rung."""
     captured = Rung(CAPTURED, as_written)
     if compiler is None:
         return [captured]

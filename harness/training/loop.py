@@ -47,9 +47,12 @@ class Training:
         *,
         is_plain: bool = False,
     ) -> None:
-        self.is_plain = is_plain  # never tuned, so that a debugger can follow it
+        self.is_plain = is_plain  # never compiled or captured, so that a debugger can follow it
         self.started = self.noted = time.monotonic()
-        self.workspace, self.run, self.spec, self.device = workspace, run, spec, device
+        self.workspace = workspace
+        self.run = run
+        self.spec = spec
+        self.device = device
         self.dataset = sources.dataset(spec.dataset)
         self.masks = training_masks(sources, spec.dataset, spec.recipe) if spec.masks else None
         self.mask_content = mask_content(sources, spec.dataset) if spec.masks else ""
@@ -76,7 +79,7 @@ class Training:
         self.run.note(other_seconds=time.monotonic() - self.started - self.training_seconds)
 
     def _has_final_weights(self) -> bool:
-        """Then only the scoring was cut off."""
+        """Loads them if it has: then only the scoring was cut off."""
         with suppress(Damaged):
             load_weights(self.step.network, read_weights(self.run.weights_file)[0], self.run.weights_file)
             self.history = self.run.history()
@@ -84,10 +87,13 @@ class Training:
         return False
 
     def _train(self) -> None:
-        recipe, step, first = self.spec.recipe, self.step, 0
+        recipe = self.spec.recipe
+        step = self.step
         checkpoint = self.checkpoints.latest()
-        tuned = self._choose_rung()  # before restoring: its check needs a new model, with no momentum
-        embed = tuned.embed or partial(embed_pixels, step.network, dtype=step.dtype)
+        chosen = self._choose_rung()  # before restoring: its check needs a new model, with no momentum
+        self._record_rung(chosen)
+        embed = chosen.embed or partial(embed_pixels, step.network, dtype=step.dtype)
+        first = 0
         if checkpoint:
             first, self.history, snapshot = checkpoint
             step.restore(snapshot)
@@ -96,11 +102,12 @@ class Training:
             self.history = [Epoch(epoch=0, scores=self._scores(self._features(embed)))]
         self.run.note(epoch=first, step=0, steps=self.feed.sampler.steps, device=device_name(self.device))
         step_seconds = [entry.seconds / entry.steps for entry in self.history if entry.steps]
+        tested_epochs = set(recipe.tested_epochs) - {recipe.epochs}  # the last test is in fp32
         for epoch in range(first, recipe.epochs):
-            done, entry = epoch + 1, self._epoch(epoch, tuned)
+            entry = self._epoch(epoch, chosen)
+            done = epoch + 1
             self.run.log(f"Epoch {done}: " + ", ".join(f"{name} {value:.4g}" for name, value in entry.losses.items()))
-            is_tested = done in recipe.tested_epochs and done < recipe.epochs  # the last test is in fp32
-            features = self._features(embed) if is_tested else None
+            features = self._features(embed) if done in tested_epochs else None
             self.checkpoints.save(partial(self._close_epoch, entry, features, step.snapshot()))
             step_seconds.append(entry.seconds / entry.steps)
             self.run.note(epoch=done, step=0, seconds_per_step=median(step_seconds))
@@ -111,7 +118,7 @@ class Training:
         self.run.note(rung="")
 
     def _close_epoch(self, entry: Epoch, features: Features | None, snapshot: Snapshot) -> Checkpoint:
-        """An epoch's work for the host, which it does while the next one trains."""
+        """Does the host's share of an epoch's work, while the next one trains."""
         if features:
             health.check_varied(features, self.dataset, entry.epoch)
             entry = replace(entry, scores=self._scores(features))
@@ -120,48 +127,54 @@ class Training:
         return Checkpoint(entry.epoch, list(self.history), snapshot)
 
     def _choose_rung(self) -> ChosenRung:
-        long = torch.backends.cudnn.benchmark = is_long(self.feed.sampler.steps * self.spec.recipe.epochs)
-        tuned = ChosenRung(self.step)
-        if may_compile(self.spec, self.device) and not self.is_plain:
-            tuned = choose_rung_for_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=long)
-        fallback = tuned.fallback and f"The step is {tuned.rung}. Not used: {tuned.fallback}"
-        if fallback:
+        is_long_run = is_long(self.feed.sampler.steps * self.spec.recipe.epochs)
+        torch.backends.cudnn.benchmark = is_long_run
+        if self.is_plain or not may_compile(self.spec, self.device):
+            return ChosenRung(self.step)
+        return choose_rung_for_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=is_long_run)
+
+    def _record_rung(self, chosen: ChosenRung) -> None:
+        fallback = ""
+        if chosen.fallback:
+            fallback = f"The step is {chosen.rung}. Not used: {chosen.fallback}"
             self.run.log(fallback)
         self.run.note(fallback=fallback)
         environment = replace(
             describe_environment(self.device, self.step.dtype),
-            rung=tuned.rung,
-            switches=tuned.switches or None,
-            compiled=tuned.rung in (FOLDED, COMPILED),
-            captured=tuned.rung != EAGER,
-            fallback=tuned.fallback or None,
+            rung=chosen.rung,
+            switches=chosen.switches or None,
+            compiled=chosen.rung in (FOLDED, COMPILED),
+            captured=chosen.rung != EAGER,
+            fallback=chosen.fallback or None,
             images_on_gpu=self.feed.images.stored.is_cuda,
             mask_content=self.mask_content,
         )
         if self.masks is not None:
             masks = f"{describe_source(self.spec.masks)}: {describe(review(self.dataset, self.masks))}"
             environment = replace(environment, masks=masks)
-        if environment not in (attempts := self.run.environments()):
+        attempts = self.run.environments()
+        if environment not in attempts:
             self.run.write("environment", [*attempts, environment])
-        return tuned
 
-    def _epoch(self, epoch: int, tuned: ChosenRung) -> Epoch:
-        recipe, steps = self.spec.recipe, self.feed.sampler.steps
+    def _epoch(self, epoch: int, chosen: ChosenRung) -> Epoch:
+        recipe = self.spec.recipe
+        steps = self.feed.sampler.steps
         self.step.set_epoch(epoch)
-        started, losses = time.monotonic(), []
+        started = time.monotonic()
+        losses = []
         for index in self.feed.epoch(self.spec.seed, epoch):
             if recipe.schedule_by == "step":
                 self.step.set_learning_rates(epoch, index, steps)
-            losses.append(tuned.advance().clone())  # a graph returns the same tensor every time
+            losses.append(chosen.advance().clone())  # a graph returns the same tensor every time
             done = index + 1
             if done == steps or done % CHECK_EVERY == 0 or self.device.type == "cpu":
                 so_far = torch.stack(losses).cpu().numpy()
                 health.check_finite(so_far, self.step.names, epoch)
-                if (now := time.monotonic()) - self.noted > NOTE_EVERY:
+                now = time.monotonic()
+                if now - self.noted > NOTE_EVERY:
                     self.noted = now
-                    self.run.note(
-                        step=done, seconds_left=(now - started) / done * ((recipe.epochs - epoch) * steps - done)
-                    )
+                    steps_left = (recipe.epochs - epoch) * steps - done
+                    self.run.note(step=done, seconds_left=(now - started) / done * steps_left)
         seconds = time.monotonic() - started
         self.training_seconds += seconds
         return Epoch(
@@ -184,10 +197,12 @@ class Training:
 
 
 def _check_inputs(spec: RunSpec, sources: Sources) -> None:
-    changed = {
-        "images or splits": sources.fingerprint(spec.dataset) != spec.data,
-        "masks": spec.masks and mask_source(sources, spec.dataset) != spec.masks,
-        "pretrained weights": spec.weights and sources.weights_name(spec.recipe.backbone) != spec.weights,
-    }
-    if what := " and the ".join(filter(changed.get, changed)):
-        raise RunFailed(f"The {what} changed after this run was planned. Repeat the command.")
+    changed = []
+    if sources.fingerprint(spec.dataset) != spec.data:
+        changed.append("images or splits")
+    if spec.masks and mask_source(sources, spec.dataset) != spec.masks:
+        changed.append("masks")
+    if spec.weights and sources.weights_name(spec.recipe.backbone) != spec.weights:
+        changed.append("pretrained weights")
+    if changed:
+        raise RunFailed(f"The {' and the '.join(changed)} changed after this run was planned. Repeat the command.")

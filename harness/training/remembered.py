@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from harness.runtime.environment import machine_name
 from harness.spec.run import RunSpec
-from harness.training.fallback import ChosenRung, choose_rung
+from harness.training.fallback import ChosenRung, choose_on_first_batch
 from harness.training.feed import Feed
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import timing_name
@@ -24,18 +24,23 @@ def choose_rung_for_run(
     machine = machine_name(step.device)
     name = timing_name(machine, spec)
     known = workspace.rung_times(name) or RungTimes(machine=machine, seconds={})
-    next(feed.epoch(spec.seed, 0))
-    tuned = choose_rung(
+    chosen = choose_on_first_batch(
+        feed,
         step,
+        spec.seed,
         ladder(step, inductor if compiles else None, known.switches),
-        faults={
-            fault.rung: fault.reason
-            for fault in run.noted().capture_faults
-            if fault.machine == machine and time.time() - fault.when < FAULTS_LAST
-        },
+        faults=_recent_faults(run, machine),
         seconds=known.seconds,
         announce=lambda rung: run.note(rung=rung, machine=machine),
     )
-    if tuned.seconds:
-        workspace.save_rung_times(name, replace(known, seconds=dict(tuned.seconds)))
-    return tuned
+    if chosen.seconds:
+        workspace.save_rung_times(name, replace(known, seconds=dict(chosen.seconds)))
+    return chosen
+
+
+def _recent_faults(run: Run, machine: str) -> dict[str, str]:
+    return {
+        fault.rung: fault.reason
+        for fault in run.noted().capture_faults
+        if fault.machine == machine and time.time() - fault.when < FAULTS_LAST
+    }

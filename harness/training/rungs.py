@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from harness.base.files import digest
 from harness.spec.run import RunSpec
 
-FOLDED, COMPILED, CAPTURED, EAGER = RUNGS = ("folded", "compiled and captured", "captured", "eager")
+FOLDED = "folded"
+COMPILED = "compiled and captured"
+CAPTURED = "captured"
+EAGER = "eager"
+RUNGS = (FOLDED, COMPILED, CAPTURED, EAGER)
 STEM_ON_CELLS = "stem_on_cells"
 SWITCHES = (STEM_ON_CELLS, "combo_kernels", "coordinate_descent_tuning", "conv_1x1_as_mm")  # ours, then Inductor's
 
 
 def lost_timing(seconds: Mapping[str, float]) -> str:
-    """Why not to use the folded rung, given the seconds of a step on each rung that works. Empty if it won."""
+    """Says why not to use the folded rung, given a step's seconds on each rung that works. It is empty if that won."""
     below = [rung for rung in RUNGS[1:] if rung in seconds]
     if FOLDED not in seconds or not below or seconds[FOLDED] < seconds[below[0]]:
         return ""

@@ -52,7 +52,7 @@ class Effect(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """Between two effects on one module, as shares of the larger."""
+    """The difference between two effects on one module, as shares of the larger."""
 
     distance: float
     length: float  # the difference in length alone, which rounding hardly moves even where it scatters the direction
@@ -61,7 +61,8 @@ class Gap(NamedTuple):
         return self.distance <= bound.distance and self.length <= bound.length
 
 
-ZEROED, NEGATED = Gap(1, 1), Gap(2, 0)
+ZEROED = Gap(1, 1)
+NEGATED = Gap(2, 0)
 WIDEST_BOUND = Gap(0.9, 0.9)
 
 
@@ -82,8 +83,10 @@ class SelfCheck:
         with without_dropout(self.step.network):
             self._avoid_overflow()
             self.eager = self.effect_of(self.step)
-            trials = range(1, ROUNDING_TRIALS + 1)
-            squares = [_squares(self.effect_of(self.step, self._nudged(seed), seed), self.eager) for seed in trials]
+            squares = []
+            for seed in range(1, ROUNDING_TRIALS + 1):
+                nudged = self.effect_of(self.step, self._nudged(seed), seed)
+                squares.append(_squares(nudged, self.eager))
         self.cancelled = _cancelled_biases(squares)
         moved = [self._gaps(trial) for trial in squares]
         self.rounding = {part: _widest([gaps[part] for gaps in moved]) for part in moved[0]}
@@ -93,9 +96,10 @@ class SelfCheck:
         self.step.restore(start)
         torch.manual_seed(seed)
         losses = advance().to("cpu", copy=True)
-        before, after, changes = start.tensors, self.step.tensors(), {}
-        is_coupled, groups = self.step.recipe.optimizer == "sgd", self.step.optimizer.param_groups
-        decays = {parameter: group["weight_decay"] * is_coupled for group in groups for parameter in group["params"]}
+        before = start.tensors
+        after = self.step.tensors()
+        decays = self._decays_in_momentum()
+        changes = {}
         for name, parameter in self.step.network.named_parameters():
             if parameter in decays:  # momentum starts at zero, so it now holds the gradient, and SGD's weight decay
                 changes["gradient", name] = after[MOMENTUM + name] - decays[parameter] * before[name]
@@ -104,6 +108,15 @@ class SelfCheck:
             if name in after and buffer.is_floating_point():
                 changes["running statistics", name] = after[name] - before[name]
         return Effect(losses, changes)
+
+    def _decays_in_momentum(self) -> dict[Tensor, float]:
+        """SGD adds its weight decay to each trained parameter's gradient. AdamW keeps it apart."""
+        is_coupled = self.step.recipe.optimizer == "sgd"
+        decays = {}
+        for group in self.step.optimizer.param_groups:
+            for parameter in group["params"]:
+                decays[parameter] = group["weight_decay"] if is_coupled else 0.0
+        return decays
 
     def require_tight_bounds(self) -> None:
         """Other arithmetic than the eager step's can be trusted only if a gross fault in it would show everywhere."""
@@ -115,11 +128,11 @@ class SelfCheck:
                 )
 
     def verify(self, advance: Advance, expected: Effect) -> None:
-        found = self.effect_of(advance)
+        actual = self.effect_of(advance)
         slack = LOSS_TOLERANCE * abs(expected.losses[0].item()) / 10
-        if not torch.allclose(found.losses, expected.losses, rtol=LOSS_TOLERANCE, atol=slack):
-            raise WrongStep(f"its losses were {found.losses.tolist()}, not {expected.losses.tolist()}")
-        for (kind, module), gap in self._gaps(_squares(found, expected)).items():
+        if not torch.allclose(actual.losses, expected.losses, rtol=LOSS_TOLERANCE, atol=slack):
+            raise WrongStep(f"its losses were {actual.losses.tolist()}, not {expected.losses.tolist()}")
+        for (kind, module), gap in self._gaps(_squares(actual, expected)).items():
             bound = WIDEST_BOUND if self._is_too_wide((kind, module)) else self.bound((kind, module))
             if not gap.is_within(bound):
                 raise WrongStep(
@@ -150,9 +163,10 @@ class SelfCheck:
         return gaps
 
     def _is_too_wide(self, part: Part) -> bool:
+        kind, _ = part
         bound = self.bound(part)
         lets_through = ZEROED.is_within(bound) or NEGATED.is_within(bound) or math.isnan(bound.distance)
-        return part[0] == "gradient" and lets_through
+        return kind == "gradient" and lets_through
 
     def _avoid_overflow(self) -> None:
         """fp16 skips a step whose gradients overflow, and any two skipped steps agree."""
@@ -190,7 +204,7 @@ def without_dropout(network: nn.Module) -> Iterator[None]:
 
 
 def _revealing(step: Step, draw: int) -> Snapshot:
-    """Weights under which a fault shows, and rounding does not.
+    """Draws weights under which a fault shows, and rounding does not.
 
     The ReLUs that rounding tips over can change all of a deep network's gradient, so each batch norm's channels are
     moved clear of zero, on either side. That gives maps a large mean, which would saturate an attention's softmax, so
@@ -198,18 +212,21 @@ def _revealing(step: Step, draw: int) -> Snapshot:
     A block that ends in a weight of zero gets no gradient, so that gate is opened: only just, which gives the block a
     gradient and keeps its rounding out of the trunk.
     """
-    start, generator = step.snapshot(step.device), torch.Generator(step.device).manual_seed(draw)
+    start = step.snapshot(step.device)
+    generator = torch.Generator(step.device).manual_seed(draw)
     for name, layer in step.network.named_modules():
         if isinstance(layer, nn.BatchNorm2d) and layer.affine and layer.weight.any():
             weight = start.tensors[f"{name}.weight"].uniform_(NORM_WEIGHT, 2 * NORM_WEIGHT, generator=generator)
             is_open = (torch.arange(len(weight), device=step.device) + draw) % 4 < 3
             start.tensors[f"{name}.bias"] = CLEARANCE * torch.where(is_open, weight, -weight)
         if isinstance(layer, nn.LayerNorm):
-            for own, _ in layer.named_parameters(prefix=name):
-                start.tensors[own] *= LAYER_NORM_SHARE
+            for parameter_name, _ in layer.named_parameters(prefix=name):
+                start.tensors[parameter_name] *= LAYER_NORM_SHARE
     for name, parameter in step.network.named_parameters():
-        if parameter.requires_grad and not name.endswith("bias") and not (weight := start.tensors[name]).any():
-            weight.uniform_(GATE_WEIGHT, 2 * GATE_WEIGHT, generator=generator).div_(math.prod(weight.shape[1:]))
+        if parameter.requires_grad and not name.endswith("bias"):
+            weight = start.tensors[name]
+            if not weight.any():
+                weight.uniform_(GATE_WEIGHT, 2 * GATE_WEIGHT, generator=generator).div_(math.prod(weight.shape[1:]))
     return start
 
 
@@ -218,7 +235,7 @@ def _named(module: str) -> str:
 
 
 def _modules_around(name: str) -> list[str]:
-    """From the whole network inwards."""
+    """Lists them from the whole network inwards."""
     path = [step for step in name.split(".")[:-1] if step]
     return [".".join(path[:depth]) for depth in range(len(path) + 1)]
 
@@ -227,14 +244,16 @@ def _widest(gaps: list[Gap]) -> Gap:
     return Gap(*np.max(gaps, axis=0).tolist())
 
 
-def _squares(found: Effect, expected: Effect) -> Squares:
-    changes, dues = [found.changes[key] for key in expected.changes], list(expected.changes.values())
-    lengths = [torch.stack(torch._foreach_norm(own)) for own in (torch._foreach_sub(changes, dues), changes, dues)]
+def _squares(actual: Effect, expected: Effect) -> Squares:
+    changes = [actual.changes[key] for key in expected.changes]
+    dues = list(expected.changes.values())
+    differences = torch._foreach_sub(changes, dues)
+    lengths = [torch.stack(torch._foreach_norm(tensors)) for tensors in (differences, changes, dues)]
     return dict(zip(expected.changes, torch.stack(lengths, dim=1).cpu().double().square().numpy(), strict=True))
 
 
 def _cancelled_biases(trials: list[Squares]) -> set[str]:
-    """Those whose gradient is other in every trial. A later norm takes them out, so it is nothing but rounding."""
+    """Finds those whose gradient differs in every trial. A later norm takes them out, so it is nothing but rounding."""
     cancelled = set()
     for kind, name in trials[0]:
         apart, _, due = sum((trial[kind, name] for trial in trials), start=np.zeros(3))

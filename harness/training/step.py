@@ -33,7 +33,10 @@ class Step:
     def __init__(
         self, network: Network, recipe: Recipe, loss_weights: dict[str, float], batch: Batch, dtype: torch.dtype
     ) -> None:
-        self.network, self.recipe, self.batch, self.dtype = network, recipe, batch, dtype
+        self.network = network
+        self.recipe = recipe
+        self.batch = batch
+        self.dtype = dtype
         self.loss_weights = loss_weights
         self.device = batch.pixels.device
         self.names: list[str] = []
@@ -46,8 +49,10 @@ class Step:
 
     def compile_with(self, compiler: Compiler | None, swaps: Sequence[Swap] = ()) -> None:
         """None gives the eager step. Uncompiled steps keep autocast's own casts, which suit any network."""
-        self.passes, self.swaps = self.network.passes(compiler), swaps
-        self.half_weights = HalfWeights(self.network, torch.float32 if compiler in (None, as_written) else self.dtype)
+        self.passes = self.network.passes(compiler)
+        self.swaps = swaps
+        is_compiled = compiler not in (None, as_written)
+        self.half_weights = HalfWeights(self.network, self.dtype if is_compiled else torch.float32)
         self.stand_ins = self.half_weights.stand_ins + without_batch_counters(self.network)
 
     def set_epoch(self, epoch: int) -> None:
@@ -59,9 +64,9 @@ class Step:
             group["lr"].fill_(self.recipe.learning_rate_at(epoch, step, steps, group["factor"]))
 
     def losses(self) -> Tensor:
-        """The weighted total, then each term, in the order of `names`. It sets the gradients if they are enabled."""
+        """Returns the weighted total, then each term, in the order of `names`. It sets the gradients, if enabled."""
         totals: list[Tensor] = []
-        found: Terms = {}
+        all_terms: Terms = {}
         gradients: dict[Tensor, Tensor] = {}
         self.optimizer.zero_grad()
         self.half_weights.refresh()
@@ -76,11 +81,11 @@ class Step:
                     add_gradients(gradients, take_gradients(self.trained))
                     add_gradients(gradients, self.half_weights.take_gradients())
                 totals.append(total.detach())
-                found |= {name: term.detach().float() for name, term in terms.items()}
+                all_terms |= {name: term.detach().float() for name, term in terms.items()}
         for parameter, gradient in gradients.items():
             parameter.grad = gradient
-        self.names = ["total", *found]
-        return torch.stack([torch.stack(totals).sum(), *found.values()])
+        self.names = ["total", *all_terms]
+        return torch.stack([torch.stack(totals).sum(), *all_terms.values()])
 
     def __call__(self) -> Tensor:
         losses = self.losses()
@@ -91,11 +96,14 @@ class Step:
         return losses
 
     def optimizer_state(self) -> dict[str, Tensor]:
-        states = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self.network.named_parameters()}
-        return {PREFIXES[kind] + name: tensor for name, state in states.items() for kind, tensor in state.items()}
+        tensors = {}
+        for name, parameter in self.network.named_parameters():
+            for kind, tensor in self.optimizer.state.get(parameter, {}).items():
+                tensors[PREFIXES[kind] + name] = tensor
+        return tensors
 
     def tensors(self) -> dict[str, Tensor]:
-        """With the buffers that are not persistent, as a memory bank may be."""
+        """They include the buffers that are not persistent, as a memory bank may be."""
         return dict(self.network.named_buffers()) | self.network.state_dict() | self.optimizer_state()
 
     def snapshot(self, onto: torch.device | str = "cpu") -> Snapshot:
@@ -104,11 +112,16 @@ class Step:
         return Snapshot(copies, self.scaler.state_dict())
 
     def restore(self, snapshot: Snapshot) -> None:
-        """In place, so that a captured graph goes on reading the right memory."""
-        stored, state = self.network.state_dict(), self.optimizer_state()
+        """Copies in place, so that a captured graph goes on reading the right memory."""
+        stored = self.network.state_dict()
+        state = self.optimizer_state()
         others = {name: tensor for name, tensor in self.tensors().items() if name not in stored}
-        own = {n: t for n, t in snapshot.tensors.items() if n not in others and not n.startswith(MOMENTUM)}
-        self.network.load_state_dict(own)
+        weights = {
+            name: tensor
+            for name, tensor in snapshot.tensors.items()
+            if name not in others and not name.startswith(MOMENTUM)
+        }
+        self.network.load_state_dict(weights)
         for name, tensor in others.items():
             if name in state or name in snapshot.tensors:  # format 1 kept only the persistent buffers
                 tensor.copy_(snapshot.tensors[name])

@@ -35,16 +35,17 @@ def test_our_kernels_assemble_and_their_products_reach_the_tensor_cores():
 
 @pytest.mark.slow
 def test_a_small_steps_highest_rung_is_written():
-    found = counts("agw", "--profile", "demo")
+    counted = counts("agw", "--profile", "demo")
+    assert counted["rung"] == "folded"
     # Stems, two narrow stages, the 3x3 of two folded ones and two non-local blocks, forward and back.
-    assert (found["rung"], found["convolutions"]) == ("folded", 2 * (2 + 2 * 4 + 2 + 2 * 4))
+    assert counted["convolutions"] == 2 * (2 + 2 * 4 + 2 + 2 * 4)
 
 
 @pytest.mark.slow
 def test_a_small_steps_kernels_are_written_and_assemble():
-    found = counts("agw", "--profile", "demo", "--rung", "compiled", "--assemble")
-    assert found["convolutions"] == 2 * (2 + 4 * 4 + 2 * 4)  # stems, stages and non-local blocks, forward and back
-    assert 50 < found["assembled"] <= found["launches"] < 200
+    counted = counts("agw", "--profile", "demo", "--rung", "compiled", "--assemble")
+    assert counted["convolutions"] == 2 * (2 + 4 * 4 + 2 * 4)  # stems, stages and non-local blocks, forward and back
+    assert 50 < counted["assembled"] <= counted["launches"] < 200
 
 
 @pytest.mark.slow
@@ -57,8 +58,9 @@ def test_both_papers_kernels_assemble_for_each_generation_of_card(part, card):
 @pytest.mark.slow
 @pytest.mark.parametrize("card", ["sm_86", "sm_90"])
 def test_every_tile_assembles_at_hiw_nets_real_shapes(card):
-    found = counts("hiw-regdb", "--card", card, "--assemble")
-    assert (found["rung"], found["assembled"] > 100) == ("folded", True)
+    counted = counts("hiw-regdb", "--card", card, "--assemble")
+    assert counted["rung"] == "folded"
+    assert counted["assembled"] > 100
 
 
 @pytest.mark.slow
@@ -72,6 +74,6 @@ def test_every_tile_assembles_at_hiw_nets_real_shapes(card):
     ],
 )
 def test_a_full_size_step_keeps_to_its_launches_and_bytes(part, rung, launches, gigabytes):
-    found = counts(part, "--rung", rung)
-    assert found["launches"] <= launches
-    assert found["gigabytes"] <= gigabytes
+    counted = counts(part, "--rung", rung)
+    assert counted["launches"] <= launches
+    assert counted["gigabytes"] <= gigabytes

@@ -17,7 +17,7 @@ from harness.methods.losses import distances
 from harness.methods.ssrl import SSRL
 from harness.methods.ssrl import network as ssrl_network
 from harness.runtime.precision import compute_dtype, computing_in
-from harness.training import tuning
+from harness.training import fallback
 from harness.training.capture import CaptureBroke
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED, STEM_ON_CELLS
@@ -85,11 +85,12 @@ def test_each_pass_traces_as_one_graph_that_the_next_run_reuses(method):
         return graph.forward
 
     torch._dynamo.reset()
-    plain, step = step_of(method), step_of(method)
+    plain = step_of(method)
+    step = step_of(method)
     step.compile_with(traced)
-    for one in (plain, step):
+    for advance in (plain, step):
         torch.manual_seed(0)
-        one()
+        advance()
     torch.testing.assert_close(step.tensors(), plain.tensors())
     compiled = len(graphs)
     reweighted = {"ssrl": SSRL(ial_weight=3.0), "hiw": HIW(shape_weight=0.3)}.get(method.name, method)
@@ -114,19 +115,25 @@ def test_every_resnet_traces_whole_when_folded_and_apart_from_its_plain_code(met
         return graph.forward
 
     torch._dynamo.reset()
-    step, found = step_of(method, swap.PRECISION), {}
+    step = step_of(method, swap.PRECISION)
+    most_chains = {}
     for rung in ladder(step, partial(torch.compile, fullgraph=True, dynamic=False, backend=backend), {})[:2]:
         chains.clear()
         step.compile_with(rung.compiler, rung.swaps)
         with recorded_launches(), torch.no_grad():
             step.losses()
-        found[rung.name] = max(chains)
-    assert found == {FOLDED: 1 if method.name in ("hiw", "deen") else 2, COMPILED: 0}
+        most_chains[rung.name] = max(chains)
+    assert most_chains == {FOLDED: 1 if method.name in ("hiw", "deen") else 2, COMPILED: 0}
 
 
 def test_every_number_of_stripes_shares_one_compiled_trunk():
     graphs = []
-    traced = partial(torch.compile, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    traced = partial(torch.compile, dynamic=False, backend=backend)
     torch._dynamo.reset()
     for stripes in (2, 4):
         step = step_of(replace(BASE, stripes=stripes))
@@ -139,7 +146,8 @@ def test_every_number_of_stripes_shares_one_compiled_trunk():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_mixed_precision_gives_the_same_losses_within_rounding(method, dtype):
     with torch.no_grad():
-        plain, mixed = step_of(method).losses(), step_of(method, dtype).losses()
+        plain = step_of(method).losses()
+        mixed = step_of(method, dtype).losses()
     torch.testing.assert_close(mixed, plain, rtol=0.1, atol=0.1)
 
 
@@ -185,11 +193,14 @@ def doubling(function):
         (wrapping, without_update, EAGER, "captured: the gradient of the whole network was off"),
     ],
 )
-def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, capture, rung, reason):
-    plain, step = step_of(DEEN()), step_of(DEEN())
-    tuned = choose_unfolded(step, compiler, capture)
-    assert (tuned.rung, bool(tuned.fallback), reason in tuned.fallback) == (rung, bool(reason), True)
-    for advance in (plain, tuned.advance):
+def test_a_step_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, capture, rung, reason):
+    plain = step_of(DEEN())
+    step = step_of(DEEN())
+    chosen = choose_unfolded(step, compiler, capture)
+    assert chosen.rung == rung
+    assert bool(chosen.fallback) == bool(reason)
+    assert reason in chosen.fallback
+    for advance in (plain, chosen.advance):
         torch.manual_seed(1)
         advance()
     torch.testing.assert_close(step.tensors(), plain.tensors(), rtol=0, atol=0)
@@ -197,11 +208,17 @@ def test_tuning_falls_back_one_rung_says_why_and_leaves_no_trace(compiler, captu
 
 def test_a_step_that_is_only_captured_keeps_its_streams(monkeypatch):
     forked = []
-    monkeypatch.setattr(ssrl_network, "side_by_side", lambda f, calls: forked.append(1) or [f(*c) for c in calls])
-    tuned = choose_unfolded(step_of(), lambda function: failing)
+
+    def in_turn(function, calls):
+        forked.append(1)
+        return [function(*arguments) for arguments in calls]
+
+    monkeypatch.setattr(ssrl_network, "side_by_side", in_turn)
+    chosen = choose_unfolded(step_of(), lambda function: failing)
     forked.clear()
-    tuned.advance()
-    assert (tuned.rung, forked) == (CAPTURED, [1])
+    chosen.advance()
+    assert chosen.rung == CAPTURED
+    assert forked == [1]
 
 
 def test_a_capture_that_broke_names_its_rung_and_only_that_one_is_skipped():
@@ -211,12 +228,13 @@ def test_a_capture_that_broke_names_its_rung_and_only_that_one_is_skipped():
     announced = []
     with pytest.raises(CaptureBroke):
         choose_unfolded(step_of(), wrapping, breaking, announce=announced.append)
-    tuned = choose_unfolded(step_of(), failing, faults={announced[-1]: "half-way"})
-    assert (tuned.rung, tuned.fallback) == (CAPTURED, "compiled and captured: half-way")
+    chosen = choose_unfolded(step_of(), failing, faults={announced[-1]: "half-way"})
+    assert chosen.rung == CAPTURED
+    assert chosen.fallback == "compiled and captured: half-way"
 
 
 def test_an_error_that_leaves_cuda_unusable_is_not_blamed_on_the_rungs_below(monkeypatch):
-    monkeypatch.setattr(tuning, "synchronize", failing)
+    monkeypatch.setattr(fallback, "synchronize", failing)
     announced = []
     with pytest.raises(RuntimeError, match="no luck"):
         choose_unfolded(step_of(), lambda function: failing, announce=announced.append)
@@ -225,44 +243,51 @@ def test_an_error_that_leaves_cuda_unusable_is_not_blamed_on_the_rungs_below(mon
 
 def test_a_step_that_cannot_be_checked_is_captured_but_never_compiled(monkeypatch):
     monkeypatch.setattr("harness.training.self_check.ROUNDING_FACTOR", 1e9)
-    tuned = choose_unfolded(step_of(), wrapping)
-    assert tuned.rung == CAPTURED
-    assert tuned.fallback.startswith("compiled and captured: it cannot be checked, because rounding alone moves")
+    chosen = choose_unfolded(step_of(), wrapping)
+    assert chosen.rung == CAPTURED
+    assert chosen.fallback.startswith("compiled and captured: it cannot be checked, because rounding alone moves")
     assert choose_unfolded(step_of(), None, without_update).rung == EAGER
 
 
 @each_method
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_casting_all_weights_at_once_gives_autocasts_steps_bit_for_bit(method, dtype):
-    plain, step = step_of(method, dtype), step_of(method, dtype)
+    plain = step_of(method, dtype)
+    step = step_of(method, dtype)
     step.compile_with(wrapping)
     assert len(step.half_weights.copies) > (1 if method.name == "pmt" else 15)
-    for one in (plain, step):
+    for advance in (plain, step):
         torch.manual_seed(0)
-        one(), one()
+        advance()
+        advance()
     torch.testing.assert_close(step.tensors(), plain.tensors(), rtol=0, atol=0)
 
 
 def test_two_passes_gradients_add_up_as_in_one_backward_pass():
-    step, network = step_of(HIW()), step_of(HIW()).network
+    step = step_of(HIW())
+    network = step_of(HIW()).network
     step.losses()
     terms = {name: term for one_pass in network.passes() for name, term in one_pass(step.batch).items()}
     sum(HIW().loss_weights()[name] * term for name, term in terms.items()).backward()
-    torch.testing.assert_close(*([p.grad for p in one.parameters()] for one in (step.network, network)))
+    added = [parameter.grad for parameter in step.network.parameters()]
+    torch.testing.assert_close(added, [parameter.grad for parameter in network.parameters()])
 
 
 def test_fp32_is_not_tf32_and_the_callers_choice_returns():
-    seen, step = [], step_of()
+    seen = []
+    step = step_of()
     step.network.trunks.visible.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
     step.network.trunks.visible.stem.conv1.weight.register_hook(lambda _: seen.append(torch.backends.cudnn.allow_tf32))
     step()
     embed_pixels(step.network, step.batch.pixels, False)
-    assert (seen, torch.backends.cudnn.allow_tf32) == ([False] * 3, True)
+    assert seen == [False] * 3
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_compiled_losses_keep_their_fp32_gradients_under_autocast(monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
-    points, gradients = (100 + torch.randn(6, 16)).requires_grad_(), []
+    points = (100 + torch.randn(6, 16)).requires_grad_()
+    gradients = []
     for function in (distances, inductor(distances)):
         with computing_in(torch.bfloat16, points.device):
             total = function(points).triu(1).sum()
@@ -279,8 +304,9 @@ def test_inductors_code_passes_the_self_check(method, dtype):
     # White noise gives every image the same features, and attention then has nothing but rounding to attend to.
     coarse = step.batch.pixels[:, ::8, ::8].repeat_interleave(8, dim=1).repeat_interleave(8, dim=2)
     step.batch.pixels.copy_(coarse)
-    tuned = choose_unfolded(step, inductor)
-    assert (tuned.rung, tuned.fallback) == (COMPILED, "")
+    chosen = choose_unfolded(step, inductor)
+    assert chosen.fallback == ""
+    assert chosen.rung == COMPILED
 
 
 @pytest.mark.slow
@@ -289,5 +315,6 @@ def test_inductors_code_around_our_kernels_passes_the_self_check(method):
     torch._dynamo.reset()
     step = step_of(method, swap.PRECISION)
     folded = ladder(step, inductor, {FOLDED: (STEM_ON_CELLS,)})[0]
-    tuned = tuning.choose_rung(step, [folded], capture=as_captured)
-    assert (tuned.rung, tuned.fallback) == (FOLDED, "")
+    chosen = fallback.choose_rung(step, [folded], capture=as_captured)
+    assert chosen.fallback == ""
+    assert chosen.rung == FOLDED

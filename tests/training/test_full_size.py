@@ -45,13 +45,17 @@ def sources(tmp_path_factory):
     return Sources(tmp_path_factory.mktemp("cache"), manifest=SHARED / "real/manifest.csv")
 
 
-def step_of(sources, method, dtype, height=192, people=3):
-    """With a smaller batch than the recipe's. Bright pixels stand in for the masks that these images lack."""
+def step_of(sources, method, dtype, height=192, identities=3):
+    """Its batch is smaller than the recipe's. Bright pixels stand in for the masks that these images lack."""
     dataset = "regdb" if method == HIW() else "sysu"
-    sizes = {"image_height": height, "image_width": height // 2, "people_per_batch": people, "images_per_person": 2}
-    spec = RunSpec(
-        method=method, recipe=replace(method.recipe(dataset), **sizes), dataset=dataset, data="", weights=IMAGENET
+    recipe = replace(
+        method.recipe(dataset),
+        image_height=height,
+        image_width=height // 2,
+        people_per_batch=identities,
+        images_per_person=2,
     )
+    spec = RunSpec(method=method, recipe=recipe, dataset=dataset, data="", weights=IMAGENET)
     images = sources.images("manifest", spec.recipe)
     masks = np.uint8(255) * (images[..., :1] > images.mean(axis=(1, 2, 3), keepdims=True))
     weights = load_pretrained(spec, sources)
@@ -90,11 +94,12 @@ def test_in_bf16_wrong_gradients_are_caught_and_honest_steps_pass(sources, metho
 @pytest.mark.parametrize("method", [AGW(), CAJ()], ids=lambda method: method.name)
 def test_the_non_local_blocks_keep_their_signal_in_bf16(sources, method):
     step = step_of(sources, method, torch.bfloat16)
-    maps = step.network.backbone.stages[1][:2](
-        step.network.backbone.stages[0](step.network.backbone.primitive(step.batch.images()))
-    )
-    block, maps = step.network.backbone.stages[1][2][1], maps.detach()
-    gradients, direction = [], torch.randn(maps.shape, generator=torch.Generator().manual_seed(0))
+    backbone = step.network.backbone
+    maps = backbone.stages[0](backbone.primitive(step.batch.images()))
+    maps = backbone.stages[1][:2](maps).detach()
+    block = backbone.stages[1][2][1]
+    direction = torch.randn(maps.shape, generator=torch.Generator().manual_seed(0))
+    gradients = []
     for is_mixed in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
             out = block(maps.bfloat16() if is_mixed else maps)
@@ -105,7 +110,7 @@ def test_the_non_local_blocks_keep_their_signal_in_bf16(sources, method):
 @pytest.mark.skipif(not launch.IS_INTERPRETED, reason="needs Triton's interpreter")
 @pytest.mark.parametrize("method", [SSRL(), HIW()], ids=lambda method: method.name)
 def test_a_folded_step_has_the_plain_steps_losses_and_gradients(sources, method):
-    plain, folded = (step_of(sources, method, torch.float32, height=96, people=2) for _ in range(2))
+    plain, folded = (step_of(sources, method, torch.float32, height=96, identities=2) for _ in range(2))
     for step in (plain, folded):  # at zero, they would leave the interactions without a gradient
         for name, weight in step.network.named_parameters():
             if name.endswith("project.1.weight"):
@@ -114,7 +119,9 @@ def test_a_folded_step_has_the_plain_steps_losses_and_gradients(sources, method)
     with checking_kernels(torch.float32) as calls:
         torch.testing.assert_close(folded.losses(), plain.losses(), rtol=1e-4, atol=1e-4)
     assert {call.partition("(")[0] for call in calls} == set(KERNELS)
-    found, due = (torch.cat([weight.grad.flatten() for weight in step.trained]) for step in (folded, plain))
-    print(f"The gradient is off by {(found - due).norm() / due.norm():.2%}.")
-    assert (found - due).norm() <= 0.02 * due.norm()  # a few ReLUs tip over, even in fp32
-    torch.testing.assert_close(*(dict(step.network.named_buffers()) for step in (folded, plain)), rtol=1e-3, atol=1e-4)
+    actual, due = (torch.cat([weight.grad.flatten() for weight in step.trained]) for step in (folded, plain))
+    print(f"The gradient is off by {(actual - due).norm() / due.norm():.2%}.")
+    assert (actual - due).norm() <= 0.02 * due.norm()  # a few ReLUs tip over, even in fp32
+    torch.testing.assert_close(
+        dict(folded.network.named_buffers()), dict(plain.network.named_buffers()), rtol=1e-3, atol=1e-4
+    )

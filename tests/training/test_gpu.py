@@ -53,20 +53,20 @@ def first_step(feed, step, advance, epoch=0):
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb", "deen", "agw", "hct", "caj", "dns", "pmt"])
 @pytest.mark.parametrize("rung", [FOLDED, COMPILED, CAPTURED])
-def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, rung):
+def test_choosing_a_rung_leaves_no_trace_and_matches_the_plain_step(part, rung):
     feed, step = assembled(part)
     before = step.snapshot()
-    tuned = step_for(feed, step, rungs=[rung])
-    assert (tuned.fallback, tuned.rung) == ("", EAGER if (part, rung) == ("pmt", FOLDED) else rung)
+    chosen = step_for(feed, step, rungs=[rung])
+    assert chosen.fallback == ""
+    assert chosen.rung == (EAGER if (part, rung) == ("pmt", FOLDED) else rung)
     torch.testing.assert_close(step.snapshot().tensors, before.tensors, rtol=0, atol=0)
 
     plain_feed, plain = assembled(part, dtype=torch.float32)
     eager_feed, eager = assembled(part)
-    # A later epoch has another batch and rate than the ones captured, so neither can have been frozen in.
-    (losses, update), (expected, plain_update), (_, eager_update) = (
-        first_step(*arguments, epoch=2)
-        for arguments in ((feed, step, tuned.advance), (plain_feed, plain, plain), (eager_feed, eager, eager))
-    )
+    # A later epoch has another batch and learning rate than the ones captured, so neither can have been frozen in.
+    losses, update = first_step(feed, step, chosen.advance, epoch=2)
+    expected, plain_update = first_step(plain_feed, plain, plain, epoch=2)
+    _, eager_update = first_step(eager_feed, eager, eager, epoch=2)
     torch.testing.assert_close(losses, expected, rtol=0.1, atol=0.1)
     rounding = (eager_update - plain_update).norm()  # what mixed precision alone does to this model
     assert (update - plain_update).norm() <= 2 * rounding + 0.05 * plain_update.norm()
@@ -75,10 +75,11 @@ def test_tuning_leaves_no_trace_and_matches_the_plain_step(part, rung):
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
 def test_in_fp32_the_graph_takes_the_plain_steps(part):
-    (feed, step), (plain_feed, plain) = (assembled(part, dtype=torch.float32) for _ in range(2))
-    tuned = step_for(feed, step)
-    assert tuned.fallback == ""
-    losses, update = first_step(feed, step, tuned.advance, 1)
+    feed, step = assembled(part, dtype=torch.float32)
+    plain_feed, plain = assembled(part, dtype=torch.float32)
+    chosen = step_for(feed, step)
+    assert chosen.fallback == ""
+    losses, update = first_step(feed, step, chosen.advance, 1)
     expected, plain_update = first_step(plain_feed, plain, plain, 1)
     torch.testing.assert_close(losses, expected, rtol=1e-3, atol=1e-3)
     assert (update - plain_update).norm() <= 0.03 * plain_update.norm()
@@ -87,9 +88,11 @@ def test_in_fp32_the_graph_takes_the_plain_steps(part):
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
 def test_captured_fp16_steps_move_every_weight(part):
     feed, step = assembled(part, dtype=torch.float16)
-    tuned, before = step_for(feed, step), step.snapshot().tensors
-    losses = torch.stack([tuned.advance().clone() for epoch in range(4) for _ in feed.epoch(0, epoch)])
-    assert (tuned.rung, losses.isfinite().all().item()) == (COMPILED, True)
+    chosen = step_for(feed, step)
+    before = step.snapshot().tensors
+    losses = torch.stack([chosen.advance().clone() for epoch in range(4) for _ in feed.epoch(0, epoch)])
+    assert chosen.rung == COMPILED
+    assert losses.isfinite().all()
     after = step.snapshot().tensors
     trained = [name for name, parameter in step.network.named_parameters() if parameter.requires_grad]
     assert [name for name in trained if torch.equal(before[name], after[name]) and name.endswith("weight")] == []
@@ -101,47 +104,55 @@ def test_without_a_compiler_the_step_is_still_captured():
         return lambda *_: 1 / 0
 
     feed, step = assembled("ssrl")
-    tuned = step_for(feed, step, compiler=lacking)
-    assert (tuned.rung, tuned.advance().isfinite().all().item()) == (CAPTURED, True)
+    chosen = step_for(feed, step, compiler=lacking)
+    assert chosen.rung == CAPTURED
+    assert chosen.advance().isfinite().all()
+
+
+def slowly(out):
+    torch.cuda._sleep(10**7)
+    return out
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
         (lambda out: 1.05 * out, "the kernel product was off"),
-        (lambda out: (torch.cuda._sleep(10**7), out)[1], "a step took"),
+        (slowly, "a step took"),
     ],
     ids=["wrong", "slow"],
 )
 def test_a_planted_kernel_costs_one_rung(change, reason, monkeypatch):
     product = launch.product
-    monkeypatch.setattr(
-        launch, "product", lambda *a, **k: product(*a, **k) if is_fake(a[0]) else change(product(*a, **k))
-    )
-    tuned = step_for(*assembled("hct"), rungs=[FOLDED, COMPILED])
-    assert tuned.rung == COMPILED
-    assert tuned.fallback.startswith(f"folded: {reason}")
+
+    def planted(*given, **named):
+        out = product(*given, **named)
+        return out if is_fake(given[0]) else change(out)
+
+    monkeypatch.setattr(launch, "product", planted)
+    chosen = step_for(*assembled("hct"), rungs=[FOLDED, COMPILED])
+    assert chosen.rung == COMPILED
+    assert chosen.fallback.startswith(f"folded: {reason}")
 
 
 @pytest.mark.parametrize("part", ["ssrl", "hiw-regdb"])
 def test_the_captured_embedding_follows_training_and_shares_its_memory_safely(part):
     feed, step = assembled(part)
-    tuned = step_for(feed, step, rungs=[FOLDED])
+    chosen = step_for(feed, step, rungs=[FOLDED])
     for epoch in range(3):
         step.set_epoch(epoch)
-        assert all(tuned.advance().isfinite().all() for _ in feed.epoch(0, epoch))
+        assert all(chosen.advance().isfinite().all() for _ in feed.epoch(0, epoch))
         step.network.eval()
         for infrared in (False, True):
-            found, due = (
-                tuned.embed(step.batch.pixels, infrared),
-                embed_pixels(step.network, step.batch.pixels, infrared),
-            )
-            assert (found - due).norm(dim=1).max() < 0.1
+            features = chosen.embed(step.batch.pixels, infrared)
+            due = embed_pixels(step.network, step.batch.pixels, infrared)
+            assert (features - due).norm(dim=1).max() < 0.1
 
 
 def test_this_gpu_is_found_usable_and_matched_with_nvidia_smis():
     gpu = survey()[0]
-    assert (gpu.fault, gpu.card.name) == ("", torch.cuda.get_device_name(0))
+    assert gpu.fault == ""
+    assert gpu.card.name == torch.cuda.get_device_name(0)
 
 
 @pytest.mark.parametrize("resident", [True, False])
@@ -162,16 +173,15 @@ def test_code_that_waits_for_the_gpu_trains_uncaptured_and_says_why(monkeypatch)
 
     monkeypatch.setattr(SSRLNetwork, "score", waiting)
     feed, step = assembled("ssrl")
-    tuned = step_for(feed, step)
-    assert (tuned.rung, "waits for the GPU" in tuned.fallback) == (EAGER, True)
-    assert tuned.advance().isfinite().all()
+    chosen = step_for(feed, step)
+    assert chosen.rung == EAGER
+    assert "waits for the GPU" in chosen.fallback
+    assert chosen.advance().isfinite().all()
 
 
 def test_streamed_images_equal_resident_ones():
-    array, rows = (
-        np.random.default_rng(0).integers(256, size=(500, 96, 32, 3), dtype=np.uint8),
-        np.arange(500)[::-1].copy(),
-    )
+    array = np.random.default_rng(0).integers(256, size=(500, 96, 32, 3), dtype=np.uint8)
+    rows = np.arange(500)[::-1].copy()
     taken = []
     for resident in (True, False):
         pixels = Pixels(array, CUDA, resident=resident)
@@ -183,7 +193,8 @@ def test_streamed_images_equal_resident_ones():
 
 def test_a_run_resumes_into_a_captured_graph(manifest, workspace, monkeypatch):
     sources = Sources(workspace.cache.with_name("elsewhere"), manifest=manifest)
-    spec, set_epoch = short_spec(sources), Step.set_epoch
+    spec = short_spec(sources)
+    set_epoch = Step.set_epoch
 
     def stopping(step, epoch):
         if epoch == 2:
@@ -194,7 +205,8 @@ def test_a_run_resumes_into_a_captured_graph(manifest, workspace, monkeypatch):
     assert train_here(workspace, sources, spec, "cuda:0")[1].state == "failed"
     monkeypatch.undo()
     run, outcome = train_here(workspace, sources, spec, "cuda:0")
-    assert (outcome.state, run.environments()[-1].captured) == ("finished", True)
+    assert outcome.state == "finished"
+    assert run.environments()[-1].captured
     assert "Resuming after epoch 2" in run.log_file.read_text()
 
 
@@ -205,17 +217,20 @@ def test_the_full_size_step_fits_a_16_gb_card(part, rung):
     torch.cuda.set_per_process_memory_fraction(min(1.0, 14.5 * 2**30 / torch.cuda.mem_get_info()[1]))
     try:
         feed, step = assembled(part, "paper")
-        tuned = step_for(feed, step, rungs=[rung])
-        assert (tuned.fallback, tuned.rung) == ("", rung)
-        assert all(tuned.advance().isfinite().all() for _ in feed.epoch(0, 0))
+        chosen = step_for(feed, step, rungs=[rung])
+        assert chosen.fallback == ""
+        assert chosen.rung == rung
+        assert all(chosen.advance().isfinite().all() for _ in feed.epoch(0, 0))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-def test_the_tuned_step_trains_as_well_as_the_plain_one(generated):
+def test_the_compiled_step_trains_as_well_as_the_plain_one(generated):
     spec = spec_of("ssrl", "demo")
-    tuned, plain = (
-        fmean(trained_map(replace(spec, precision=precision, seed=seed), generated, CUDA) for seed in range(3))
-        for precision in ("mixed", "fp32")
-    )
-    assert tuned > max(40, plain - 15)  # the demo's seeds differ by several points
+
+    def mean_map(precision):
+        return fmean(trained_map(replace(spec, precision=precision, seed=seed), generated, CUDA) for seed in range(3))
+
+    compiled = mean_map("mixed")
+    plain = mean_map("fp32")
+    assert compiled > max(40, plain - 15)  # the demo's seeds differ by several points

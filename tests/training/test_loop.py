@@ -6,6 +6,7 @@ import os
 import shutil
 import zipfile
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from harness.evaluation.scoring import all_scorers
 from harness.evaluation.trained import load_weights
 from harness.methods.deen import DEEN
 from harness.methods.hiw import HIW
-from harness.methods.pretrained import load_resnet50
+from harness.methods.pretrained import hub_resnet50, load_resnet50
 from harness.methods.ssrl.network import SSRLNetwork
 from harness.training import loop
 from harness.training.checkpoints import Checkpoints
@@ -44,7 +45,8 @@ def finished(sources, tmp_path_factory):
 
 def at_step(monkeypatch, number, act):
     """Calls `act(step)` just before the given step of the run."""
-    original, calls = Step.__call__, iter(range(1, 10**6))
+    original = Step.__call__
+    calls = count(1)
 
     def step(self):
         if next(calls) == number:
@@ -70,9 +72,15 @@ def same_weights(a, b):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
-def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_rate_before_the_heads():
+def floating_state(network):
+    return {name: tensor for name, tensor in network.state_dict().items() if tensor.is_floating_point()}
+
+
+def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_learning_rate_before_the_heads():
     recipe = small_recipe(BASE, learning_rate=0.1, backbone_rate_factor=0.1, warmup_epochs=0)
-    ours, plain, batch = small_network(BASE), small_network(BASE), random_batch(recipe)
+    ours = small_network(BASE)
+    plain = small_network(BASE)
+    batch = random_batch(recipe)
     step = Step(ours.to(memory_format=torch.channels_last), recipe, {"hct": 0.5}, batch, torch.float32)
     heads = [*plain.heads.parameters(), *plain.classifiers.parameters()]
     groups = [{"params": plain.trunks.parameters(), "lr": 0.01}, {"params": heads, "lr": 0.1}]
@@ -83,8 +91,7 @@ def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_rate_before_the_heads():
         terms = plain.loss_terms(batch)
         (terms["identity"] + 0.5 * terms["hct"]).backward()
         optimizer.step()
-    stored = [{n: t for n, t in one.state_dict().items() if t.is_floating_point()} for one in (ours, plain)]
-    torch.testing.assert_close(*stored, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(floating_state(ours), floating_state(plain), atol=1e-4, rtol=1e-3)
 
 
 def test_a_finished_run_has_taken_the_recipes_steps_and_records_its_environment(finished):
@@ -94,10 +101,8 @@ def test_a_finished_run_has_taken_the_recipes_steps_and_records_its_environment(
         weights["trunks.visible.stem.conv1.weight"], small_network(BASE).trunks.visible.stem.conv1.weight
     )
     (environment,) = finished.environments()
-    assert (environment.torch.split("+")[0], environment.precision) == (
-        torch.__version__.split("+")[0],
-        "float32",
-    )
+    assert environment.torch.split("+")[0] == torch.__version__.split("+")[0]
+    assert environment.precision == "float32"
     assert list(finished.folder.glob("checkpoint*")) == []
 
 
@@ -118,7 +123,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, sources, workspace, tmp_pa
     assert "Resuming after epoch 1" in resumed.log_file.read_text()
     assert same_weights(resumed, unbroken)
     assert resumed.result() == unbroken.result()
-    assert [e.losses for e in resumed.history()] == [e.losses for e in unbroken.history()]
+    assert [epoch.losses for epoch in resumed.history()] == [epoch.losses for epoch in unbroken.history()]
 
 
 def test_a_cut_off_checkpoint_costs_one_epoch(finished, sources, workspace, monkeypatch):
@@ -148,17 +153,27 @@ def test_a_checkpoint_with_zeroed_bytes_costs_one_epoch(finished, sources, works
 
 
 def test_a_passing_read_error_fails_the_run_and_keeps_its_checkpoints(sources, workspace, monkeypatch):
-    run, read = stopped_in_epoch_3(workspace, sources, monkeypatch), Path.read_bytes
-    stale = throw(OSError(errno.ESTALE, "Stale file handle"))
-    monkeypatch.setattr(Path, "read_bytes", lambda path: (stale if path.suffix == ".pt" else read)(path))
+    run = stopped_in_epoch_3(workspace, sources, monkeypatch)
+    read_bytes = Path.read_bytes
+
+    def stale_for_checkpoints(path):
+        if path.suffix == ".pt":
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", stale_for_checkpoints)
     outcome = train_here(workspace, sources, short_spec(sources))[1]
-    assert (outcome.state, "Stale" in outcome.reason, list(run.checkpoint_files())) == ("failed", True, [2, 1])
+    assert outcome.state == "failed"
+    assert "Stale" in outcome.reason
+    assert list(run.checkpoint_files()) == [2, 1]
 
 
 def test_masks_or_weights_that_change_after_planning_are_refused(workspace, tmp_path, monkeypatch):
-    (file := tmp_path / "resnet.pth").write_text("first")
+    file = tmp_path / "resnet.pth"
+    file.write_text("first")
     sources = Sources(tmp_path / "cache", manifest=write_manifest(tmp_path / "own"), weights=file)
-    with_masks, with_weights = short_spec(sources, HIW()), replace(short_spec(sources), weights=sources.weights_name())
+    with_masks = short_spec(sources, HIW())
+    with_weights = replace(short_spec(sources), weights=sources.weights_name())
     shutil.copy(tmp_path / "own/masks/visible/006/0.png", tmp_path / "own/masks/visible/005/0.png")
     file.write_text("second")
     monkeypatch.setattr(loop, "load_pretrained", lambda *_: {})
@@ -166,7 +181,7 @@ def test_masks_or_weights_that_change_after_planning_are_refused(workspace, tmp_
     assert "The pretrained weights changed" in train_here(workspace, sources, with_weights)[1].reason
 
 
-def test_only_long_runs_compile_and_tuning_comes_before_the_checkpoint(sources, workspace, monkeypatch):
+def test_only_long_runs_compile_and_the_rung_is_chosen_before_the_checkpoint(sources, workspace, monkeypatch):
     stopped_in_epoch_3(workspace, sources, monkeypatch)
     seen = []
 
@@ -218,10 +233,16 @@ def test_a_half_written_result_is_scored_again_without_training(finished, source
 
 def test_a_full_disk_fails_the_run_and_a_rerun_finishes_it(finished, sources, workspace, monkeypatch):
     write = Checkpoints._write
-    full = throw(OSError(errno.ENOSPC, "No space left on device"))
-    monkeypatch.setattr(Checkpoints, "_write", lambda self, c: (write if c.epoch == 1 else full)(self, c))
+
+    def full_after_epoch_1(self, checkpoint):
+        if checkpoint.epoch != 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(self, checkpoint)
+
+    monkeypatch.setattr(Checkpoints, "_write", full_after_epoch_1)
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (run.status().state, "disk is full" in outcome.reason) == ("failed", True)
+    assert run.status().state == "failed"
+    assert "disk is full" in outcome.reason
     monkeypatch.undo()
     assert same_weights(train_here(workspace, sources, short_spec(sources))[0], finished)
 
@@ -229,26 +250,34 @@ def test_a_full_disk_fails_the_run_and_a_rerun_finishes_it(finished, sources, wo
 def test_running_out_of_memory_is_reported_as_such(sources, workspace, monkeypatch):
     at_step(monkeypatch, 2, throw(torch.OutOfMemoryError("CUDA out of memory")))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (outcome.state, "never shrunk" in outcome.reason, run.result()) == ("failed", True, None)
+    assert outcome.state == "failed"
+    assert "never shrunk" in outcome.reason
+    assert run.result() is None
 
 
 def test_a_diverged_loss_names_its_step_and_keeps_the_last_good_checkpoint(sources, workspace, monkeypatch):
     at_step(monkeypatch, 5, lambda step: step.network.heads.specific.weight.data.fill_(torch.nan))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (outcome.state, "step 2 of epoch 2" in outcome.reason, run.result()) == ("failed", True, None)
+    assert outcome.state == "failed"
+    assert "step 2 of epoch 2" in outcome.reason
+    assert run.result() is None
     checkpoint = torch.load(run.folder / "checkpoint-1.pt", weights_only=True)
     assert all(tensor.isfinite().all() for tensor in checkpoint["tensors"].values())
 
 
 def test_a_feature_that_is_not_finite_names_its_image(sources, workspace, monkeypatch):
-    monkeypatch.setattr(SSRLNetwork, "embed", lambda self, images, infrared: images.flatten(1) / (not infrared))
+    def embed(self, images, infrared):
+        return images.flatten(1) / (0 if infrared else 1)
+
+    monkeypatch.setattr(SSRLNetwork, "embed", embed)
     assert "infrared/000/0.png" in train_here(workspace, sources, short_spec(sources))[1].reason
 
 
 def test_constant_features_collapse_and_are_not_retried(sources, workspace, monkeypatch):
     monkeypatch.setattr(SSRLNetwork, "embed", lambda self, images, infrared: torch.ones(len(images), 4))
     run, outcome = train_here(workspace, sources, short_spec(sources))
-    assert (outcome.state, run.result()) == ("collapsed", None)
+    assert outcome.state == "collapsed"
+    assert run.result() is None
     monkeypatch.undo()
     assert train_here(workspace, sources, short_spec(sources))[1] == outcome
 
@@ -256,7 +285,8 @@ def test_constant_features_collapse_and_are_not_retried(sources, workspace, monk
 def test_an_identity_loss_still_at_chance_stops_the_run(sources, workspace, monkeypatch):
     monkeypatch.setattr(loop.health, "GRACE_STEPS", 4)
     run, outcome = train_here(workspace, sources, short_spec(sources, epochs=50, warmup_epochs=1, learning_rate=1e-9))
-    assert (outcome.state, run.status().epoch) == ("collapsed", 3)
+    assert outcome.state == "collapsed"
+    assert run.status().epoch == 3
 
 
 def test_the_headline_is_the_last_epoch_even_if_an_earlier_one_scored_better(sources, workspace, monkeypatch):
@@ -264,8 +294,10 @@ def test_the_headline_is_the_last_epoch_even_if_an_earlier_one_scored_better(sou
     by_epoch = iter([0.0, 10.0, 100.0])
     monkeypatch.setattr(loop.Training, "_scores", lambda *_: {"i2v": all_at(next(by_epoch)), "v2i": all_at(0)})
     run, _ = train_here(workspace, sources, short_spec(sources))
-    result, dataset = run.result(), sources.dataset("manifest")
-    assert (result.best_on_test["i2v"].epoch, result.best_on_test["i2v"].rank1) == (2, 100)
+    result = run.result()
+    dataset = sources.dataset("manifest")
+    assert result.best_on_test["i2v"].epoch == 2
+    assert result.best_on_test["i2v"].rank1 == 100
     rescored = all_scorers(dataset, 1)["i2v"](read_features(run.features_file, dataset, 1))
     assert result.scores["i2v"].rank1 == rescored.rank1 < 100
 
@@ -277,7 +309,8 @@ def test_the_untrained_model_is_never_the_best_epoch():
 
 def test_a_new_protocol_scores_the_stored_features(finished, sources, workspace):
     run, _ = train_here(workspace, sources, short_spec(sources))
-    result, dataset = run.result(), sources.dataset("manifest")
+    result = run.result()
+    dataset = sources.dataset("manifest")
     del result.scores["v2i"]
     run.write("result", result)
     add_scores(run, result, dataset, all_scorers(dataset, 1))
@@ -286,10 +319,8 @@ def test_a_new_protocol_scores_the_stored_features(finished, sources, workspace)
 
 def test_loaded_weights_give_the_stored_features(finished, sources):
     dataset = sources.dataset("manifest")
-    stored, shots = (
-        read_features(finished.features_file, dataset, 1),
-        dataset.by_modality(dataset.split(1).test)["infrared"],
-    )
+    stored = read_features(finished.features_file, dataset, 1)
+    shots = dataset.by_modality(dataset.split(1).test)["infrared"]
     again = load_model(finished.weights_file).embed([dataset.files[index] for index in shots], infrared=True)
     np.testing.assert_allclose(again, stored.unit(np.array(shots)), atol=1e-3)
 
@@ -297,7 +328,8 @@ def test_loaded_weights_give_the_stored_features(finished, sources):
 def test_weights_that_do_not_load_in_full_are_refused(finished, tmp_path):
     with pytest.raises(InputError, match=r"typo\.safetensors is missing"):
         load_model(tmp_path / "typo.safetensors")
-    (cut := tmp_path / "cut.safetensors").write_bytes(finished.weights_file.read_bytes()[:-10])
+    cut = tmp_path / "cut.safetensors"
+    cut.write_bytes(finished.weights_file.read_bytes()[:-10])
     with pytest.raises(InputError, match="cut off"):
         load_model(cut)
     weights = load_file(finished.weights_file)
@@ -314,12 +346,12 @@ def test_a_missing_or_wrong_backbone_is_refused_before_training(tmp_path, cli, m
         load_resnet50(tmp_path / "short.pth")
     for file in ("absent.pth", "short.pth"):
         done = cli("run", "ssrl/table3", "--dataset", manifest, "--weights", file)
-        assert (done.code, file in done.err, workspace.runs()) == (2, True, [])
+        assert done.code == 2
+        assert file in done.err
+        assert workspace.runs() == []
 
 
 @pytest.mark.slow
 def test_the_hubs_weights_are_imagenet1k_v1(tmp_path):
-    from harness.methods.pretrained import hub_resnet50
-
     assert Sources(tmp_path, weights=hub_resnet50()).weights_name() == "imagenet1k-v1"
     assert load_resnet50(None)["conv1.weight"].shape == (64, 3, 7, 7)

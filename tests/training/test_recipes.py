@@ -31,7 +31,8 @@ CURRENT = {"optimizer": "adamw", "learning_rate": 0.01, "schedule": "cosine", "s
 
 @dataclass(frozen=True, kw_only=True)
 class Remembering(AGW):
-    name, revision = "remembering", 1
+    name = "remembering"
+    revision = 1
 
     def build(self, setup):
         return RememberingNetwork(self, setup)
@@ -66,17 +67,23 @@ def test_schedules_are_torchs_at_every_step(warmup, more, steps, schedule):
         epochs=warmup + more, warmup_epochs=warmup, schedule=schedule, schedule_by="step", decay_epochs=(warmup + 1,),
         decay_factor=0.5, final_rate_factor=0.004,
     )  # fmt: skip
-    optimizer, rise, total = torch.optim.SGD([torch.zeros(1)], 0.1), warmup * steps, recipe.epochs * steps
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+    rise = warmup * steps
+    total = recipe.epochs * steps
     if schedule == "one-cycle":
-        theirs = lr_scheduler.OneCycleLR(optimizer, 0.1, total, pct_start=rise / total, final_div_factor=10)
+        scheduler = lr_scheduler.OneCycleLR(optimizer, 0.1, total, pct_start=rise / total, final_div_factor=10)
     else:
-        after = lr_scheduler.MultiStepLR(optimizer, [steps], 0.5)
-        after = lr_scheduler.CosineAnnealingLR(optimizer, total - rise, 0.0004) if schedule == "cosine" else after
+        if schedule == "cosine":
+            after = lr_scheduler.CosineAnnealingLR(optimizer, total - rise, 0.0004)
+        else:
+            after = lr_scheduler.MultiStepLR(optimizer, [steps], 0.5)
         linear = lr_scheduler.LinearLR(optimizer, 1 / rise, total_iters=rise - 1)
-        theirs = lr_scheduler.SequentialLR(optimizer, [linear, after], [rise])
+        scheduler = lr_scheduler.SequentialLR(optimizer, [linear, after], [rise])
     for now in range(total):
         assert recipe.learning_rate_at(*divmod(now, steps), steps) == pytest.approx(optimizer.param_groups[0]["lr"])
-        optimizer.step(), now + 1 < total and theirs.step()
+        optimizer.step()
+        if now + 1 < total:
+            scheduler.step()
     by_epoch = replace(recipe, schedule_by="epoch")
     assert {by_epoch.learning_rate_at(1, step, steps) for step in range(steps)} == {recipe.learning_rate_at(1)}
 
@@ -85,17 +92,25 @@ def test_adamw_with_groups_is_torchs():
     groups = (ParameterGroup("*.bias neck.norm.*", weight_decay=0), ParameterGroup("backbone.stems.*", rate_factor=0))
     recipe = small_recipe(AGW(), optimizer="adamw", learning_rate=1e-3, warmup_epochs=0, backbone_rate_factor=0.5)
     recipe = replace(recipe, parameter_groups=groups, weight_decay=20, betas=(0.8, 0.9))
-    ours, plain, batch = small_network(AGW()), small_network(AGW()), random_batch(recipe)
-    step, listed = Step(ours, recipe, {}, batch, torch.float32), []
+    ours = small_network(AGW())
+    plain = small_network(AGW())
+    batch = random_batch(recipe)
+    step = Step(ours, recipe, {}, batch, torch.float32)
+    listed = []
     for name, parameter in plain.named_parameters():
         is_free = name.endswith(".bias") or name.startswith("neck.norm")
-        factor = 1 if name.startswith("neck") else 0 if "stems" in name and not is_free else 0.5
+        if name.startswith("neck"):
+            factor = 1
+        elif "stems" in name and not is_free:
+            factor = 0
+        else:
+            factor = 0.5
         listed.append({"params": [parameter], "lr": 1e-3 * factor, "weight_decay": 0 if is_free else 20})
     optimizer = torch.optim.AdamW(listed, betas=(0.8, 0.9))
     for _ in range(3):
         step()
-        for own, other in zip(ours.parameters(), plain.parameters(), strict=True):
-            other.grad = own.grad  # Adam would blow up the rounding in gradients that are nearly zero
+        for source, target in zip(ours.parameters(), plain.parameters(), strict=True):
+            target.grad = source.grad  # Adam would blow up the rounding in gradients that are nearly zero
         optimizer.step()
     torch.testing.assert_close(dict(ours.named_parameters()), dict(plain.named_parameters()), atol=1e-6, rtol=1e-5)
     with pytest.raises(InputError, match=r"'head\.\*' names no trained parameter.*backbone"):
@@ -107,22 +122,29 @@ def test_channel_exchange_copies_one_channel_of_visible_images_and_leaves_the_ot
     drawn = draw_augmentations(recipe, 64 * 200, np.random.default_rng(0))
     plain = draw_augmentations(replace(recipe, channel_exchange_probability=0), 64 * 200, np.random.default_rng(0))
     visible, infrared = drawn[:, -1].reshape(200, 2, 32).swapaxes(0, 1)
-    assert (np.array_equal(drawn[:, :-1], plain), set(infrared.flat)) == (True, {-1})
+    assert np.array_equal(drawn[:, :-1], plain)
+    assert set(infrared.flat) == {-1}
     assert np.bincount(visible.ravel() + 1) / visible.size == pytest.approx([0.4, 0.2, 0.2, 0.2], abs=0.02)
     pixels = torch.randint(256, (64, 16, 16, 3), dtype=torch.uint8)
-    exchanged, before = (augment(pixels, torch.from_numpy(own[:64])) for own in (drawn, plain))
+    exchanged = augment(pixels, torch.from_numpy(drawn[:64]))
+    before = augment(pixels, torch.from_numpy(plain[:64]))
     for image, original, channel in zip(exchanged, before, drawn[:64, -1], strict=True):
         assert torch.equal(image, original if channel < 0 else original[[channel] * 3])
 
 
 def test_a_batch_knows_its_epoch_and_each_images_index_and_camera(generated):
-    dataset, recipe = generated.dataset("sysu"), small_recipe(AGW())
+    dataset = generated.dataset("sysu")
+    recipe = small_recipe(AGW())
     spec = RunSpec(method=Remembering(), recipe=recipe, dataset="sysu", data="")
-    feed, step = assemble(spec, dataset, images := generated.images("sysu", recipe), None, torch.device("cpu"))
+    images = generated.images("sysu", recipe)
+    feed, step = assemble(spec, dataset, images, None, torch.device("cpu"))
     next(feed.epoch(0, 7))
-    batch, train = feed.batch, dataset.split(1).train
+    batch = feed.batch
+    train = dataset.split(1).train
     shots = [train[index] for index in batch.indices]
-    assert (int(batch.epoch), len(step.network.memory), step.network.by_camera.num_embeddings) == (7, len(train), 6)
+    assert int(batch.epoch) == 7
+    assert len(step.network.memory) == len(train)
+    assert step.network.by_camera.num_embeddings == 6
     assert np.array_equal(batch.pixels, images[shots])
     assert ["124536"[camera] for camera in batch.cameras] == [dataset.shots[shot].camera for shot in shots]
 
@@ -164,9 +186,9 @@ def test_it_can_be_captured_and_a_fault_in_it_is_caught(sources):
 def test_another_backbone_is_loaded_and_named_by_its_content_wherever_it_lies(manifest, workspace, cli, tmp_path):
     def planned(file, blocks="1+1+2+1"):
         sizes = ("epochs=1", "steps_per_epoch=1", "image_height=32", "image_width=16", "learning_rate=1e-9")
-        changes = [
-            word for change in (*sizes, f"backbone={file}", f"backbone_blocks={blocks}") for word in ("--set", change)
-        ]
+        changes = []
+        for change in (*sizes, f"backbone={file}", f"backbone_blocks={blocks}"):
+            changes += ["--set", change]
         return ("ssrl/table4", "--row", "Shared Branch", "--dataset", manifest, "--device", "cpu", *changes)
 
     weights = ResNet(Bottleneck, [1, 1, 2, 1]).state_dict()
@@ -174,7 +196,9 @@ def test_another_backbone_is_loaded_and_named_by_its_content_wherever_it_lies(ma
         (tmp_path / folder).mkdir()
         save_file(weights, tmp_path / folder / "r17.safetensors")
     wrong = cli("run", *planned("a/r17.safetensors", "1+1+1+1"))
-    assert (wrong.code, "at layer3. It has more blocks" in wrong.err, workspace.runs()) == (2, True, [])
+    assert wrong.code == 2
+    assert "at layer3. It has more blocks" in wrong.err
+    assert workspace.runs() == []
     assert cli("run", *planned("a/r17.safetensors")).code == 0
     trained = load_file(workspace.runs()[0].weights_file)["trunks.shared.stages.2.1.conv2.weight"]
     torch.testing.assert_close(trained, weights["layer3.1.conv2.weight"])

@@ -52,18 +52,18 @@ def test_a_pretrained_model_learns_real_images_through_the_compiled_step(method,
     )
     run, outcome = train_here(workspace, sources, spec)
     torch.set_num_threads(1)
-    identity, scores = (
-        [epoch.losses["identity"] for epoch in run.history()],
-        run.result().scores["i2v"],
-    )
+    identity = [epoch.losses["identity"] for epoch in run.history()]
+    scores = run.result().scores["i2v"]
     print(f"Identity loss by epoch: {identity}. mAP {scores.map:.1f}, against chance {scores.chance.map:.1f}.")
-    assert (outcome.state, run.environments()[0].compiled) == ("finished", True)
+    assert outcome.state == "finished"
+    assert run.environments()[0].compiled
     assert identity[-1] < identity[0] / 2
-    # Eleven people cannot teach it to match new ones across modalities, so its own show that it has learnt to.
-    dataset, model = sources.dataset("manifest"), load_model(run.weights_file)
+    # Eleven identities cannot teach it to match new ones across modalities, so its own show that it has learnt to.
+    dataset = sources.dataset("manifest")
+    model = load_model(run.weights_file)
     visible, infrared = dataset.by_modality(dataset.split(1).train).values()
-    gallery, queries = (
-        model.embed([dataset.files[i] for i in own], infrared=own is infrared) for own in (visible, infrared)
-    )
-    people = np.array([shot.person for shot in dataset.shots])
-    assert np.mean(people[visible][(queries @ gallery.T).argmax(axis=1)] == people[infrared]) > 0.9
+    gallery = model.embed([dataset.files[shot] for shot in visible], infrared=False)
+    queries = model.embed([dataset.files[shot] for shot in infrared], infrared=True)
+    identities = np.array([shot.person for shot in dataset.shots])
+    nearest = (queries @ gallery.T).argmax(axis=1)
+    assert np.mean(identities[visible][nearest] == identities[infrared]) > 0.9

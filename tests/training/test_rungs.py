@@ -13,7 +13,7 @@ from harness.evaluation.embedding import embed_pixels
 from harness.kernels import launch
 from harness.kernels.check import KERNELS
 from harness.runtime.environment import machine_name
-from harness.training import loop, remembered, tuning
+from harness.training import fallback, loop, remembered
 from harness.training.capture import CaptureBroke
 from harness.training.captured_embedding import CapturedEmbedding
 from harness.training.ladder import ladder
@@ -53,11 +53,15 @@ def card(monkeypatch):
         card.timed.append(0.008 if step.swaps else 0.010)
         return card.timed[-1] + card.planted
 
-    monkeypatch.setattr(tuning, "seconds_per_call", seconds_per_call)
+    def inductor(function, options=()):
+        card.options.extend(options)
+        return wrapping(function)
+
+    monkeypatch.setattr(fallback, "seconds_per_call", seconds_per_call)
     monkeypatch.setattr(loop, "may_compile", lambda *_: True)
     monkeypatch.setattr(loop, "is_long", lambda steps: True)
-    monkeypatch.setattr(remembered, "inductor", lambda f, options=(): card.options.extend(options) or wrapping(f))
-    monkeypatch.setattr(remembered, "tune", partial(tuning.choose_rung, capture=as_captured))
+    monkeypatch.setattr(remembered, "inductor", inductor)
+    monkeypatch.setattr(fallback, "choose_rung", partial(fallback.choose_rung, capture=as_captured))
     return card
 
 
@@ -131,14 +135,17 @@ def test_right_kernels_that_are_wrongly_joined_fail_the_check_of_the_whole_step(
 
 
 def test_the_switches_that_doctor_chose_are_used_and_recorded(card, train, workspace, sources):
-    machine, switches = machine_name(torch.device("cpu")), ("stem_on_cells", "combo_kernels")
+    machine = machine_name(torch.device("cpu"))
+    switches = ("stem_on_cells", "combo_kernels")
     name = timing_name(machine, short_spec(sources, HCT(), **TINY))
     workspace.save_rung_times(
         name, RungTimes(machine=machine, seconds={FOLDED: 2, COMPILED: 1}, switches={COMPILED: switches})
     )
     environment = train()[0].environments()[-1]
-    assert (environment.rung, environment.switches) == (COMPILED, switches)
-    assert (card.options, card.timed) == (["combo_kernels"], [])
+    assert environment.rung == COMPILED
+    assert environment.switches == switches
+    assert card.options == ["combo_kernels"]
+    assert card.timed == []
 
 
 def crash_in_epoch_2(monkeypatch, rungs, run_of):
@@ -179,7 +186,7 @@ def test_a_broken_capture_is_remembered_for_one_card_and_torch_and_not_for_ever(
         announce(CAPTURED)
         raise CaptureBroke("half-way")
 
-    monkeypatch.setattr(remembered, "tune", breaking)
+    monkeypatch.setattr(fallback, "choose_rung", breaking)
     assert [train()[1].state for _ in range(2)] == ["restart"] * 2
     assert known == [{}, {CAPTURED: "CaptureBroke: half-way"}]
     for owner, name, value in (
@@ -225,14 +232,15 @@ def with_one_wrong_element(tensor):
 def test_one_wrong_element_in_any_kernel_is_caught(kernel, monkeypatch):
     step, rung = folded_step()
     plant(monkeypatch, kernel, partial(changed, change=with_one_wrong_element))
-    tuned = tuning.choose_rung(step, [rung], capture=as_captured)
-    assert tuned.fallback.startswith(f"folded: the kernel {kernel} was off by")
+    chosen = fallback.choose_rung(step, [rung], capture=as_captured)
+    assert chosen.fallback.startswith(f"folded: the kernel {kernel} was off by")
 
 
 def test_the_captured_embedding_follows_the_weights_and_takes_a_short_batch(monkeypatch):
     monkeypatch.setattr("harness.training.captured_embedding.batch_size", lambda *_: 4)
     step, rung = folded_step()
-    embed, pixels = CapturedEmbedding(step, rung, as_captured, step), step.batch.pixels[-3:]
+    embed = CapturedEmbedding(step, rung, as_captured, step)
+    pixels = step.batch.pixels[-3:]
     before = embed(pixels, True)
     step()
     step.network.eval()
@@ -255,5 +263,7 @@ def test_an_embedding_that_holds_on_to_its_first_input_is_refused(monkeypatch):
 
 def test_an_embedding_that_cannot_be_captured_costs_no_rung():
     step, _ = folded_step()
-    tuned = tuning.choose_rung(step, ladder(step, None, {}), capture=lambda work, beside: 1 / 0 if beside else work)
-    assert (tuned.rung, tuned.embed, tuned.fallback) == (CAPTURED, None, "captured embedding: division by zero")
+    chosen = fallback.choose_rung(step, ladder(step, None, {}), capture=lambda work, beside: 1 / 0 if beside else work)
+    assert chosen.rung == CAPTURED
+    assert chosen.embed is None
+    assert chosen.fallback == "captured embedding: division by zero"

@@ -39,7 +39,8 @@ each_method = pytest.mark.parametrize("method", PLANTED, ids=lambda method: meth
 def check_of(sources, method, seed=0, dtype=torch.bfloat16):
     recipe = small_recipe(method, people_per_batch=3)
     spec = RunSpec(method=method, recipe=recipe, dataset="regdb", seed=seed, data="")
-    images, masks = sources.images("regdb", recipe), training_masks(sources, "regdb", recipe)
+    images = sources.images("regdb", recipe)
+    masks = training_masks(sources, "regdb", recipe)
     feed, step = assemble(spec, sources.dataset("regdb"), images, masks, torch.device("cpu"), dtype=dtype)
     next(feed.epoch(seed, 0))
     return SelfCheck(step)
@@ -93,7 +94,8 @@ def test_a_bound_that_a_zeroed_or_negated_gradient_would_pass_is_no_check(genera
 
 
 def test_a_bias_that_a_norm_cancels_counts_less_but_a_gross_fault_in_it_still_shows(generated):
-    check, gate = check_of(generated, AGW()), "backbone.stages.1.0.1.project.1"
+    check = check_of(generated, AGW())
+    gate = "backbone.stages.1.0.1.project.1"
     assert f"{gate}.bias" in check.cancelled
     assert "backbone.stages.1.0.0.bn1.bias" not in check.cancelled
     large = 20 * check.eager.changes["gradient", f"{gate}.weight"]
@@ -119,7 +121,7 @@ def test_a_wrong_learning_rate_is_caught(generated):
 @each_method
 def test_every_weight_gets_a_gradient_in_the_check(generated, method):
     changes = check_of(generated, method, dtype=torch.float32).eager.changes
-    asleep = [n for (kind, n), change in changes.items() if kind == "gradient" and change.abs().max() < 1e-10]
+    asleep = [name for (kind, name), change in changes.items() if kind == "gradient" and change.abs().max() < 1e-10]
     assert [name for name in asleep if not name.endswith("bias")] == []
 
 
