@@ -17,7 +17,7 @@ class Measure(NamedTuple):
 
 
 class Times(NamedTuple):
-    """Of one way to train a model, in seconds."""
+    """The times of one way to train a model, in seconds."""
 
     step: float
     embedding: float  # an image, in a test between epochs

@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import chain, count
 from typing import Any, NamedTuple
 
@@ -25,15 +24,17 @@ LOADER_WORKERS = 4
 
 
 def draw_one(recipe: Recipe, chance: random.Random) -> list[int]:
-    """One image's augmentation, in the order of `augment.AUGMENTATIONS`."""
+    """Draws one image's augmentation, in the order of `augment.AUGMENTATIONS`."""
     height, width = recipe.image_height, recipe.image_width
     shift = [chance.randint(-recipe.padding, recipe.padding) for _ in range(2)]
     drawn = [*shift, chance.random() < 0.5, chance.random() < recipe.gray_probability]
-    for _ in range(ERASE_ATTEMPTS if chance.random() < recipe.erase_probability else 0):
-        area, aspect = chance.uniform(*recipe.erase_area) * height * width, chance.uniform(*ERASE_ASPECT)
-        h, w = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if h < height and w < width:
-            return [*drawn, chance.randint(0, height - h), chance.randint(0, width - w), h, w]
+    if chance.random() < recipe.erase_probability:
+        for _ in range(ERASE_ATTEMPTS):
+            area = chance.uniform(*recipe.erase_area) * height * width
+            aspect = chance.uniform(*ERASE_ASPECT)
+            h, w = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+            if h < height and w < width:
+                return [*drawn, chance.randint(0, height - h), chance.randint(0, width - w), h, w]
     return [*drawn, 0, 0, 0, 0]
 
 
@@ -41,8 +42,10 @@ def transform_one(pixels: np.ndarray, augmentations: list[int], padding: int) ->
     down, right, flip, gray, top, left, height, width = augmentations
     image = transforms.pad(Image.fromarray(pixels.squeeze()).convert("RGB"), padding)
     image = transforms.crop(image, padding + down, padding + right, *pixels.shape[:2])
-    image = transforms.hflip(image) if flip else image
-    image = transforms.rgb_to_grayscale(image, 3) if gray else image
+    if flip:
+        image = transforms.hflip(image)
+    if gray:
+        image = transforms.rgb_to_grayscale(image, 3)
     tensor = transforms.normalize(transforms.to_tensor(image), IMAGENET_MEAN, IMAGENET_STD)
     tensor[:, top : top + height, left : left + width] = torch.tensor(IMAGENET_MEAN)[:, None, None]
     return tensor
@@ -50,7 +53,8 @@ def transform_one(pixels: np.ndarray, augmentations: list[int], padding: int) ->
 
 class PerImage(torch.utils.data.Dataset):
     def __init__(self, images: np.ndarray, masks: np.ndarray | None, recipe: Recipe) -> None:
-        self.arrays, self.recipe = [array for array in (images, masks) if array is not None], recipe
+        self.arrays = [images] if masks is None else [images, masks]
+        self.recipe = recipe
         self.chance = random.Random(0)
 
     def __getitem__(self, item: tuple[int, int]) -> tuple[Any, ...]:
@@ -87,15 +91,28 @@ class LoadedBatch(NamedTuple):
         return self.transformed[1]
 
 
+def _plain_optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    learning_rate = recipe.learning_rate_at(0) * recipe.backbone_rate_factor
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(
+            network.parameters(),
+            learning_rate,
+            momentum=recipe.momentum,
+            weight_decay=recipe.weight_decay,
+            nesterov=recipe.nesterov,
+        )
+    return torch.optim.AdamW(network.parameters(), learning_rate, weight_decay=recipe.weight_decay)
+
+
 def plain_step(
     spec: RunSpec, network: Network, sampler: Sampler, images: np.ndarray, masks: np.ndarray | None
 ) -> Callable[[], float]:
-    recipe, weights, device = spec.recipe, spec.method.loss_weights(), next(network.parameters()).device
+    recipe = spec.recipe
+    weights = spec.method.loss_weights()
+    device = next(network.parameters()).device
     network.to(memory_format=torch.contiguous_format).train()
-    rate = recipe.learning_rate_at(0) * recipe.backbone_rate_factor
-    sgd = partial(torch.optim.SGD, momentum=recipe.momentum, nesterov=recipe.nesterov)
-    kind: Any = sgd if recipe.optimizer == "sgd" else torch.optim.AdamW
-    optimizer, chance = kind(network.parameters(), rate, weight_decay=recipe.weight_decay), np.random.default_rng(0)
+    optimizer = _plain_optimizer(network, recipe)
+    chance = np.random.default_rng(0)
 
     def batches() -> Iterator[list]:
         for epoch in count():
@@ -125,19 +142,19 @@ def plain_step(
 def score_by_loop(
     similarity: np.ndarray,
     ignored: np.ndarray,
-    query_people: np.ndarray,
-    gallery_people: np.ndarray,
+    query_identities: np.ndarray,
+    gallery_identities: np.ndarray,
     *,
     by_identity: bool,
 ) -> list[float]:
-    """Rank-1, Rank-10, mAP and mINP in percent, a query at a time."""
+    """Scores Rank-1, Rank-10, mAP and mINP in percent, a query at a time."""
     scores = []
-    for order, skipped, person in zip(np.argsort(-similarity, axis=1), ignored, query_people, strict=True):
-        ranked = gallery_people[order[~skipped[order]]]
-        places = np.flatnonzero(ranked == person) + 1
+    for order, skipped, identity in zip(np.argsort(-similarity, axis=1), ignored, query_identities, strict=True):
+        ranked = gallery_identities[order[~skipped[order]]]
+        places = np.flatnonzero(ranked == identity) + 1
         if len(places):
             distinct = ranked[np.sort(np.unique(ranked, return_index=True)[1])] if by_identity else ranked
-            first = np.flatnonzero(distinct == person)[0] + 1
+            first = np.flatnonzero(distinct == identity)[0] + 1
             precision = np.arange(1, len(places) + 1) / places
             scores.append((first <= 1, first <= 10, precision.mean(), precision[-1]))
     return (100 * np.mean(scores, axis=0)).tolist()

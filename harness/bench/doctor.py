@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+lazy import torch  # only the worker needs it, or the lazy modules below
+
 from harness.base.console import disk_size, say
 from harness.base.errors import InputError
 from harness.base.files import digest
@@ -24,6 +26,9 @@ from harness.runtime.gpus import Gpu, survey
 from harness.spec.recipe import Recipe
 from harness.training.rungs import EAGER, timing_name
 from harness.workspace.records import Environment, RungTimes, StepTime
+lazy from harness.data.masks import sam
+lazy from harness.methods.pretrained import load_resnet50
+lazy from harness.runtime.environment import describe_environment
 
 PARTS = (*NIGHT_PARTS, "hiw-sysu")
 NIGHT = "ablations"
@@ -44,25 +49,28 @@ def examine(
     with Worker(context) as worker:
         environment, gpus = worker.call(_machine, wanted)
         devices = [gpu.device for gpu in gpus if not gpu.fault]
-        findings = [*_gpus(gpus), *([_compiler()] if devices else []), *_memory(), _disk(context, len(devices))]
+        findings = list(_gpus(gpus))
+        if devices:
+            findings.append(_compiler())
+        findings += _memory()
+        findings.append(_disk(context, len(devices)))
         say("Checking the downloads.")
         findings += worker.call(_downloads)
     for device in devices or ["cpu"]:
+        profile = "demo" if device == "cpu" else "paper"
         for part in PARTS:
-            findings += _steps(Subject(context, device, part, "demo" if device == "cpu" else "paper"), tries_switches)
+            findings += _steps(Subject(context, device, part, profile), tries_switches)
     return environment, [finding._replace(detail=_anonymous(finding.detail, context)) for finding in findings]
 
 
 def _machine(context: WorkerContext, wanted: list[int] | None) -> tuple[Environment, list[Gpu]]:
-    import torch
-
-    from harness.runtime.environment import describe_environment
-
     gpus = survey(least_gpu_gib(Recipe()))
     if wanted and max(wanted) >= len(gpus):
         raise InputError(f"--device names a GPU that is not here: there are {len(gpus)}.")
     environment = describe_environment(torch.device("cpu"), torch.float32)
-    return environment, gpus if wanted is None else [gpus[index] for index in wanted]
+    if wanted is not None:
+        gpus = [gpus[index] for index in wanted]
+    return environment, gpus
 
 
 def _gpus(gpus: list[Gpu]) -> Iterator[Finding]:
@@ -71,22 +79,26 @@ def _gpus(gpus: list[Gpu]) -> Iterator[Finding]:
     for gpu in gpus:
         facts = [gpu.name]
         if gpu.card:
-            facts += [
-                f"driver {gpu.card.driver}",
-                *([f"{gpu.card.free_gib:.1f} GiB free"] if gpu.card.free_gib else []),
-            ]
-        yield Finding(
-            gpu.device, "failed" if gpu.fault else "ok", ": ".join(filter(None, [", ".join(facts), gpu.fault]))
-        )
+            facts.append(f"driver {gpu.card.driver}")
+            if gpu.card.free_gib:
+                facts.append(f"{gpu.card.free_gib:.1f} GiB free")
+        detail = ", ".join(facts)
+        if gpu.fault:
+            yield Finding(gpu.device, "failed", f"{detail}: {gpu.fault}" if detail else gpu.fault)
+        else:
+            yield Finding(gpu.device, "ok", detail)
 
 
 def _compiler() -> Finding:
+    c_compilers = ["gcc", "clang"]
+    if preferred := os.environ.get("CC"):
+        c_compilers.insert(0, preferred)
     needs = {
         "Triton": find_spec("triton"),
-        "a C compiler": any(map(shutil.which, filter(None, [os.environ.get("CC"), "gcc", "clang"]))),
+        "a C compiler": any(shutil.which(name) for name in c_compilers),
         "Python's headers": Path(sysconfig.get_path("include"), "Python.h").exists(),
     }
-    if lacking := [name for name, found in needs.items() if not found]:
+    if lacking := [name for name, is_here in needs.items() if not is_here]:
         return Finding(
             "Compiler", "warning", f"Steps will be captured but not compiled, for lack of {' and '.join(lacking)}."
         )
@@ -96,35 +108,36 @@ def _compiler() -> Finding:
 def _memory() -> Iterator[Finding]:
     if hasattr(os, "sysconf"):
         gib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-        advice = "" if gib >= COMFORTABLE_MEMORY_GIB else f" Allow {COMFORTABLE_MEMORY_GIB} for a full-size run."
-        yield Finding("Memory", "warning" if advice else "ok", f"{gib:.0f} GiB.{advice}")
+        if gib >= COMFORTABLE_MEMORY_GIB:
+            yield Finding("Memory", "ok", f"{gib:.0f} GiB.")
+        else:
+            yield Finding("Memory", "warning", f"{gib:.0f} GiB. Allow {COMFORTABLE_MEMORY_GIB} for a full-size run.")
 
 
 def _disk(context: WorkerContext, lanes: int) -> Finding:
-    needed, free = disk_bytes_for(specs_of(NIGHT), context.sources, lanes or 1), free_bytes(context.workspace.root)
+    needed = disk_bytes_for(specs_of(NIGHT), context.sources, lanes or 1)
+    free = free_bytes(context.workspace.root)
     detail = f"{disk_size(free)} free for the workspace. `{NIGHT}` needs up to {disk_size(needed)}."
     return Finding("Disk", "ok" if free >= needed else "failed", detail)
 
 
 def _downloads(context: WorkerContext) -> list[Finding]:
-    from harness.data.masks.sam import load_sam
-    from harness.methods.pretrained import load_resnet50
-
     try:
         load_resnet50(context.sources.weights)
         findings = [Finding("ResNet-50", "ok", "Its pretrained weights are here.")]
     except InputError as error:
         findings = [Finding("ResNet-50", "failed", str(error))]
     try:
-        load_sam("cpu")
+        sam.load_sam("cpu")
     except InputError as error:
         return [*findings, Finding("SAM", "warning", str(error))]  # a user's own masks need none
     return [*findings, Finding("SAM", "ok", "It is here, to make shape masks.")]
 
 
 def _steps(subject: Subject, tries_switches: bool) -> list[Finding]:
-    """The step that runs will take, and then each way that was timed."""
-    check, timed = f"{subject.part} on {subject.device}", subject.time_rungs()
+    """Reports the step that runs will take, and then each way that was timed."""
+    check = f"{subject.part} on {subject.device}"
+    timed = subject.time_rungs()
     best = chosen(timed)
     tried: list[Timed] = []
     if tries_switches and subject.part in NIGHT_PARTS:
@@ -134,11 +147,11 @@ def _steps(subject: Subject, tries_switches: bool) -> list[Finding]:
     _remember(subject, best, best.times, seconds_by_rung(timed))
     how = EAGER if best.rung == EAGER else f"{best.title}, and passed the self-check"
     memory = f", in {best.times.reserved_gib:.1f} GiB" if best.times.reserved_gib else ""
-    has_faults = best.times.fallback or any(own.fault for own in timed)
+    has_faults = best.times.fallback or any(way.fault for way in timed)
     detail = f"{1000 * best.times.step:.1f} ms a step{memory}, {how}. {best.times.fallback}".strip()
     findings = [Finding(check, "warning" if has_faults else "ok", detail)]
     if len(timed) > 1:
-        findings += [_way(f"{check}, {own.title}", own) for own in timed + tried]
+        findings += [_way(f"{check}, {way.title}", way) for way in timed + tried]
     return findings
 
 
@@ -151,9 +164,11 @@ def _way(check: str, timed: Timed) -> Finding:
 
 
 def _remember(subject: Subject, best: Timed, times: Times, seconds: dict[str, float]) -> None:
-    """For `plan`, the time of a run; and for runs, the rung and switches to take."""
-    workspace, spec = subject.context.workspace, spec_of(subject.part, subject.profile)
-    on_gpu, other = subject.device != "cpu", times.start_up
+    """Stores the time of a run for `plan`, and the rung and switches to take for runs."""
+    workspace = subject.context.workspace
+    spec = spec_of(subject.part, subject.profile)
+    on_gpu = subject.device != "cpu"
+    other = times.start_up
     if on_gpu:
         other += seconds_outside_steps(spec, times.embedding, times.last_embedding, times.checkpoint)
         measured = RungTimes(machine=best.machine, seconds=seconds, switches={best.rung: best.switches})
@@ -170,7 +185,7 @@ def _remember(subject: Subject, best: Timed, times: Times, seconds: dict[str, fl
 
 
 def _anonymous(text: str, context: WorkerContext) -> str:
-    weights = [(context.sources.weights, "WEIGHTS")] if context.sources.weights else []
-    for path, name in (*weights, (context.workspace.root, "WORKSPACE"), (Path.home(), "~")):
-        text = text.replace(str(path), name)
-    return text
+    if context.sources.weights:
+        text = text.replace(str(context.sources.weights), "WEIGHTS")
+    text = text.replace(str(context.workspace.root), "WORKSPACE")
+    return text.replace(str(Path.home()), "~")

@@ -21,18 +21,19 @@ def measure_model(context: WorkerContext, part: str, profile: str, device: torch
     else:  # in this process, so that it has the baseline's threads
         timed = [Timed(EAGER, times=time_rung(spec, device, EAGER))]
     best = chosen(timed)
-    if (ours := best.times) is None:
+    ours = best.times
+    if ours is None:
         raise RunFailed(f"{part} cannot take a step: {best.fault}")
     plain = time_plain(spec, device)
     yield Measure(part, "step", "ms", 1000 * ours.step, 1000 * plain.step, _with_faults(best.rung, timed))
     if len(timed) > 1:
-        for own in timed:
-            if own.times:
-                yield Measure(part, f"step, {own.rung}", "ms", 1000 * own.times.step, 1000 * plain.step)
+        for way in timed:
+            if way.times:
+                yield Measure(part, f"step, {way.rung}", "ms", 1000 * way.times.step, 1000 * plain.step)
     yield Measure(part, "start-up", "s", ours.start_up)
     yield Measure(part, "start-up, again", "s", ours.next_start_up, note="of the next run in that process")
     yield Measure(part, "checkpoint", "ms", 1000 * ours.checkpoint, note="the pause; the write is in the background")
-    how = "; ".join(filter(None, ["an image", ours.fallback]))
+    how = f"an image; {ours.fallback}" if ours.fallback else "an image"
     yield Measure(part, "embedding", "ms", 1000 * ours.embedding, 1000 * plain.embedding, how)
     yield Measure(part, "last embedding", "ms", 1000 * ours.last_embedding, 1000 * plain.embedding, "an image, in fp32")
     if ours.reserved_gib:
@@ -40,7 +41,7 @@ def measure_model(context: WorkerContext, part: str, profile: str, device: torch
 
 
 def measure_candidates(context: WorkerContext, profile: str, device: torch.device) -> Iterator[Measure]:
-    """Each switch that `doctor` tries, beside the step with none."""
+    """Measures each switch that `doctor` tries, beside the step with none."""
     torch.cuda.empty_cache()
     for part in NIGHT_PARTS:
         subject = Subject(context, str(device), part, profile)
@@ -49,15 +50,14 @@ def measure_candidates(context: WorkerContext, profile: str, device: torch.devic
             raise RunFailed(f"{part} cannot take a step: {default.fault}")
         best, tried = subject.time_switches(default)
         usual = 1000 * default.times.step
-        yield Measure(
-            "candidates", f"{part}, {default.rung}", "ms", usual, note=_with_faults(f"best: {best.title}", tried)
-        )
-        for own in tried:
-            if own.times:
-                note = f"{own.times.start_up:.0f} s to start"
-                yield Measure("candidates", f"{part}, {own.title}", "ms", 1000 * own.times.step, usual, note)
+        summary = _with_faults(f"best: {best.title}", tried)
+        yield Measure("candidates", f"{part}, {default.rung}", "ms", usual, note=summary)
+        for way in tried:
+            if way.times:
+                note = f"{way.times.start_up:.0f} s to start"
+                yield Measure("candidates", f"{part}, {way.title}", "ms", 1000 * way.times.step, usual, note)
 
 
 def _with_faults(note: str, timed: list[Timed]) -> str:
-    faults = "; ".join(f"{own.title}: {own.fault}" for own in timed if own.fault)
+    faults = "; ".join(f"{way.title}: {way.fault}" for way in timed if way.fault)
     return f"{note}. What failed: {faults}" if faults else note

@@ -16,35 +16,41 @@ RELEASED = Sources(Path())  # only for the datasets' declared counts
 
 
 def specs_of(target: str) -> list[RunSpec]:
-    """Its distinct runs, bound to no data."""
+    """Lists its distinct runs, bound to no data."""
     jobs = Resolver(Choices(), Sources(Path(), generated=True)).jobs(Catalog().select([target]))
     specs = (spec for job in jobs for _, _, spec in job.runs())
     return list({spec.id: replace(spec, data="") for spec in specs}.values())
 
 
 def seconds_outside_steps(spec: RunSpec, embedding: float, last_embedding: float, checkpoint: float) -> float:
-    """A run's tests and checkpoints, from the seconds for one image and for one pause."""
-    counts, recipe = RELEASED.counts(spec.dataset, spec.trial), spec.recipe
+    """Adds up a run's tests and checkpoints, from the seconds for one image and for one pause."""
+    counts = RELEASED.counts(spec.dataset, spec.trial)
+    recipe = spec.recipe
     an_image = (len(recipe.tested_epochs) - 1) * embedding + last_embedding
     return (counts.test_visible + counts.test_infrared) * an_image + recipe.epochs * checkpoint
 
 
 def project(measures: list[Measure]) -> Iterator[Measure]:
-    """For each target whose models were all measured."""
+    """Projects each target whose models were all measured."""
     measured = {(measure.part, measure.what): measure for measure in measures}
     for target in ("ablations", "all"):
         specs = specs_of(target)
         if any((_part(spec), "step") not in measured for spec in specs):
             continue
-        stepping, other, baseline, compiled = 0.0, 0.0, 0.0, set()
+        stepping = 0.0
+        other = 0.0
+        baseline = 0.0
+        compiled = set()
         for spec in specs:
-            step, embedding, last_embedding, checkpoint = (
-                measured[_part(spec), what] for what in ("step", "embedding", "last embedding", "checkpoint")
-            )
+            part = _part(spec)
+            step = measured[part, "step"]
+            embedding = measured[part, "embedding"]
+            last_embedding = measured[part, "last embedding"]
+            checkpoint = measured[part, "checkpoint"]
             steps = spec.recipe.epochs * steps_per_epoch(spec, RELEASED)
             stepping += steps * step.ours / 1000
             other += seconds_outside_steps(spec, embedding.ours, last_embedding.ours, checkpoint.ours) / 1000
-            other += measured[_part(spec), "start-up, again" if _graph(spec) in compiled else "start-up"].ours
+            other += measured[part, "start-up, again" if _graph(spec) in compiled else "start-up"].ours
             compiled.add(_graph(spec))
             baseline += steps * (step.baseline or 0) / 1000
             baseline += seconds_outside_steps(spec, embedding.baseline or 0, last_embedding.baseline or 0, 0) / 1000

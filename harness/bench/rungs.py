@@ -40,25 +40,29 @@ class Subject(NamedTuple):
     profile: str
 
     def time_rungs(self) -> list[Timed]:
-        """Highest first, without a rung that can take nothing of this model."""
-        timed = [self._time(rung) for rung in (RUNGS if self.device != "cpu" else [EAGER])]
-        return [own for own in timed if own.times or own.fault]
+        """The highest comes first. A rung that can take nothing of this model is left out."""
+        rungs = (EAGER,) if self.device == "cpu" else RUNGS
+        timed = [self._time(rung) for rung in rungs]
+        return [way for way in timed if way.times or way.fault]
 
     def time_switches(self, start: Timed) -> tuple[Timed, list[Timed]]:
-        """The best, and all that were tried. Each switch joins those that have gained so far."""
-        best, tried = start, []
+        """Returns the best, and all that were tried. Each switch joins those that have gained so far."""
+        best = start
+        tried = []
         if start.rung in (FOLDED, COMPILED):
             for switch in SWITCHES:
-                tried.append(self._time(start.rung, (*best.switches, switch)))
-                if self._gains(tried[-1].times, best.times):
-                    best = tried[-1]
+                candidate = self._time(start.rung, (*best.switches, switch))
+                tried.append(candidate)
+                if self._gains(candidate.times, best.times):
+                    best = candidate
         return best, tried
 
     def _gains(self, new: Times | None, old: Times | None) -> bool:
         """A run has to save more in its steps than it loses in compiling them."""
         if new is None or old is None:
             return False
-        spec, saved = spec_of(self.part, self.profile), old.step - new.step
+        spec = spec_of(self.part, self.profile)
+        saved = old.step - new.step
         count = spec.recipe.epochs * steps_per_epoch(spec, RELEASED)
         return saved > LEAST_GAIN * old.step and count * saved > new.start_up - old.start_up
 
@@ -83,12 +87,12 @@ def _time_here(_: WorkerContext, device: str, part: str, profile: str, asked: Ti
 
 
 def seconds_by_rung(timed: list[Timed]) -> dict[str, float]:
-    return {own.rung: own.times.step for own in timed if own.times}
+    return {way.rung: way.times.step for way in timed if way.times}
 
 
 def chosen(timed: list[Timed]) -> Timed:
-    """The rung that a run would take: the last, with its fault, if none works."""
-    working = [own for own in timed if own.times]
+    """Picks the rung that a run would take. If none works, that is the last, with its fault."""
+    working = [way for way in timed if way.times]
     if lost_timing(seconds_by_rung(timed)):
         return working[1]
     return working[0] if working else timed[-1]

@@ -30,7 +30,7 @@ from harness.runtime.devices import is_small
 from harness.runtime.timing import seconds_per_call
 from harness.spec.run import Precision, RunSpec
 from harness.training.assemble import Assembly, assemble
-from harness.training.fallback import ChosenRung, choose_rung, may_compile
+from harness.training.fallback import ChosenRung, choose_on_first_batch, may_compile
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import EAGER
 
@@ -39,59 +39,69 @@ FIELD_TEST_BATCH = 64
 
 
 def noise_for(spec: RunSpec) -> tuple[DatasetIndex, np.ndarray, np.ndarray | None]:
-    """A dataset, its images and its masks. The images are coarse, so that their features differ as real ones do."""
-    dataset, height, width = index_like(spec.dataset), spec.recipe.image_height, spec.recipe.image_width
+    """Makes a dataset, its images and its masks. The images are coarse, so their features differ as real ones do."""
+    dataset = index_like(spec.dataset)
+    height, width = spec.recipe.image_height, spec.recipe.image_width
     coarse = np.random.default_rng(0).integers(192, size=(len(dataset.split(1).train), 8, 4, 3), dtype=np.uint8)
     grain = np.random.default_rng(1).integers(64, size=(height, width, 3), dtype=np.uint8)
     images = coarse.repeat(height // 8, axis=1).repeat(width // 4, axis=2) + grain
-    return dataset, images, (images[..., :1] > 127) * np.uint8(255) if spec.method.needs_masks else None
+    masks = (images[..., :1] > 127) * np.uint8(255) if spec.method.needs_masks else None
+    return dataset, images, masks
 
 
 def _step_and_memory(advance: Callable[[], object], device: torch.device) -> tuple[float, float | None]:
     """Memory is what stays reserved: a graph's pool does not count as allocated, and warming up briefly holds more."""
     advance()
-    if on_gpu := device.type == "cuda":
+    on_gpu = device.type == "cuda"
+    if on_gpu:
         gc.collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
     seconds = seconds_per_call(advance, device, at_least=SECONDS)
-    return seconds, torch.cuda.max_memory_reserved(device) / 2**30 if on_gpu else None
+    reserved_gib = torch.cuda.max_memory_reserved(device) / 2**30 if on_gpu else None
+    return seconds, reserved_gib
 
 
 def time_rung(spec: RunSpec, device: torch.device, name: str, switches: tuple[str, ...] = ()) -> Times | None:
-    """None if that rung can take nothing of this model. It raises if the rung fails."""
+    """Returns None if that rung can take nothing of this model. It raises if the rung fails."""
     spec = replace(spec, recipe=replace(spec.recipe, steps_per_epoch=100))
     inputs = noise_for(spec)
     torch.backends.cudnn.benchmark = True
 
     def start() -> tuple[Assembly, ChosenRung, float]:
         started = time.perf_counter()
-        feed, step = assembly = assemble(spec, *inputs, device)
-        tuned = ChosenRung(step)
+        assembly = assemble(spec, *inputs, device)
+        feed, step = assembly
+        rungs = []
         if name != EAGER:
-            next(feed.epoch(0, 0))
-            tuned = choose_rung(step, [rung for rung in ladder(step, inductor, {name: switches}) if rung.name == name])
-        if tuned.rung != name and tuned.fallback:
-            raise RunFailed(tuned.fallback.removeprefix(f"{name}: "))
-        return assembly, tuned, time.perf_counter() - started
+            rungs = [rung for rung in ladder(step, inductor, {name: switches}) if rung.name == name]
+        chosen = choose_on_first_batch(feed, step, 0, rungs)
+        if chosen.rung != name and chosen.fallback:
+            raise RunFailed(chosen.fallback.removeprefix(f"{name}: "))
+        return assembly, chosen, time.perf_counter() - started
 
     start_up = start()[-1]
     gc.collect()
-    (feed, step), tuned, next_start_up = start()
-    if tuned.rung != name:
+    (feed, step), chosen, next_start_up = start()
+    if chosen.rung != name:
         return None
     steps = (index for epoch in count() for index in feed.epoch(0, epoch))
-    seconds, memory = _step_and_memory(lambda: (next(steps), tuned.advance()), device)
+
+    def feed_and_advance() -> None:
+        next(steps)
+        chosen.advance()
+
+    seconds, memory = _step_and_memory(feed_and_advance, device)
     in_fp32 = partial(embed_pixels, step.network.eval())
     return Times(
         step=seconds,
-        embedding=1 / embedding_speed(tuned.embed or partial(in_fp32, dtype=step.dtype), spec.recipe, device),
+        embedding=1 / embedding_speed(chosen.embed or partial(in_fp32, dtype=step.dtype), spec.recipe, device),
         reserved_gib=memory,
         last_embedding=1 / embedding_speed(in_fp32, spec.recipe, device),
         start_up=start_up,
         next_start_up=next_start_up,
         checkpoint=seconds_per_call(step.snapshot, device),
-        fallback=tuned.fallback,
+        fallback=chosen.fallback,
     )
 
 
@@ -100,7 +110,8 @@ def time_plain(spec: RunSpec, device: torch.device) -> Times:
     sampler = Sampler(dataset, 1, replace(spec.recipe, steps_per_epoch=100))
     network = build_network(spec, sampler.sizes, device, None)
     seconds, memory = _step_and_memory(plain_step(spec, network, sampler, images, masks), device)
-    pixels = torch.from_numpy(images[: FIELD_TEST_BATCH if device.type == "cuda" or is_small(spec.recipe) else 4])
+    batch_size = FIELD_TEST_BATCH if device.type == "cuda" or is_small(spec.recipe) else 4
+    pixels = torch.from_numpy(images[:batch_size])
     with torch.no_grad():
         loaded = normalise(pixels).contiguous()
         embedding = seconds_per_call(lambda: network.eval().embed(loaded.to(device), False).cpu(), device)
@@ -108,27 +119,31 @@ def time_plain(spec: RunSpec, device: torch.device) -> Times:
 
 
 def trained_map(spec: RunSpec, sources: Sources, device: torch.device) -> float:
-    """The test mAP after a whole training on the generated pedestrians."""
+    """Returns the test mAP after a whole training on the generated pedestrians."""
     dataset = sources.dataset(spec.dataset)
     masks = training_masks(sources, spec.dataset, spec.recipe) if spec.method.needs_masks else None
     feed, step = assemble(spec, dataset, sources.images(spec.dataset, spec.recipe), masks, device)
-    next(feed.epoch(spec.seed, 0))
-    tuned = choose_rung(step, ladder(step, inductor, {})) if may_compile(spec, device) else ChosenRung(step)
+    rungs = ladder(step, inductor, {}) if may_compile(spec, device) else []
+    chosen = choose_on_first_batch(feed, step, spec.seed, rungs)
     for epoch in range(spec.recipe.epochs):
         step.set_epoch(epoch)
         for index in feed.epoch(spec.seed, epoch):
             step.set_learning_rates(epoch, index, feed.sampler.steps)
-            tuned.advance()
+            chosen.advance()
     scorer = Scorer(dataset, 1, dataset.declared.headline)
     return scorer(embed_shots(step.network, dataset, feed.images, dataset.split(1).test)).map
 
 
 def measure_training(folder: Path, device: torch.device) -> Iterator[Measure]:
-    """Whether the compiled step trains as well as the plain one."""
+    """Shows whether the compiled step trains as well as the plain one."""
     sources = Sources(folder, generated=True)
-    precisions: tuple[Precision, ...] = ("mixed", "fp32")
+
+    def maps_by_seed(part: str, precision: Precision) -> list[float]:
+        spec = replace(spec_of(part, "demo"), precision=precision)
+        return [trained_map(replace(spec, seed=seed), sources, device) for seed in range(3)]
+
     for part in NIGHT_PARTS:
-        specs = [[replace(spec_of(part, "demo"), precision=p, seed=seed) for seed in range(3)] for p in precisions]
-        tuned, plain = ([trained_map(spec, sources, device) for spec in seeds] for seeds in specs)
-        note = f"mean of 3 seeds of the demo model; deviations {stdev(tuned):.1f} and {stdev(plain):.1f}"
-        yield Measure("training", f"{part} test score", "mAP", fmean(tuned), fmean(plain), note)
+        compiled = maps_by_seed(part, "mixed")
+        plain = maps_by_seed(part, "fp32")
+        note = f"mean of 3 seeds of the demo model; standard deviations {stdev(compiled):.1f} and {stdev(plain):.1f}"
+        yield Measure("training", f"{part} test score", "mAP", fmean(compiled), fmean(plain), note)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+lazy from transformers import SamConfig, SamModel  # optional: the extra [sam]
 
 from harness.bench import Measure
 from harness.bench.baseline import score_by_loop
@@ -44,7 +45,7 @@ SYSU_TEST_IMAGES = 10_578
 
 
 def timed(call: Callable[[], object], repeats: int = 1) -> float:
-    """The best of the repeats, in seconds."""
+    """Returns the best of the repeats, in seconds."""
     times = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -55,16 +56,19 @@ def timed(call: Callable[[], object], repeats: int = 1) -> float:
 
 def measure_scoring(scale: int) -> Iterator[Measure]:
     cases = [("sysu", "all", 32), ("llcm", "i2v", 32), ("sysu", "all", 6144 // scale)]
-    for name, protocol, width in cases + [("sysu", "all-reranked", 2048)] * (scale == 1):
+    if scale == 1:
+        cases.append(("sysu", "all-reranked", 2048))
+    repeats = 3 if scale == 1 else 1
+    for name, protocol, width in cases:
         dataset = index_like(name, scale)
         features = Features(np.arange(len(dataset.shots)), features_like(dataset, width))
         scorer = Scorer(dataset, 1, dataset.declared.protocol(protocol))
         queries = scorer.searches[0].queries
         what = f"{name} {protocol}, {len(queries):,} queries, width {width}"
-        baseline = (
-            timed(partial(_score_by_loop, scorer, features)) if scale == 1 and not scorer.protocol.reranked else None
-        )
-        yield Measure("scoring", what, "s", timed(partial(scorer, features), 3 if scale == 1 else 1), baseline)
+        baseline = None
+        if scale == 1 and not scorer.protocol.reranked:
+            baseline = timed(partial(_score_by_loop, scorer, features))
+        yield Measure("scoring", what, "s", timed(partial(scorer, features), repeats), baseline)
         tracemalloc.start()
         scorer(features)
         yield Measure("scoring", what, "GiB", tracemalloc.get_traced_memory()[1] / 2**30, note="beyond the features")
@@ -82,39 +86,39 @@ def _score_by_loop(scorer: Scorer, features: Features) -> None:
 
 
 def measure_data(folder: Path, scale: int) -> Iterator[Measure]:
-    manifest, recipe = write_images(folder / "images", IMAGES * scale), Recipe()
+    manifest = write_images(folder / "images", IMAGES * scale)
+    recipe = Recipe()
     sources = Sources(folder / "cache", manifest=manifest)
-    files, size = sources.dataset("manifest").files, (recipe.image_width, recipe.image_height)
+    files = sources.dataset("manifest").files
+    size = recipe.image_width, recipe.image_height
 
     def plain_cache() -> None:
-        np.save(folder / "plain.npy", [np.asarray(Image.open(f).resize(size, Image.Resampling.LANCZOS)) for f in files])
+        images = [np.asarray(Image.open(file).resize(size, Image.Resampling.LANCZOS)) for file in files]
+        np.save(folder / "plain.npy", images)
 
     count = f"{len(files):,} images"
     yield Measure(
         "data", f"cache of {count}", "s", timed(lambda: sources.images("manifest", recipe)), timed(plain_cache)
     )
-    own = ["--dataset", str(manifest), "--workspace", str(folder)]
-    yield Measure("data", f"check-data, {count}", "s", _command(["check-data", *own], 1))
-    yield Measure("data", f"plan, {count}", "s", _command(["plan", "table3", *own]))
+    options = ["--dataset", str(manifest), "--workspace", str(folder)]
+    yield Measure("data", f"check-data, {count}", "s", _command(["check-data", *options], 1))
+    yield Measure("data", f"plan, {count}", "s", _command(["plan", "table3", *options]))
 
 
 def measure_masks(device: torch.device) -> Iterator[Measure]:
-    from transformers import SamConfig, SamModel
-
     model = SamModel(SamConfig()).to(device).eval()  # SAM ViT-B untrained, which takes as long
     crops = list(np.random.default_rng(0).integers(256, size=(len(CELLS), *CROP, 3), dtype=np.uint8))
-    many, one = (1000 * seconds_per_call(partial(segment, model, some), device) for some in (crops, crops[:1]))
-    yield Measure("masks", "a mask", "ms", many / len(crops), one, "the baseline gives each crop its own canvas")
+    together = 1000 * seconds_per_call(partial(segment, model, crops), device)
+    alone = 1000 * seconds_per_call(partial(segment, model, crops[:1]), device)
+    yield Measure("masks", "a mask", "ms", together / len(crops), alone, "the baseline gives each crop its own canvas")
 
 
 def measure_pictures(device: torch.device, scale: int) -> Iterator[Measure]:
     points = np.random.default_rng(0).standard_normal((400 * scale, 6144), np.float32)
     yield Measure("pictures", f"t-SNE of {len(points):,} features", "s", timed(lambda: flatten(points, 0)))
     network, recipe = full_size(SSRL(), "sysu")
-    network, image = (
-        network.to(device).eval(),
-        torch.randn(1, 3, recipe.image_height, recipe.image_width, device=device),
-    )
+    network.to(device).eval()
+    image = torch.randn(1, 3, recipe.image_height, recipe.image_width, device=device)
 
     def attend() -> None:
         with outputs_of(network.get_submodule("trunks.shared")) as outputs:
@@ -129,17 +133,17 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
     for words in (["--help"], ["list"], ["plan", "all", *empty], ["status", *empty]):
         yield Measure("commands", " ".join(words[:2]).removesuffix(" --workspace"), "s", _command(words))
 
-    workspace, random = Workspace(folder / "full"), np.random.default_rng(0)
+    workspace = Workspace(folder / "full")
+    random = np.random.default_rng(0)
     tables = [target for target in Catalog().select(["all"]) if isinstance(target.artifact, Table)]
     sources = Sources(workspace.cache, generated=True)
     once = Resolver(Choices(profile="demo"), sources).jobs(tables)
-    seeds = math.ceil(RUNS * scale / len({spec.id for job in once for _, _, spec in job.runs()}))
-    fill(
-        workspace,
-        Resolver(Choices(profile="demo", seeds=seeds), sources).jobs(tables),
-        lambda *_: random.uniform(60, 70),
-    )
-    full, runs = ["--workspace", str(workspace.root)], f"{len(workspace.runs()):,} runs"
+    runs_of_a_seed = {spec.id for job in once for _, _, spec in job.runs()}
+    seeds = math.ceil(RUNS * scale / len(runs_of_a_seed))
+    jobs = Resolver(Choices(profile="demo", seeds=seeds), sources).jobs(tables)
+    fill(workspace, jobs, lambda *_: random.uniform(60, 70))
+    full = ["--workspace", str(workspace.root)]
+    runs = f"{len(workspace.runs()):,} runs"
     yield Measure("commands", f"status, {runs}", "s", _command(["status", *full]))
     yield Measure(
         "commands", f"plan all, {runs}", "s", _command(["plan", "all", "--seeds", str(min(seeds, 100)), *full])
@@ -149,15 +153,18 @@ def measure_commands(folder: Path, scale: int) -> Iterator[Measure]:
 
 
 def measure_tools(folder: Path, scale: int) -> Iterator[Measure]:
-    """On as many images as SYSU-MM01 tests, all in one gallery, with the demo's AGW and 512-wide features."""
+    """Uses as many images as SYSU-MM01 tests, all in one gallery, with the demo's AGW and 512-wide features."""
     manifest = write_images(folder / "tools", SYSU_TEST_IMAGES * scale, tested_one_in=1)
-    workspace, method = Workspace(folder / "tools-workspace"), AGW()
+    workspace = Workspace(folder / "tools-workspace")
+    method = AGW()
     sources = Sources(workspace.cache, manifest=manifest)
-    dataset, recipe = sources.dataset(MANIFEST), under_profile(method.recipe(MANIFEST), "demo")
+    dataset = sources.dataset(MANIFEST)
+    recipe = under_profile(method.recipe(MANIFEST), "demo")
     workspace.create()
     for seed in range(2):
         spec = RunSpec(method=method, recipe=recipe, dataset=MANIFEST, seed=seed, data=sources.fingerprint(MANIFEST))
-        (run := workspace.run(spec.id)).create(spec, "", "")
+        run = workspace.run(spec.id)
+        run.create(spec, "", "")
         finish_with(run, spec, 50)
         vectors = features_like(dataset, 512, seed).astype(np.float16)
         write_features(run.features_file, [shot.path for shot in dataset.shots], vectors, dataset.trained_on(1))
@@ -166,7 +173,7 @@ def measure_tools(folder: Path, scale: int) -> Iterator[Measure]:
     search = ["search", str(run.weights_file), dataset.files[0], "--gallery", str(manifest)]
     commands = {
         "score": ["score", str(run.features_file), "--protocol", "i2v", "--dataset", str(manifest)],
-        "compare": ["compare", *(own.id for own in workspace.runs()), "--dataset", str(manifest)],
+        "compare": ["compare", *(compared.id for compared in workspace.runs()), "--dataset", str(manifest)],
         "search, first": search,
         "search, again": search,
     }

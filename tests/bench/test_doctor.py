@@ -43,7 +43,10 @@ def test_on_a_cpu_it_times_the_demo_and_names_no_path(cli, workspace, tmp_path, 
     assert json.loads(cli("plan", "table3", "--device", "cpu", "--json").out)["seconds"] is None
     done = cli("doctor", "--device", "cpu", "--weights", "resnet.pth", "--json")
     checks = {check["check"]: check["status"] for check in json.loads(done.out)["checks"]}
-    assert (done.code, checks["GPU"], checks["ResNet-50"], checks["hiw-sysu on cpu"]) == (1, "warning", "failed", "ok")
+    assert done.code == 1
+    assert checks["GPU"] == "warning"
+    assert checks["ResNet-50"] == "failed"
+    assert checks["hiw-sysu on cpu"] == "ok"
     assert str(tmp_path) not in done.out
     assert json.loads(cli("plan", "table3", "--device", "cpu", "--json").out)["seconds"] > 0
 
@@ -69,14 +72,15 @@ def time_rung(spec, device, rung, switches=()):
     gains = {"stem_on_cells": 0.001, "combo_kernels": 0.0001, "coordinate_descent_tuning": 0.001}
     if "conv_1x1_as_mm" in switches:
         raise RuntimeError("no luck")
-    start_up = 100 + 400 * ("coordinate_descent_tuning" in switches)
+    start_up = 500 if "coordinate_descent_tuning" in switches else 100
     return Times(step - sum(map(gains.get, switches)), 0.001, 3.0, 0.004, start_up, 5, 0.5)
 
 
 def test_on_a_gpu_it_times_each_rung_and_switch_and_runs_and_plan_use_that(cli, workspace, monkeypatch):
     card = fake_gpu(monkeypatch, time_rung)
     workspace.create()
-    findings = {f.check: f[1:] for f in doctor.examine(WorkerContext(workspace, Sources(Path())), None)[1]}
+    _, listed = doctor.examine(WorkerContext(workspace, Sources(Path())), None)
+    findings = {check: (status, detail) for check, status, detail in listed}
     assert [findings[name][0] for name in ("cuda:0", "cuda:1")] == ["ok", "failed"]
     passed = "in 3.0 GiB, {}, and passed the self-check."
     assert findings["ssrl on cuda:0"] == ("ok", f"10.0 ms a step, {passed.format('folded + stem_on_cells')}")
@@ -102,10 +106,13 @@ def test_on_a_gpu_it_times_each_rung_and_switch_and_runs_and_plan_use_that(cli, 
 def test_bench_prints_each_rung_and_switch(workspace, monkeypatch):
     fake_gpu(monkeypatch, time_rung)
     monkeypatch.setattr(measures, "time_plain", lambda *_: Times(0.06, 0.002, 9.0))
-    context, gpu = WorkerContext(workspace, Sources(Path())), torch.device("cuda", 0)
-    found = {measure.what: measure for measure in measures.measure_model(context, "hiw-regdb", "paper", gpu)}
-    assert (found["step"].ours, found["step"].note) == (14, COMPILED)
-    assert [found[f"step, {rung}"].ours for rung in (FOLDED, COMPILED, CAPTURED, EAGER)] == [15, 14, 20, 50]
+    context = WorkerContext(workspace, Sources(Path()))
+    gpu = torch.device("cuda", 0)
+    measured = {measure.what: measure for measure in measures.measure_model(context, "hiw-regdb", "paper", gpu)}
+    assert measured["step"].ours == 14
+    assert measured["step"].note == COMPILED
+    assert [measured[f"step, {rung}"].ours for rung in (FOLDED, COMPILED, CAPTURED, EAGER)] == [15, 14, 20, 50]
     default, stem, *_ = measures.measure_candidates(context, "paper", gpu)
     assert default.note.startswith("best: folded + stem_on_cells. What failed: ")
-    assert (stem.what, stem.speed_up) == ("ssrl, folded + stem_on_cells", pytest.approx(1.1))
+    assert stem.what == "ssrl, folded + stem_on_cells"
+    assert stem.speed_up == pytest.approx(1.1)
