@@ -5,8 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
+lazy from rich.progress import track
 
-FIRST_LINE_SECONDS, PLAIN_LINE_SECONDS = 5, 30
+FIRST_LINE_SECONDS = 5
+PLAIN_LINE_SECONDS = 30
 
 # Markup is off because messages hold users' text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -17,16 +19,15 @@ def say(message: str) -> None:
 
 
 def with_progress[T](items: Sequence[T], description: str) -> Iterator[T]:
-    """A bar with the time left on a terminal. Elsewhere, and in the background, an occasional plain line."""
+    """Shows a bar with the time left on a terminal. Elsewhere, and in the background, it says an occasional line."""
     if messages.is_terminal and threading.current_thread() is threading.main_thread():
-        from rich.progress import track
-
         yield from track(items, description, console=messages, transient=True)
         return
     started = time.monotonic()
     due = started + FIRST_LINE_SECONDS
     for done, item in enumerate(items):
-        if done and (now := time.monotonic()) > due:
+        now = time.monotonic()
+        if done and now > due:
             due = now + PLAIN_LINE_SECONDS
             left = (now - started) * (len(items) - done) / done
             say(f"{description}: {done / len(items):.0%}, {duration(left)} left")
@@ -36,7 +37,9 @@ def with_progress[T](items: Sequence[T], description: str) -> Iterator[T]:
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def disk_size(count: float) -> str:

@@ -26,7 +26,7 @@ class RunFailed(Exception):
 
 
 class WorkerDied(RunFailed):
-    """Its process ended in the middle of a task."""
+    """A worker's process ended in the middle of a task."""
 
     def __init__(self, message: str, *, is_a_crash: bool) -> None:
         super().__init__(message)
@@ -46,9 +46,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def some(names: Iterable[object], limit: int = 3) -> str:
-    """The first few of a long list, for a message."""
+    """Names the first few of a long list, for a message."""
     listed = [str(name) for name in names]
-    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
+    shown = ", ".join(listed[:limit])
+    return f"{shown} and {len(listed) - limit} more" if len(listed) > limit else shown
 
 
 def first_line(error: BaseException) -> str:

@@ -26,11 +26,11 @@ class Folder:
         self._listings: dict[str, tuple[str, dict[str, str]]] = {}
 
     def find(self, path: str) -> str | None:
-        """The file or folder at a relative path. The exact spelling wins over another letter case."""
+        """Finds the file or folder at a relative path. The exact spelling wins over another letter case."""
         parent, _, name = path.rpartition("/")
         folder, names = self._listing(parent)
-        found = name if name == ".." else names.get(name) or names.get(name.casefold())
-        return f"{folder}/{found}" if found and folder else None
+        on_disk = name if name == ".." else names.get(name) or names.get(name.casefold())
+        return f"{folder}/{on_disk}" if on_disk and folder else None
 
     def names(self, folder: str) -> list[str]:
         return sorted(set(self._listing(folder)[1].values()))
@@ -44,31 +44,33 @@ class Folder:
         return read_text(Path(file))
 
     def listed_paths(self, index: str) -> list[str]:
-        """From an index with a path and a label on each line."""
+        """Reads an index with a path and a label on each line."""
         return [line.split()[0].replace("\\", "/") for line in self.index(index).splitlines() if line.strip()]
 
     def listed_identities(self, index: str) -> list[str]:
-        """From an index of numbers separated by commas."""
+        """Reads an index of numbers separated by commas."""
         numbers = self.index(index).replace(",", " ").split()
         if not all(number.isdecimal() for number in numbers):
-            raise InputError(f"{self.root / index} must list people's numbers. Copy it from the dataset's download.")
+            raise InputError(f"{self.root / index} must list identities' numbers. Copy it from the dataset's download.")
         return [f"{int(number):04d}" for number in numbers]
 
     def files(self, paths: Sequence[str]) -> list[str]:
-        found = [self.find(path) for path in paths]
-        if missing := [path for path, file in zip(paths, found, strict=True) if file is None]:
+        files = [self.find(path) for path in paths]
+        if missing := [path for path, file in zip(paths, files, strict=True) if file is None]:
             raise InputError(
                 f"{self.root} should hold {len(paths):,} listed images, and {len(paths) - len(missing):,} were found. "
                 f"Missing: {some(missing)}. Unpack the dataset again."
             )
-        return [file for file in found if file]
+        return [file for file in files if file]
 
     def _listing(self, path: str) -> tuple[str, dict[str, str]]:
+        """Gives the folder's full path, and the names in it by their exact and their case-folded spelling."""
         if path not in self._listings:
             folder = self.find(path) if path else str(self.root)
             try:
                 names = sorted(os.listdir(folder)) if folder else []  # noqa: PTH208
             except FileNotFoundError, NotADirectoryError:
                 names = []
-            self._listings[path] = folder or "", {n.casefold(): n for n in names} | {n: n for n in names}
+            by_spelling = {name.casefold(): name for name in names} | {name: name for name in names}
+            self._listings[path] = folder or "", by_spelling
         return self._listings[path]

@@ -37,8 +37,10 @@ def check_fields(record: Any) -> None:
     """Refuses a frozen dataclass's values that are not of their fields' types. Lists become tuples."""
     owner: type = type(record)
     types = field_types(owner)
-    for name in (field.name for field in fields(record)):
-        kind, value = types[name], _plain(getattr(record, name))
+    for field in fields(record):
+        name = field.name
+        kind = types[name]
+        value = _plain(getattr(record, name))
         object.__setattr__(record, name, value)
         if get_origin(kind) is Literal:
             if value not in get_args(kind):
@@ -50,7 +52,8 @@ def check_fields(record: Any) -> None:
 
 def _fits(value: object, kind: Any) -> bool:
     """msgspec judges plain values. It would refuse a subclass of a dataclass, and cannot judge a function."""
-    origin, parts = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    parts = get_args(kind)
     if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
     if origin is tuple and parts[-1:] == (...,):
@@ -71,4 +74,5 @@ def _fits(value: object, kind: Any) -> bool:
 def _plain(value: Any) -> Any:
     if type(value) in (tuple, list):
         return tuple(map(_plain, value))
-    return value.tolist() if type(value).__module__ == "numpy" and value.ndim == 0 else value
+    is_numpy_scalar = type(value).__module__ == "numpy" and value.ndim == 0
+    return value.tolist() if is_numpy_scalar else value

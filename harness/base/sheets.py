@@ -61,10 +61,13 @@ def _names(cells: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
 def _find_header(
     path: Path, text: str, required: Sequence[str], aliases: Mapping[str, str]
 ) -> tuple[str, int, list[str]]:
+    """Returns the separator, the header's line number and its names."""
     closest: list[str] = []
-    for number, line in enumerate(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES], start=1):
+    first_lines = text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]
+    for number, line in enumerate(first_lines, start=1):
         for separator in ",;\t|":
-            header = _names(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)), aliases)
+            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+            header = _names(cells, aliases)
             if set(required) <= set(header):
                 if twice := [name for name in header if name and header.count(name) > 1]:
                     raise InputError(f"{path.name}, line {number} has two columns for {twice[0]!r}. Keep one.")

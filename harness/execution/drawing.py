@@ -6,7 +6,7 @@ import torch
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from harness.base.errors import require
+from harness.base.errors import InputError
 from harness.base.files import replacing
 from harness.data.sources import Sources
 from harness.evaluation.cost import count_table
@@ -25,26 +25,37 @@ def check_drawable(job: Job, sources: Sources, seed: int, device: str) -> None:
     """Finds its layers and makes its masks now, rather than fail for lack of them after a night of training."""
     picture = job.artifact
     assert isinstance(picture, Picture)
-    for row in picture.rows if picture.draw.startswith(("activations.", "sketches.")) else ():
-        require(row.source != "imported", f"{picture.id} needs a model, and the row {row.label!r} has only features.")
-    for row in picture.rows if picture.draw.startswith("activations.") else ():
-        spec = job.first_specs()[row.label]
-        network = build_network(spec, sources.dataset(spec.dataset).sizes(spec.trial), torch.device("cpu"), None)
-        for modality in MODALITIES:
-            layer_of(network, row, modality)
+    if picture.draw.startswith(("activations.", "sketches.")):
+        for row in picture.rows:
+            if row.source == "imported":
+                raise InputError(f"{picture.id} needs a model, and the row {row.label!r} has only features.")
+    if picture.draw.startswith("activations."):
+        for row in picture.rows:
+            spec = job.first_specs()[row.label]
+            network = build_network(spec, sources.dataset(spec.dataset).sizes(spec.trial), torch.device("cpu"), None)
+            for modality in MODALITIES:
+                layer_of(network, row, modality)
     if picture.needs_masks:
         dataset = sources.dataset(picture.dataset)
         example_masks(sources, dataset, pick_examples(sources, dataset, seed), device)
 
 
+def _data_title(job: Job) -> str:
+    if job.setting.manifest:  # it is named by its folder, which may be a home
+        return "Own data"
+    if job.setting.dataset:
+        return job.setting.dataset
+    title = dataset_title(job.artifact.datasets[0])
+    return f"Generated stand-in for {title}" if job.setting.generated else title
+
+
 def _provenance(job: Job, seed: int) -> str:
-    data = job.setting.dataset or "Generated stand-in for " * job.setting.generated + dataset_title(
-        job.artifact.datasets[0]
-    )
-    runs = [f"{label}: run {spec.id}" for label, spec in job.first_specs().items()]
-    trial = next((f", trial {s.trial}" for s in job.first_specs().values() if dataset_named(s.dataset).trials > 1), "")
-    shown = "Own data" if job.setting.manifest else data  # a manifest is named by its folder, which may be a home
-    return "\n".join([f"{shown}{trial}, {job.setting.profile} profile, picture seed {seed}", *runs])
+    specs = job.first_specs()
+    data = _data_title(job)
+    if trials := [spec.trial for spec in specs.values() if dataset_named(spec.dataset).trials > 1]:
+        data += f", trial {trials[0]}"
+    runs = [f"{label}: run {spec.id}" for label, spec in specs.items()]
+    return "\n".join([f"{data}, {job.setting.profile} profile, picture seed {seed}", *runs])
 
 
 def _write_below(figure: Figure, text: str) -> None:
@@ -64,7 +75,7 @@ def draw_job(job: Job, workspace: Workspace, sources: Sources, device: torch.dev
         scene = Scene(job.artifact, job.first_specs(), workspace, sources, device, seed)
         with rc_context({"text.parse_math": False}):  # labels are users' text
             drawing = getattr(import_module(module), function)(scene)
-        if job.artifact.dataset:  # on the picture itself, which travels without its page
+        if job.artifact.dataset:  # on the drawing itself, which travels without its page
             _write_below(drawing.figure, _provenance(job, seed))
         for name in DRAWING_FILES:
             with replacing(folder / name) as temporary:

@@ -8,7 +8,7 @@ from functools import cache
 from harness.base.console import say, with_progress
 from harness.base.errors import InputError
 from harness.evaluation.run_scores import add_scores
-from harness.evaluation.scoring import all_scorers
+from harness.evaluation.scoring import Scorer, all_scorers
 from harness.execution import slurm, tasks
 from harness.execution.cluster import Cluster
 from harness.execution.prepare import Preparation, choose_devices
@@ -16,7 +16,7 @@ from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
 from harness.execution.worker import ThisProcess, Worker
-from harness.planning.plan import Plan
+from harness.planning.plan import Plan, PlannedRun
 from harness.runtime.devices import cpu_lanes
 from harness.spec.dataset import dataset_named
 
@@ -62,35 +62,51 @@ def execute(
     on_result: Callable[[], None],
 ) -> list[str]:
     """Returns the names of what failed."""
-    here, progress = plan.to_train, Progress(len(plan.to_train))
-    for planned in here if context.debug else []:
-        progress.ended(planned, tasks.train(context, lanes[0].device, planned.spec.id))
+    progress = Progress(len(plan.to_train))
+    on_slurm: list[PlannedRun] = []
+    in_workers: list[PlannedRun] = []
+    for planned in plan.to_train:
+        if context.debug:
+            progress.ended(planned, tasks.train(context, lanes[0].device, planned.spec.id))
+        elif cluster and planned.spec.trains:
+            on_slurm.append(planned)
+        else:
+            in_workers.append(planned)
     with progress:
         if cluster:
-            slurm.train(context, [p for p in here if p.spec.trains], cluster, progress, on_result, deadline)
-        here = [p for p in here if not context.debug and not (cluster and p.spec.trains)]
-        Queue(context, lanes, progress, on_result).work(here, plan.to_draw, deadline)
+            slurm.train(context, on_slurm, cluster, progress, on_result, deadline)
+        Queue(context, lanes, progress, on_result).work(in_workers, plan.to_draw, deadline)
     score_new_protocols(plan, context)
     return progress.failures
 
 
 def score_new_protocols(plan: Plan, context: WorkerContext) -> None:
-    """For finished runs: protocols whose file of draws has appeared, and the re-ranked ones that columns ask for."""
-    wanted: dict[str, set[str]] = defaultdict(set)
+    """Gives finished runs the protocols whose file of draws has appeared, and the re-ranked ones that columns want."""
+    sources = context.sources
+    reranked_by_group = _reranked_by_group(plan)
+
+    @cache
+    def scorers(dataset: str, trial: int, reranked: tuple[str, ...]) -> dict[str, Scorer]:
+        return all_scorers(sources.dataset(dataset), trial, reranked)
+
+    for planned in with_progress(plan.runs, "Scoring"):
+        spec = planned.spec
+        result = planned.run.result()
+        if not result or not planned.run.is_in_place:
+            continue
+        reranked = tuple(sorted(reranked_by_group[spec.group]))
+        usual = [] if sources.is_generated(spec.dataset) else dataset_named(spec.dataset).protocols
+        missing = {*reranked, *(protocol.name for protocol in usual)} - result.scores.keys()
+        if missing or (usual and not planned.run.scores_by_identity()):
+            add_scores(planned.run, result, sources.dataset(spec.dataset), scorers(spec.dataset, spec.trial, reranked))
+
+
+def _reranked_by_group(plan: Plan) -> dict[str, set[str]]:
+    protocols: dict[str, set[str]] = defaultdict(set)
     for job in plan.jobs:
         for dataset, rows in job.specs.items():
             reranked = job.reranked(dataset)
-            for spec in (spec for trials in rows.values() for spec in trials):
-                wanted[spec.group] |= reranked
-    scorers = cache(lambda name, trial, *more: all_scorers(context.sources.dataset(name), trial, more))
-    for planned in with_progress(plan.runs, "Scoring"):
-        spec, result = planned.spec, planned.run.result()
-        if result and planned.run.is_in_place:
-            more = sorted(wanted[spec.group])
-            usual = [] if context.sources.is_generated(spec.dataset) else dataset_named(spec.dataset).protocols
-            if {*more, *(p.name for p in usual)} - result.scores.keys() or (
-                usual and not planned.run.scores_by_identity()
-            ):
-                add_scores(
-                    planned.run, result, context.sources.dataset(spec.dataset), scorers(spec.dataset, spec.trial, *more)
-                )
+            for trials in rows.values():
+                for spec in trials:
+                    protocols[spec.group] |= reranked
+    return protocols

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from harness.base.errors import InputError
 from harness.data.masks.sources import lacks_masks, training_masks
+from harness.data.sources import Sources
 from harness.execution.tasks import WorkerContext, explain, take_device
 from harness.planning.catalog import Catalog
 from harness.planning.jobs import Job
@@ -19,20 +20,28 @@ from harness.spec.imported import Imported
 from harness.spec.method import Method
 from harness.spec.overrides import choices_of, settable
 from harness.spec.run import RunSpec
+lazy from harness.data.images import refuse_rainbow
+lazy from harness.data.masks.review import refuse_unusable, review
+lazy from harness.data.masks.sam import fetch_sam
+lazy from harness.evaluation.scoring import all_scorers
+lazy from harness.execution.drawing import check_drawable
+lazy from harness.execution.scored_only import imported_features
+lazy from harness.methods.pretrained import load_resnet50
 lazy from harness.training.rehearsal import rehearse
 
 
 def choose_devices(context: WorkerContext, option: str, specs: list[RunSpec], trains_here: bool) -> list[str]:
-    specs = [spec for spec in specs if spec.trains]
-    full_size = trains_here and not all(is_small(spec.recipe) for spec in specs)
-    needed = max((least_gpu_gib(spec.recipe) for spec in specs if trains_here), default=1)
-    return usable_devices(option if trains_here else "auto", needed_gib=needed, cpu_will_do=not full_size)
+    if not trains_here:
+        return usable_devices("auto", needed_gib=1, cpu_will_do=True)
+    recipes = [spec.recipe for spec in specs if spec.trains]
+    needed = max(map(least_gpu_gib, recipes), default=1)
+    return usable_devices(option, needed_gib=needed, cpu_will_do=all(map(is_small, recipes)))
 
 
 @dataclass(frozen=True)
 class Preparation:
     specs: list[RunSpec]
-    pictures: list[Job]
+    to_draw: list[Job]  # pictures to draw, and cost tables to count
     jobs: list[Job]  # all, whether anything of theirs is left to do or not
 
     @property
@@ -41,55 +50,58 @@ class Preparation:
 
     @property
     def inputs(self) -> list[str]:
-        """Equal for two preparations that make and check the same."""
-        return sorted({spec.group for spec in self.specs} | {job.drawing for job in self.pictures})
+        """These are equal for two preparations that make and check the same."""
+        return sorted({spec.group for spec in self.specs} | {job.drawing for job in self.to_draw})
 
     def check(self, context: WorkerContext) -> None:
-        """What is light, or needs a network, which a cluster's compute nodes may lack."""
-        from harness.data.images import refuse_rainbow
-        from harness.data.masks.sam import fetch_sam
-        from harness.evaluation.scoring import all_scorers
-        from harness.execution.scored_only import imported_features
-        from harness.methods.pretrained import load_resnet50
-
+        """Does what is light, or needs the internet, which a cluster's compute nodes may lack."""
         sources = context.sources
         for spec in self.trained:
-            if (people := sources.counts(spec.dataset, spec.trial).train_identities) < spec.recipe.people_per_batch:
-                fewer = f", or use --set people_per_batch={people}" if people > 1 else " to its train split"
-                raise InputError(
-                    f"A batch holds {spec.recipe.people_per_batch} people, and the data has {people} to train on. "
-                    f"Add people{fewer}."
-                )
+            _check_batch_fits(spec, sources)
         for name in {spec.dataset for spec in self.specs}:
-            reranked = {protocol for job in self.jobs for protocol in job.reranked(name)}
-            all_scorers(dataset := sources.dataset(name), 1, sorted(reranked))
+            dataset = sources.dataset(name)
+            reranked = {*job.reranked(name) for job in self.jobs}
+            all_scorers(dataset, 1, sorted(reranked))
             refuse_rainbow(dataset)
         for backbone in {spec.recipe.backbone for spec in self.trained if spec.weights}:
-            sources.backbone_file(backbone) if backbone else load_resnet50(sources.weights)
-        for spec in (spec for spec in self.specs if isinstance(spec.method, Imported)):
-            imported_features(spec, sources)
+            if backbone:
+                sources.backbone_file(backbone)
+            else:
+                load_resnet50(sources.weights)
+        for spec in self.specs:
+            if isinstance(spec.method, Imported):
+                imported_features(spec, sources)
         masked = {spec.dataset for spec in self.specs if spec.masks}
-        masked |= {p.dataset for job in self.pictures if isinstance(p := job.artifact, Picture) and p.needs_masks}
+        for job in self.to_draw:
+            if isinstance(job.artifact, Picture) and job.artifact.needs_masks:
+                masked.add(job.artifact.dataset)
         if any(lacks_masks(sources, sources.dataset(name)) for name in masked):
             fetch_sam()
 
     def build(self, context: WorkerContext, device: str) -> None:
-        """Caches and masks, and the checks that need them or a device."""
-        from harness.data.masks.review import refuse_unusable, review
-        from harness.execution.drawing import check_drawable
-
+        """Makes the caches and masks, and does the checks that need them or a device."""
         sources = context.sources
-        for name, recipe in {
-            (spec.dataset, spec.recipe) for spec in self.specs if not isinstance(spec.method, Imported)
-        }:
+        with_images = {(spec.dataset, spec.recipe) for spec in self.specs if not isinstance(spec.method, Imported)}
+        for name, recipe in with_images:
             sources.images(name, recipe)
-        for name, recipe in {(spec.dataset, spec.recipe) for spec in self.specs if spec.masks}:
+        with_masks = {(spec.dataset, spec.recipe) for spec in self.specs if spec.masks}
+        for name, recipe in with_masks:
             dataset = sources.dataset(name)
             refuse_unusable(dataset, review(dataset, training_masks(sources, name, recipe, device)))
-        for job in self.pictures:
+        for job in self.to_draw:
             if isinstance(job.artifact, Picture):
                 check_drawable(job, sources, context.picture_seed, device)
         _rehearse(context, device, self.trained)
+
+
+def _check_batch_fits(spec: RunSpec, sources: Sources) -> None:
+    identities = sources.counts(spec.dataset, spec.trial).train_identities
+    if identities < spec.recipe.people_per_batch:
+        ending = f", or use --set people_per_batch={identities}" if identities > 1 else " to its train split"
+        raise InputError(
+            f"A batch holds {spec.recipe.people_per_batch} identities, and the data has {identities} to train on. "
+            f"Add identities{ending}."
+        )
 
 
 def _rehearse(context: WorkerContext, device: str, specs: Sequence[RunSpec]) -> None:

@@ -15,9 +15,10 @@ from harness.workspace.records import RunState
 
 
 def share_done(status: RunState) -> float:
-    return (
-        1.0 if status.state == "finished" else (status.epoch + status.step / (status.steps or 1)) / (status.epochs or 1)
-    )
+    if status.state == "finished":
+        return 1.0
+    epochs_done = status.epoch + status.step / (status.steps or 1)
+    return epochs_done / (status.epochs or 1)
 
 
 def describe_progress(status: RunState) -> str:
@@ -30,7 +31,8 @@ def describe_progress(status: RunState) -> str:
 
 class Progress:
     def __init__(self, run_count: int) -> None:
-        self.run_count, self.runs_ended = run_count, 0
+        self.run_count = run_count
+        self.runs_ended = 0
         self.failures: list[str] = []
         self.started = self.told = time.monotonic()
         self.warned: set[str] = set()
@@ -58,7 +60,8 @@ class Progress:
         plain = not messages.is_terminal and now - self.told > PLAIN_LINE_SECONDS
         done = float(self.runs_ended)
         for planned in running:
-            status, run_id = planned.run.status(), planned.spec.id
+            run_id = planned.spec.id
+            status = planned.run.status()
             if status.fallback and run_id not in self.warned:
                 self.warned.add(run_id)
                 say(f"{planned.label}: {status.fallback}")
@@ -69,22 +72,33 @@ class Progress:
             if plain:
                 self.told = now
                 say(f"  {planned.label}: {describe_progress(status) or status.state}")
-        left = f", about {duration((now - self.started) * (self.run_count - done) / done)} left" if done > 0.1 else ""
-        self.bars.update(self.rows[""], completed=done, detail=f"{self.runs_ended}/{self.run_count} runs{left}")
+        detail = f"{self.runs_ended}/{self.run_count} runs"
+        if done > 0.1:
+            seconds_left = (now - self.started) * (self.run_count - done) / done
+            detail += f", about {duration(seconds_left)} left"
+        self.bars.update(self.rows[""], completed=done, detail=detail)
         if messages.is_terminal:
             self.bars.refresh()
 
     def ended(self, task: PlannedRun | Job, outcome: Outcome) -> None:
         if isinstance(task, Job):
-            name, line = task.artifact.id, "drawn" if outcome.state == "finished" else f"failed. {outcome.reason}"
+            name = task.artifact.id
+            line = "drawn" if outcome.state == "finished" else f"failed. {outcome.reason}"
         else:
             self.runs_ended += 1
             if (row := self.rows.pop(task.spec.id, None)) is not None:
                 self.bars.remove_task(row)
-            name, line = f"[{self.runs_ended}/{self.run_count}] {task.label}", f"{outcome.state}. {outcome.reason}"
-            result = task.run.result() if outcome.state == "finished" else None
-            if result and (scores := result.scores.get(dataset_named(task.spec.dataset).headline.name)):
-                line = f"Rank-1 {scores.rank1:.2f}, mAP {scores.map:.2f}" + " (near chance)" * scores.near_chance
+            name = f"[{self.runs_ended}/{self.run_count}] {task.label}"
+            line = _describe_ending(task, outcome)
         if outcome.state != "finished":
             self.failures.append(name)
         say(f"{name}: {line}")
+
+
+def _describe_ending(planned: PlannedRun, outcome: Outcome) -> str:
+    result = planned.run.result() if outcome.state == "finished" else None
+    scores = result.scores.get(dataset_named(planned.spec.dataset).headline.name) if result else None
+    if not scores:
+        return f"{outcome.state}. {outcome.reason}"
+    line = f"Rank-1 {scores.rank1:.2f}, mAP {scores.map:.2f}"
+    return f"{line} (near chance)" if scores.near_chance else line

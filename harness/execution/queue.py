@@ -46,24 +46,34 @@ class Queue:
     def __init__(
         self, context: WorkerContext, lanes: list[Lane], progress: Progress, on_result: Callable[[], None]
     ) -> None:
-        self.context, self.lanes, self.progress, self.on_result = context, lanes, progress, on_result
+        self.context = context
+        self.lanes = lanes
+        self.progress = progress
+        self.on_result = on_result
         self.waiting: list[Task] = []
         self.failed_on: dict[int, list[Lane]] = defaultdict(list)  # by the task's id()
 
-    def work(self, runs: list[PlannedRun], pictures: list[Job], deadline: float) -> None:
-        """Until all is done or the deadline, in seconds since the epoch, has passed."""
-        self.waiting = [*pictures, *runs]
+    def work(self, runs: list[PlannedRun], to_draw: list[Job], deadline: float) -> None:
+        """Works until all is done or the deadline, in seconds since the epoch, has passed."""
+        self.waiting = [*to_draw, *runs]
         while (self.waiting or self._active()) and time.time() < deadline:
             for lane in self.lanes:
-                suited = (task for task in self.waiting if lane in (self._untried(task) or self._live()))
-                if lane.task is None and (task := next(filter(self._is_ready, suited), None)):
+                if lane.task is None and (task := self._next_for(lane)):
                     self._start(lane, task)
             busy = {lane.worker.connection: lane for lane in self.lanes if lane.task and lane.worker}
-            if not busy:
+            if busy:
+                for connection in wait(list(busy), timeout=0.5):
+                    self._collect(busy[connection])  # type: ignore[index]
+            else:
                 time.sleep(0.5)
-            for connection in wait(list(busy), timeout=0.5) if busy else []:
-                self._collect(busy[connection])  # type: ignore[index]
             self.progress.show([task for task in self._active() if isinstance(task, PlannedRun)])
+
+    def _next_for(self, lane: Lane) -> Task | None:
+        for task in self.waiting:
+            suited = self._untried(task) or self._live()
+            if lane in suited and self._is_ready(task):
+                return task
+        return None
 
     def _active(self) -> list[Task]:
         return [lane.task for lane in self.lanes if lane.task]
@@ -100,7 +110,8 @@ class Queue:
         self.waiting = [other for other in self.waiting if other is not task]
         if lane.worker and not lane.worker.process.is_alive():
             lane.retire()
-        lane.task, lane.worker = task, lane.worker or Worker(self.context)
+        lane.task = task
+        lane.worker = lane.worker or Worker(self.context)
         if isinstance(task, PlannedRun):
             lane.worker.start(tasks.train, lane.device, task.spec.id)
         else:
@@ -108,7 +119,8 @@ class Queue:
 
     def _collect(self, lane: Lane) -> None:
         assert lane.worker and lane.task
-        task, lane.task = lane.task, None
+        task = lane.task
+        lane.task = None
         try:
             outcome = lane.worker.result()
         except (RunFailed, OSError) as error:
@@ -117,9 +129,8 @@ class Queue:
             lane.retire()
         if outcome.state in SETTLED:
             lane.failures = 0
-        if outcome.state in ("busy", "restart") or (
-            outcome.may_be_the_device and self._goes_elsewhere(task, lane, outcome)
-        ):
+        is_put_off = outcome.state in ("busy", "restart")
+        if is_put_off or (outcome.may_be_the_device and self._goes_elsewhere(task, lane, outcome)):
             self.waiting.insert(0, task)
             return
         self.progress.ended(task, outcome)

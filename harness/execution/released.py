@@ -40,9 +40,12 @@ def import_checkpoint(
     command: str,
 ) -> Request:
     assert method.released is not None
-    has_trials, title = dataset_named(name).trials > 1, method.released.title
+    title = method.released.title
+    label = f"{title}, released checkpoint"
+    has_trials = dataset_named(name).trials > 1
     trial = _trial_of(file, trial) if has_trials else 1
-    dataset, stored, label = sources.dataset(name), read_tensors(file), f"{title}, released checkpoint"
+    dataset = sources.dataset(name)
+    stored = read_tensors(file)
     split = dataset.split(trial)
     spec = RunSpec(
         method=method,
@@ -55,9 +58,8 @@ def import_checkpoint(
         weights=f"imported-{file_digest(file)[:16]}",
     )
     network = build_network(spec, dataset.sizes(trial), device, None)
-    load_released(
-        network, stored.get("net", stored), method.released, f"{file} is not {title} trained on {dataset.title}"
-    )
+    problem = f"{file} is not {title} trained on {dataset.title}"
+    load_released(network, stored.get("net", stored), method.released, problem)
 
     workspace.create()
     run = workspace.run(spec.id)
@@ -73,9 +75,10 @@ def import_checkpoint(
         save_weights(run, network, dataset)
         write_result(run, dataset, features, all_scorers(dataset, trial), history=[])
 
+    tested_on = f"{dataset.title}, trial {trial}" if has_trials else dataset.title
     table = Table(
         id=f"{method.name}/released-{name}-{spec.group[-6:]}",
-        title=f"{file.name} on {dataset.title}" + (f", trial {trial}" if has_trials else ""),
+        title=f"{file.name} on {tested_on}",
         rows=(Row(label, method, published_as=title),),
         columns=columns(name, " ".join(dataset.declared.main_protocols), "rank1 rank10 rank20 map"),
         kind="comparison",
@@ -87,12 +90,13 @@ def import_checkpoint(
 
 
 def load_released(network: nn.Module, stored: dict[str, Tensor], released: Released, problem: str) -> None:
-    own, names = network.state_dict(), {str(name).removeprefix("module."): value for name, value in stored.items()}
-    weights = {released.our_name(name): value for name, value in names.items()}
-    check_layers(weights, own, problem)
-    unknown = [name for name in names if released.our_name(name) not in own and not re.match(released.unused, name)]
+    layers = network.state_dict()
+    saved = {str(name).removeprefix("module."): value for name, value in stored.items()}
+    weights = {released.our_name(name): value for name, value in saved.items()}
+    check_layers(weights, layers, problem)
+    unknown = [name for name in saved if released.our_name(name) not in layers and not re.match(released.unused, name)]
     require(not unknown, f"{problem}. It has layers that its released code lacks: {some(unknown)}.")
-    network.load_state_dict({layer: weights[layer] for layer in own if layer in weights})
+    network.load_state_dict({layer: weights[layer] for layer in layers if layer in weights})
 
 
 def _trial_of(file: Path, given: int | None) -> int:
@@ -103,6 +107,6 @@ def _trial_of(file: Path, given: int | None) -> int:
         return int(named[1])
     if given is None:
         raise InputError(
-            "Give --trial, the trial that it was trained on. Any other would test it on people it has seen."
+            "Give --trial, the trial that it was trained on. Any other would test it on identities it has seen."
         )
     return given

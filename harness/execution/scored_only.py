@@ -23,7 +23,8 @@ from harness.workspace.store import Workspace
 def imported_features(spec: RunSpec, sources: Sources) -> Features:
     method = spec.method
     assert isinstance(method, Imported)
-    file, dataset = Path(method.files_of(spec.trial)[spec.seed]), sources.dataset(spec.dataset)
+    file = Path(method.files_of(spec.trial)[spec.seed])
+    dataset = sources.dataset(spec.dataset)
     features = read_features(file, dataset, spec.trial, method.infrared_queries)
     require(not features.is_one_draw, f"{file} holds one draw of the gallery. A row needs every test image's feature.")
     require(sources.features_name(method, spec.trial) == spec.features, f"{file} has just changed. Repeat the command.")
@@ -38,7 +39,9 @@ def score_only(run: Run, spec: RunSpec, workspace: Workspace, sources: Sources, 
     dataset = sources.dataset(spec.dataset)
     require(sources.fingerprint(spec.dataset) == spec.data, "The data changed after this run was planned.")
     if spec.model_run:
-        if (state := (source := workspace.run(spec.model_run)).status().state) != "finished":
+        source = workspace.run(spec.model_run)
+        state = source.status().state
+        if state != "finished":
             raise RunFailed(f"It scores the model of {source.id}, whose state is {state}.")
         model = trained_model(source.weights_file, *read_weights(source.weights_file), device)
         refuse_leak(model.trained_on, dataset, spec.trial)

@@ -1,4 +1,4 @@
-"""One Slurm job for each run, through submitit. The run folder, never the job's result, says how it ended."""
+"""One Slurm job for each run, through submitit. The run folder, never the Slurm job's result, says how it ended."""
 
 import pickle
 import signal
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+lazy from submitit.helpers import DelayedSubmission
 
 from harness.base.console import plural, say
 from harness.base.errors import InputError, OutOfTime, WorkerDied
@@ -27,8 +29,6 @@ POLL_SECONDS = 5
 class Resumable:
     def checkpoint(self) -> Any:
         """submitit calls this on a time-out or pre-emption. The same call goes on where it stopped."""
-        from submitit.helpers import DelayedSubmission
-
         return DelayedSubmission(self)  # type: ignore[arg-type]
 
 
@@ -43,16 +43,16 @@ class TrainingJob(Resumable):
             pass
 
     def _train(self) -> Outcome:
-        """In a worker, so that the job outlives a crash of a rung."""
+        """Trains in a worker, so that the Slurm job outlives a crash of a rung."""
         with Worker(self.context) as worker:
             try:
-                return worker.call(_train_in_a_job, self.device, self.run_id)
+                return worker.call(_train_in_a_slurm_job, self.device, self.run_id)
             except (WorkerDied, InputError) as error:
                 return tasks.after_error(self.context.workspace.run(self.run_id), error)
 
 
-def _train_in_a_job(context: WorkerContext, device: str, run_id: str) -> Outcome:
-    # Slurm warns every process of a job. submitit answers in the first, and the worker ends with that one.
+def _train_in_a_slurm_job(context: WorkerContext, device: str, run_id: str) -> Outcome:
+    # The warning goes to every process of a Slurm job. submitit answers in the first, and the worker ends with that.
     for name in STOP_SIGNALS:
         signal.signal(signal.Signals[name], signal.SIG_IGN)
     return tasks.train(context, usable_devices(device)[0], run_id)
@@ -78,24 +78,26 @@ class PreparingJob(Resumable):
 
 
 def prepare(context: WorkerContext, preparation: Preparation, cluster: Cluster, deadline: float) -> None:
-    """Makes caches and masks in a job, since a login node is neither meant nor fast enough for that."""
+    """Makes caches and masks in a Slurm job, since a login node is neither meant nor fast enough for that."""
     name = f"prepare-{digest(preparation.inputs)}"
     outcome = context.workspace.cache / "images" / f"{name}.txt"  # so that it goes when the caches do
     if outcome.exists() and not outcome.read_bytes():
         return
     outcome.unlink(missing_ok=True)
-    say("Caches and masks are made in a job first. Keep this command running until the training jobs are submitted.")
-    job, submitted = PreparingJob(context, pickle.dumps(preparation), cluster.device, outcome), False
+    say("Caches and masks are made in a Slurm job first. Keep this command running until the runs are submitted.")
+    preparing = PreparingJob(context, pickle.dumps(preparation), cluster.device, outcome)
+    submitted = False
     while not outcome.exists():
         if time.time() >= deadline:
             cluster.cancel([name])
             raise OutOfTime
-        if (queued := cluster.queued()) is not None and name not in queued and not outcome.exists():
+        queued = cluster.queued()
+        if queued is not None and name not in queued and not outcome.exists():
             if submitted:
                 raise InputError(
-                    "The job that makes caches and masks ended early. Its log is in the workspace's slurm folder."
+                    "The Slurm job that makes caches and masks ended early. Its log is in the workspace's slurm folder."
                 )
-            submitted = cluster.submit(name, job) is not None
+            submitted = cluster.submit(name, preparing) is not None
         time.sleep(POLL_SECONDS)
     if problem := outcome.read_text(encoding="utf-8", errors="replace"):
         raise InputError(problem)
@@ -109,41 +111,57 @@ def train(
     on_result: Callable[[], None],
     deadline: float,
 ) -> None:
-    """Submits as many as the site allows, and the rest as those end. A job that is still queued is only watched."""
-    waiting, watched, told = list(runs), dict[str, PlannedRun](), False
+    """Submits as many as the site allows, and the rest as those end. A run that is still queued is only watched."""
+    waiting = list(runs)
+    watched: dict[str, PlannedRun] = {}
+    told = False
     while waiting or watched:
         if time.time() >= deadline:
             cluster.cancel([planned.spec.id for planned in (*waiting, *watched.values())])
             return
-        if (queued := cluster.queued()) is not None:  # a busy controller is no reason to give up on the jobs
-            for name in [name for name, planned in watched.items() if _has_ended(planned, name in queued, progress)]:
-                del watched[name]
-                on_result()
+        queued = cluster.queued()
+        if queued is not None:  # a busy controller is no reason to give up on the Slurm jobs
+            for name, planned in list(watched.items()):
+                if outcome := _ending(planned, is_queued=name in queued):
+                    progress.ended(planned, outcome)
+                    del watched[name]
+                    on_result()
             watched |= {planned.spec.id: planned for planned in waiting if planned.spec.id in queued}
             waiting = [planned for planned in waiting if planned.spec.id not in watched]
-            while waiting and (
-                job := cluster.submit(
-                    (planned := waiting[0]).spec.id, TrainingJob(context, planned.spec.id, cluster.device)
-                )
-            ):
-                planned.run.write("slurm", job)
-                watched[planned.spec.id] = waiting.pop(0)
+            while waiting and _submit(context, waiting[0], cluster):
+                planned = waiting.pop(0)
+                watched[planned.spec.id] = planned
             if watched and not told:
-                jobs = plural(len(watched), "job")
-                rest = f" The site's limit holds back {len(waiting)}, which it submits as these end." if waiting else ""
-                say(f"Slurm has {jobs}. They go on if this command ends; repeat it to watch them.{rest}")
+                _say_submitted(len(watched), held_back=len(waiting))
                 told = True
         progress.show([planned for planned in watched.values() if planned.run.is_locked()])
-        time.sleep(POLL_SECONDS if waiting or watched else 0)
+        if waiting or watched:
+            time.sleep(POLL_SECONDS)
 
 
-def _has_ended(planned: PlannedRun, is_queued: bool, progress: Progress) -> bool:
+def _submit(context: WorkerContext, planned: PlannedRun, cluster: Cluster) -> bool:
+    """Returns False if the site's limit holds it back."""
+    slurm_job = cluster.submit(planned.spec.id, TrainingJob(context, planned.spec.id, cluster.device))
+    if slurm_job is None:
+        return False
+    planned.run.write("slurm", slurm_job)
+    return True
+
+
+def _say_submitted(count: int, *, held_back: int) -> None:
+    message = f"Slurm has {plural(count, 'job')}. They go on if this command ends; repeat it to watch them."
+    if held_back:
+        message += f" The site's limit holds back {held_back}, which it submits as these end."
+    say(message)
+
+
+def _ending(planned: PlannedRun, *, is_queued: bool) -> Outcome | None:
+    """Says how the run ended, if it has. One that its Slurm job left unfinished is recorded as failed."""
     status = planned.run.status()
     if status.state == "running" or (is_queued and status.state not in SETTLED):
-        return False
-    outcome = Outcome(status.state, status.reason)
-    if status.state not in (*SETTLED, "failed"):
-        outcome = Outcome("failed", "Its Slurm job ended early. The job's log is in the workspace's slurm folder.")
-        tasks.record(planned.run, outcome)
-    progress.ended(planned, outcome)
-    return True
+        return None
+    if status.state in (*SETTLED, "failed"):
+        return Outcome(status.state, status.reason)
+    outcome = Outcome("failed", "Its Slurm job ended early. The job's log is in the workspace's slurm folder.")
+    tasks.record(planned.run, outcome)
+    return outcome

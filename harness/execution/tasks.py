@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from filelock import Timeout
+lazy import torch
 
 from harness.base.errors import Collapsed, InputError, RunFailed, WorkerDied
 from harness.base.files import discard_partial
@@ -28,9 +29,10 @@ from harness.training.rungs import EAGER
 from harness.workspace.records import SETTLED, CaptureFault, State
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
-
-if TYPE_CHECKING:
-    import torch
+lazy from harness.execution.drawing import draw_job
+lazy from harness.execution.scored_only import score_only
+lazy from harness.training.checkpoints import Checkpoints
+lazy from harness.training.loop import Training
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class WorkerContext:
     debug: bool = False  # all is done in the command's own process, and errors are not caught
 
     def enter(self) -> None:
-        """Once in each worker, before torch is imported."""
+        """Call it once in each worker, before torch is imported."""
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(self.workspace.cache / "compiled"))
         load_plugins(self.plugins)
 
@@ -71,10 +73,6 @@ def train(context: WorkerContext, device: str, run_id: str) -> Outcome:
 
 
 def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
-    from harness.execution.scored_only import score_only
-    from harness.training.checkpoints import Checkpoints
-    from harness.training.loop import Training
-
     try:
         discard_partial(run.folder)
         spec = RunSpec.from_stored(run.record.spec)
@@ -101,7 +99,8 @@ def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
 
 def after_error(run: Run, error: Exception) -> Outcome:
     """A crash on a rung costs that rung, and the run starts again in a new process. Any other error fails it."""
-    noted, outcome = run.noted(), failure(error)
+    noted = run.noted()
+    outcome = failure(error)
     if is_a_crash(error):
         with suppress(OSError):
             if noted.rung == EAGER:  # so the rungs were not to blame
@@ -123,12 +122,12 @@ def is_a_crash(error: Exception) -> bool:
 
 def _keep_code(run: Run, method: Method) -> None:
     """Refuses other code than the run was planned with, and copies a user's into its folder."""
-    revised = REVISED.get(type(method))
-    if not is_present_code(method, run.record) or (
-        revised and not revised.is_pinned and revised.code.edited_before_import()
-    ):
-        raise RunFailed(f"The code of {method.name!r} changed after this run was planned. Repeat the command.")
-    if revised:
+    changed = f"The code of {method.name!r} changed after this run was planned. Repeat the command."
+    if not is_present_code(method, run.record):
+        raise RunFailed(changed)
+    if revised := REVISED.get(type(method)):
+        if not revised.is_pinned and revised.code.edited_before_import():
+            raise RunFailed(changed)
         revised.code.copy_to(run.code_folder)
 
 
@@ -139,8 +138,6 @@ def record(run: Run, outcome: Outcome) -> None:
 
 
 def draw(context: WorkerContext, device: str, job: Job) -> Outcome:
-    from harness.execution.drawing import draw_job
-
     threads = min((cpu_threads(spec.recipe) for spec in job.first_specs().values()), default=cpu_count())
     try:
         draw_job(job, context.workspace, context.sources, take_device(device, threads), context.picture_seed)
@@ -160,13 +157,12 @@ def explain(error: Exception) -> str:
         )
     if isinstance(error, BdbQuit):
         return f"{where_in_users_code(error)}breakpoint() works only with --debug."
-    return f"{where_in_users_code(error)}{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
+    lines = str(error).splitlines() or [""]
+    return f"{where_in_users_code(error)}{type(error).__name__}: {lines[0]}"
 
 
 def take_device(name: str, cpu_thread_count: int) -> torch.device:
     """Makes the device ready for a new task."""
-    import torch
-
     device = torch.device(name)
     gc.collect()
     if device.type == "cuda":

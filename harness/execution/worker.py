@@ -19,13 +19,13 @@ STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # from a person or a
 
 class Worker:
     def __init__(self, context: WorkerContext) -> None:
-        self.connection, theirs = SPAWN.Pipe()
-        self.process = SPAWN.Process(target=_serve, args=(theirs, context))
+        self.connection, workers_end = SPAWN.Pipe()
+        self.process = SPAWN.Process(target=_serve, args=(workers_end, context))
         self.process.start()
-        theirs.close()
+        workers_end.close()
 
     def start(self, task: Callable[..., Any], *arguments: Any) -> None:
-        """Calls `task(context, *arguments)` there."""
+        """Calls `task(context, *arguments)` in the worker's process."""
         self.connection.send((task, arguments))
 
     def result(self) -> Any:
@@ -33,11 +33,7 @@ class Worker:
             answer = self.connection.recv()
         except EOFError, OSError:
             self.process.join()
-            code = self.process.exitcode or 0
-            cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-            hint = " The system does that when it runs out of memory." if code == -9 else ""
-            is_a_crash = code >= 0 or signal.Signals(-code).name not in STOP_SIGNALS
-            raise WorkerDied(f"The worker process {cause}.{hint}", is_a_crash=is_a_crash) from None
+            raise _died(self.process.exitcode or 0) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -69,6 +65,16 @@ class ThisProcess:
 
     def call[T](self, task: Callable[..., T], *arguments: Any, deadline: float = math.inf) -> T:
         return task(self.context, *arguments)
+
+
+def _died(exit_code: int) -> WorkerDied:
+    if exit_code >= 0:
+        return WorkerDied(f"The worker process exited with code {exit_code}.", is_a_crash=True)
+    name = signal.Signals(-exit_code).name
+    message = f"The worker process was killed by {name}."
+    if name == "SIGKILL":
+        message += " The system does that when it runs out of memory."
+    return WorkerDied(message, is_a_crash=name not in STOP_SIGNALS)
 
 
 def _serve(connection: Connection, context: WorkerContext) -> None:

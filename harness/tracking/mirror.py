@@ -1,5 +1,6 @@
 """Mirrors run folders into MLflow. Repeating it changes only what differs, so it can be cut off at any point."""
 
+import math
 import platform
 import re
 import shutil
@@ -7,6 +8,8 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+lazy from mlflow.entities import Metric, Param, RunTag
 
 from harness.base.console import plural, say, with_progress
 from harness.base.errors import InputError
@@ -24,11 +27,13 @@ STATUSES = {"running": "RUNNING", "finished": "FINISHED", "interrupted": "KILLED
 LOGGED_FILES = ("spec.json", "environment.json", "history.json", "result.json", "log.txt")
 BATCH = 900  # metrics in one call
 MOST_FAILURES = 5  # in a row, after which the store itself is taken to be at fault
+MOST_SINGLE_SEARCHES = 16
 
 
 class Mirror:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.store = workspace, TrackingStore(workspace)
+        self.workspace = workspace
+        self.store = TrackingStore(workspace)
         self.experiment = ""  # its id, once it has been opened
         self._home = digest([platform.node(), str(workspace.root.resolve())])  # tells workspaces apart on one server
         self._warned = False
@@ -49,82 +54,106 @@ class Mirror:
         with self.workspace.lock("mlflow", timeout=120):
             is_first = not self.experiment
             client, experiment = self.store.open()
-            runs = [
-                (run, run.status()) for run in self.workspace.runs() if self._settled.get(run.id) != _scored_at(run)
-            ]
+            unsettled = [run for run in self.workspace.runs() if self._settled.get(run.id) != _scored_at(run)]
+            runs = [(run, run.status()) for run in unsettled]
             runs = [(run, status) for run, status in runs if status.state != "pending"]
-            mirrored = _find_runs(client, experiment, None if is_first else [run.id for run, _ in runs])
-            for name in mirrored.keys() - {run.id for run, _ in runs} - self._settled.keys() if is_first else []:
-                for found in mirrored[name]:  # its folder is gone, and so its numbers go
-                    if not self.store.remote or found.data.tags.get("harness.workspace") == self._home:
-                        client.delete_run(found.info.run_id)
+            run_ids = [run.id for run, _ in runs]
+            mirrored = _find_copies(client, experiment, None if is_first else run_ids)
+            if is_first:
+                for run_id in mirrored.keys() - run_ids - self._settled.keys():
+                    self._delete_ours(client, mirrored[run_id])  # its folder is gone, and so its numbers go
             self.experiment = experiment
             self._sync_runs(client, runs, mirrored)
 
+    def _delete_ours(self, client: Any, copies: list[Any]) -> None:
+        for copy in copies:
+            if not self.store.remote or copy.data.tags.get("harness.workspace") == self._home:
+                client.delete_run(copy.info.run_id)
+
     def _sync_runs(self, client: Any, runs: list[tuple[Run, RunState]], mirrored: Mapping[str, list[Any]]) -> None:
-        tags, failed, in_a_row = self._tags_by_group(), [], 0
+        tags = self._tags_by_group()
+        failed = []
+        in_a_row = 0
         for run, status in with_progress(runs, "Mirroring to MLflow"):
             scored_at = _scored_at(run)
             try:
                 self._sync_run(client, run, status, tags.get(run.record.group, {}), mirrored.get(run.id, []))
             except Exception as error:  # MLflow's stores have no common base for their errors
                 failed.append(f"{run.id}: {explain_failure(error)}")
-                if (in_a_row := in_a_row + 1) >= MOST_FAILURES:
+                in_a_row += 1
+                if in_a_row >= MOST_FAILURES:
                     raise
                 continue
             in_a_row = 0
-            self._settled |= {run.id: scored_at} if status.state in SETTLED else {}
+            if status.state in SETTLED:
+                self._settled[run.id] = scored_at
         if failed:
             raise InputError(f"{plural(len(failed), 'run')} of {len(runs)} could not be mirrored. {failed[0]}")
 
     def _tags_by_group(self) -> dict[str, dict[str, str]]:
         return {
             group: {
-                "harness.artifacts": " ".join(sorted({request.artifact.id for request in own})),
-                "harness.reproduction": str(any(request.setting.is_reproduction for request in own)).lower(),
-                "harness.notice": min(request.setting.notice for request in own),
+                "harness.artifacts": " ".join(sorted({request.artifact.id for request in requests})),
+                "harness.reproduction": str(any(request.setting.is_reproduction for request in requests)).lower(),
+                "harness.notice": min(request.setting.notice for request in requests),
             }
-            for group, own in requests_by_group(all_requests(self.workspace)).items()
+            for group, requests in requests_by_group(all_requests(self.workspace)).items()
         }
 
     def _sync_run(self, client: Any, run: Run, status: RunState, tags: dict[str, str], earlier: list[Any]) -> None:
-        from mlflow.entities import Metric, Param, RunTag
-
-        history, spec = run.history(), run.record.spec
+        history = run.history()
+        spec = run.record.spec
         points = {(name, step): value for name, step, value in _points(history, run.result())}
         version = digest([status.state, sorted(points.items()), tags])
         if len(earlier) == 1 and earlier[0].data.tags.get("harness.mirrored") == version:
             return
-        found, logged = _still_true(client, earlier, points)
+        copy, logged = _still_true(client, earlier, points)
         ended = int(1000 * (run.log_file.stat().st_mtime if run.log_file.exists() else run.record.created))
         took = int(1000 * (sum(epoch.seconds for epoch in history) + status.other_seconds))
-        if not found:
+        if not copy:
             name = run.label if tags.get("harness.reproduction") == "true" else f"{run.label} [not a reproduction]"
-            own = {"harness.run": run.id, "harness.workspace": self._home}
-            found = client.create_run(self.experiment, ended - took, own, name)
-        mirror_id, remote = found.info.run_id, self.store.remote
-        url = f"{without_credentials(remote).rstrip('/')}/#/experiments/{self.experiment}/runs/{mirror_id}"
-        run.write("mlflow", MirrorLink(mirror_id, url if remote.startswith("http") else ""))
+            origin = {"harness.run": run.id, "harness.workspace": self._home}
+            copy = client.create_run(self.experiment, ended - took, origin, name)
+        mirror_id = copy.info.run_id
+        run.write("mlflow", MirrorLink(mirror_id, self._url_of(mirror_id)))
 
         new = [Metric(key, value, ended, step) for (key, step), value in points.items() if (key, step) not in logged]
         for start in range(0, len(new), BATCH):
             client.log_batch(mirror_id, metrics=new[start : start + BATCH])
-        tags = tags | {f"environment.{name}": str(v) for name, v in (encode(run.environments()) or [{}])[-1].items()}
+        tags = tags | _environment_tags(run)
         tags |= {"harness.state": status.state, "harness.reason": status.reason, "harness.profile": spec.profile}
         client.log_batch(
             mirror_id,
-            params=[Param(name, value) for name, value in _parameters(spec).items() if name not in found.data.params],
+            params=[Param(name, value) for name, value in _parameters(spec).items() if name not in copy.data.params],
             tags=[RunTag(name, value) for name, value in tags.items()],
         )
         if status.state == "running":
             client.update_run(mirror_id, "RUNNING")
         else:
-            client.set_terminated(mirror_id, STATUSES.get(status.state, "FAILED"), found.info.start_time + took)
-            with tempfile.TemporaryDirectory() as folder:  # one call for all
-                for file in filter(lambda file: file.exists(), (run.folder / name for name in LOGGED_FILES)):
-                    shutil.copy(file, folder)
-                client.log_artifacts(mirror_id, folder)
+            client.set_terminated(mirror_id, STATUSES.get(status.state, "FAILED"), copy.info.start_time + took)
+            _log_files(client, mirror_id, run)
         client.set_tag(mirror_id, "harness.mirrored", version)
+
+    def _url_of(self, mirror_id: str) -> str:
+        if not self.store.remote.startswith("http"):
+            return ""
+        server = without_credentials(self.store.remote).rstrip("/")
+        return f"{server}/#/experiments/{self.experiment}/runs/{mirror_id}"
+
+
+def _environment_tags(run: Run) -> dict[str, str]:
+    environments = run.environments()
+    if not environments:
+        return {}
+    return {f"environment.{name}": str(value) for name, value in encode(environments[-1]).items()}
+
+
+def _log_files(client: Any, mirror_id: str, run: Run) -> None:
+    with tempfile.TemporaryDirectory() as folder:  # one call for all
+        for name in LOGGED_FILES:
+            if (run.folder / name).exists():
+                shutil.copy(run.folder / name, folder)
+        client.log_artifacts(mirror_id, folder)
 
 
 def _scored_at(run: Run) -> int:
@@ -136,29 +165,39 @@ def _scored_at(run: Run) -> int:
 def _still_true(
     client: Any, earlier: list[Any], points: Mapping[tuple[str, int], float]
 ) -> tuple[Any, set[tuple[str, int]]]:
-    """The mirror that can be added to, and its points. MLflow cannot take a number back, so any other is deleted."""
-    kept, logged = None, set()
-    for found in earlier:
-        metrics = [m for key in found.data.metrics for m in client.get_metric_history(found.info.run_id, key)]
-        if kept is None and all(abs(points.get((m.key, m.step), float("inf")) - m.value) < 1e-6 for m in metrics):
-            kept, logged = found, {(m.key, m.step) for m in metrics}
+    """Finds the copy that can be added to, and its points. MLflow cannot take a number back, so others are deleted."""
+    kept = None
+    logged = set()
+    for copy in earlier:
+        metrics = [*client.get_metric_history(copy.info.run_id, key) for key in copy.data.metrics]
+        agrees = all(abs(points.get((metric.key, metric.step), math.inf) - metric.value) < 1e-6 for metric in metrics)
+        if kept is None and agrees:
+            kept = copy
+            logged = {(metric.key, metric.step) for metric in metrics}
         else:
-            client.delete_run(found.info.run_id)
+            client.delete_run(copy.info.run_id)
     return kept, logged
 
 
-def _find_runs(client: Any, experiment: str, run_ids: list[str] | None) -> dict[str, list[Any]]:
-    """By our id. A few are asked for one by one, and many by listing all."""
-    found = defaultdict(list)
-    for query in (
-        [f"tags.`harness.run` = '{name}'" for name in run_ids] if run_ids is not None and len(run_ids) <= 16 else [""]
-    ):
-        page = None
-        while page is None or page.token:
-            page = client.search_runs([experiment], query, page_token=page.token if page else None)
-            for run in (run for run in page if "harness.run" in run.data.tags):
-                found[run.data.tags["harness.run"]].append(run)
-    return found
+def _find_copies(client: Any, experiment: str, run_ids: list[str] | None) -> dict[str, list[Any]]:
+    """Gives MLflow's runs by our id. A few are asked for one by one, and many by listing all."""
+    if run_ids is None or len(run_ids) > MOST_SINGLE_SEARCHES:
+        queries = [""]
+    else:
+        queries = [f"tags.`harness.run` = '{run_id}'" for run_id in run_ids]
+    copies = defaultdict(list)
+    for query in queries:
+        for copy in _search(client, experiment, query):
+            if "harness.run" in copy.data.tags:
+                copies[copy.data.tags["harness.run"]].append(copy)
+    return copies
+
+
+def _search(client: Any, experiment: str, query: str) -> Iterator[Any]:
+    page = None
+    while page is None or page.token:
+        page = client.search_runs([experiment], query, page_token=page.token if page else None)
+        yield from page
 
 
 def valid_name(name: str) -> str:
@@ -172,17 +211,23 @@ def _parameters(spec: StoredSpec) -> dict[str, str]:
 
 
 def _points(history: list[Epoch], result: Result | None) -> Iterator[tuple[str, int, float]]:
-    """Name, epoch and value."""
+    """Yields each point's name, epoch and value."""
     for entry in history:
-        values = {valid_name(f"loss/{name}"): value for name, value in entry.losses.items()} | _named(
-            "test", entry.scores
-        )
-        speeds = {"learning_rate": entry.learning_rate, "images_per_second": entry.images_per_second}
-        yield from ((name, entry.epoch, value) for name, value in (values | speeds).items() if value is not None)
+        losses = {valid_name(f"loss/{name}"): value for name, value in entry.losses.items()}
+        training = {"learning_rate": entry.learning_rate, "images_per_second": entry.images_per_second}
+        for name, value in (losses | _named("test", entry.scores) | training).items():
+            if value is not None:
+                yield name, entry.epoch, value
     if result:
+        last_epoch = history[-1].epoch if history else 0
         final = _named("last_epoch", result.scores) | _named("best_on_test", result.best_on_test)
-        yield from ((name, history[-1].epoch if history else 0, value) for name, value in final.items())
+        for name, value in final.items():
+            yield name, last_epoch, value
 
 
 def _named(prefix: str, by_protocol: Mapping[str, Metrics]) -> dict[str, float]:
-    return {f"{prefix}/{p}/{metric}": v for p, scores in by_protocol.items() for metric, v in scores.by_name().items()}
+    return {
+        f"{prefix}/{protocol}/{metric}": value
+        for protocol, scores in by_protocol.items()
+        for metric, value in scores.by_name().items()
+    }

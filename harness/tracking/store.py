@@ -9,11 +9,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+lazy from mlflow import MlflowClient, MlflowException
+lazy from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+lazy from sqlalchemy import URL
+
 from harness.base.errors import InputError
 from harness.base.files import discard_partial, replacing
 from harness.workspace.store import Workspace
 
 EXPERIMENT = "vireid-harness"
+# MLflow reads some of these as it is imported, so nothing may use it before a TrackingStore has set them.
 CLIENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a dead server would block each call for minutes
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
@@ -32,8 +37,6 @@ REMEDIES = {
 
 
 def sqlite_uri(file: Path) -> str:
-    from sqlalchemy import URL
-
     return URL.create("sqlite", database=str(file.resolve())).render_as_string()
 
 
@@ -42,19 +45,21 @@ def without_credentials(text: str) -> str:
 
 
 def explain_failure(error: Exception) -> str:
-    """The cause, and what to do."""
+    """Names the cause, and what to do."""
     if isinstance(error, InputError):
         return str(error)
-    cause = without_credentials(f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")[:200]
-    remedy = next((advice for sign, advice in REMEDIES.items() if re.search(sign, str(error))), "")
-    return (
-        f"{cause}. {remedy or 'Once that has passed'}, {'and ' * bool(remedy)}`python -m harness sync` catches it up."
-    )
+    first_line = str(error).partition("\n")[0]
+    cause = without_credentials(f"{type(error).__name__}: {first_line}")[:200]
+    for sign, remedy in REMEDIES.items():
+        if re.search(sign, str(error)):
+            return f"{cause}. {remedy}, and `python -m harness sync` catches it up."
+    return f"{cause}. Once that has passed, `python -m harness sync` catches it up."
 
 
 class TrackingStore:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.remote = workspace, os.environ.get("MLFLOW_TRACKING_URI", "")
+        self.workspace = workspace
+        self.remote = os.environ.get("MLFLOW_TRACKING_URI", "")
         self.database = workspace.root / "mlflow.db"
         self.artifacts = (workspace.root / "mlflow-artifacts").resolve().as_uri()
         for name, value in CLIENT_DEFAULTS.items():
@@ -65,13 +70,14 @@ class TrackingStore:
         return self.remote or sqlite_uri(self.database)
 
     def open(self) -> tuple[Any, str]:
-        """A client, and the experiment's id."""
-        client, name = self._client(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        """Returns a client, and the experiment's id."""
+        client = self._client()
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
         artifacts = None if self.remote.startswith(("http", "databricks")) else self.artifacts
-        if (experiment := client.get_experiment_by_name(name)) is None:
-            return client, client.create_experiment(
-                name, artifacts, {"mlflow.experimentKind": "custom_model_development"}
-            )
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return client, client.create_experiment(name, artifacts, tags)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         if not self.remote and experiment.artifact_location != artifacts:
@@ -79,8 +85,6 @@ class TrackingStore:
         return client, experiment.experiment_id
 
     def _client(self) -> Any:
-        from mlflow import MlflowClient, MlflowException
-
         if self.remote and not re.match(r"(?!file:)[\w+]{2,}://|databricks", self.remote):
             raise InputError(
                 f"MLFLOW_TRACKING_URI names a plain folder, {self.remote}, and MLflow no longer logs to one. Unset it, "
@@ -103,9 +107,7 @@ class TrackingStore:
         return MlflowClient(self.uri)
 
     def _create_database(self) -> None:
-        """Under another name, because a kill during creation would leave it corrupt."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
+        """Creates it under another name, because a kill during creation would leave it corrupt."""
         discard_partial(self.workspace.root)
         with replacing(self.database) as temporary:
             SqlAlchemyStore(sqlite_uri(temporary), self.artifacts).engine.dispose()

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+lazy import uvicorn
+lazy from mlflow.server.constants import ARTIFACT_ROOT_ENV_VAR, BACKEND_STORE_URI_ENV_VAR
+lazy from mlflow.server.fastapi_app import app as mlflow_app
 
 from harness.base.errors import InputError
 
@@ -19,7 +22,9 @@ class OwnerOnly:
     """The token comes once in the address and then as a cookie, or from MLflow's clients as MLFLOW_TRACKING_TOKEN."""
 
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:
-        self.app, self.token, self.cookie = app, token, f"harness-{port}"
+        self.app = app
+        self.token = token
+        self.cookie = f"harness-{port}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -37,33 +42,26 @@ class OwnerOnly:
         is_ours = request.headers.get("origin") in (None, f"http://{request.headers.get('host')}")
         if not (self._is_token(bearer) or (is_ours and self._is_token(request.cookies.get(self.cookie, "")))):
             return PlainTextResponse(REFUSAL, 403)
-        return (
-            PlainTextResponse("The Assistant is off: it runs commands.", 404)
-            if "/assistant" in request.scope["path"]
-            else None
-        )
+        if "/assistant" in request.scope["path"]:
+            return PlainTextResponse("The Assistant is off: it runs commands.", 404)
+        return None
 
     def _is_token(self, given: str) -> bool:
         return secrets.compare_digest(given.encode(errors="replace"), self.token.encode())
 
 
 def serve(store: str, artifacts: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until it is interrupted. It runs in this process, so no unguarded port is ever open."""
+    """Serves until it is interrupted. It runs in this process, so no unguarded port is ever open."""
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
         raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from error
-    import uvicorn
-    from mlflow.server.constants import ARTIFACT_ROOT_ENV_VAR, BACKEND_STORE_URI_ENV_VAR
-
+    # MLflow's app reads these as it is imported, so they come before its first use.
     os.environ.update({BACKEND_STORE_URI_ENV_VAR: store, ARTIFACT_ROOT_ENV_VAR: artifacts})
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    from mlflow.server.fastapi_app import app
-
     token = secrets.token_urlsafe(32)
+    guarded = OwnerOnly(mlflow_app, token, port)
     announce(f"http://{HOST}:{port}/?token={token}")
     with listener:
-        config = uvicorn.Config(
-            OwnerOnly(app, token, port), log_level="warning", lifespan="off", timeout_graceful_shutdown=2
-        )
+        config = uvicorn.Config(guarded, log_level="warning", lifespan="off", timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
