@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+lazy import torch
 
 from harness.base.console import say
 from harness.base.errors import unknown
@@ -20,6 +21,10 @@ from harness.data.sources import Sources
 from harness.execution.tasks import WorkerContext
 from harness.runtime.gpus import usable_devices
 from harness.workspace.store import Workspace
+lazy from harness.bench import projection, steps, waits
+lazy from harness.bench.measures import measure_candidates, measure_model
+lazy from harness.runtime.environment import describe_environment
+lazy from harness.runtime.precision import compute_dtype
 
 PARTS = "ssrl hiw-regdb hiw-sysu deen agw hct caj dns pmt training scoring data masks pictures commands tools"
 ON_REQUEST = "candidates"
@@ -35,24 +40,18 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time the harness beside the field's plain loop. Models are full-size on a GPU, and the demo's on a CPU."""
-    for part in parts or []:
-        if part not in (known := [*PARTS.split(), ON_REQUEST]):
+    parts = parts or PARTS.split()
+    known = [*PARTS.split(), ON_REQUEST]
+    for part in parts:
+        if part not in known:
             raise unknown("part", part, known)
-    import torch
-
-    from harness.bench import projection, steps, waits
-    from harness.bench.measures import measure_candidates, measure_model
-    from harness.runtime.environment import describe_environment
-    from harness.runtime.precision import compute_dtype
 
     device = torch.device(usable_devices(options.device)[0])
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)
     profile = options.profile or ("paper" if on_gpu else "demo")
-    skipped = {} if on_gpu else dict.fromkeys(("training", ON_REQUEST), "the compiled step needs a GPU")
-    skipped |= {} if find_spec("transformers") else {"masks": "the extra [sam] is not installed"}
-    skipped = {part: why for part, why in skipped.items() if part in (parts or PARTS.split())}
+    skipped = {part: why for part, why in _unmeasurable(on_gpu).items() if part in parts}
     measures: list[Measure] = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -68,9 +67,12 @@ def bench(
             "commands": partial(waits.measure_commands, folder, scale),
             "tools": partial(waits.measure_tools, folder, scale),
         }
-        for part in parts or PARTS.split():
-            say(f"{part}: not measured, as {skipped[part]}." if part in skipped else f"Measuring {part}.")
-            measures += [] if part in skipped else measurers[part]()
+        for part in parts:
+            if part in skipped:
+                say(f"{part}: not measured, as {skipped[part]}.")
+            else:
+                say(f"Measuring {part}.")
+                measures += measurers[part]()
     if profile != "demo":
         measures += list(projection.project(measures))
 
@@ -81,15 +83,21 @@ def bench(
         print_json({"environment": encode(environment), "models": models, "measures": listed, "not_measured": skipped})
         return
     print(f"{environment.device}, torch {environment.torch}, {models} models.")
-    lines = [
-        [
-            m.part,
-            m.what,
-            f"{m.ours:.4g} {m.unit}",
-            f"{m.baseline:.4g} {m.unit}" if m.baseline else "",
-            f"{m.speed_up:.1f}x" if m.speed_up else "",
-            m.note,
-        ]
-        for m in measures
-    ]
-    print_table(["Part", "What", "Ours", "Baseline", "Speed-up", "Note"], lines)
+    print_table(["Part", "What", "Ours", "Baseline", "Speed-up", "Note"], map(_as_line, measures))
+
+
+def _unmeasurable(on_gpu: bool) -> dict[str, str]:
+    """Gives the reason for each part that cannot be measured here."""
+    reasons = {}
+    if not on_gpu:
+        reasons["training"] = reasons[ON_REQUEST] = "the compiled step needs a GPU"
+    if not find_spec("transformers"):
+        reasons["masks"] = "the extra [sam] is not installed"
+    return reasons
+
+
+def _as_line(measure: Measure) -> list[str]:
+    ours = f"{measure.ours:.4g} {measure.unit}"
+    baseline = f"{measure.baseline:.4g} {measure.unit}" if measure.baseline else ""
+    speed_up = f"{measure.speed_up:.1f}x" if measure.speed_up else ""
+    return [measure.part, measure.what, ours, baseline, speed_up, measure.note]

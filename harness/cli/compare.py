@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -16,13 +16,18 @@ from harness.planning.plugins import load_plugins
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import MANIFEST, Dataset
 from harness.spec.overrides import as_typed
-from harness.workspace.requests import all_requests, requests_by_group
+from harness.workspace.requests import Arguments, all_requests, requests_by_group
 from harness.workspace.run import Run
+from harness.workspace.store import Workspace
+lazy from harness.evaluation.comparison import Breakdown, Comparison
+lazy from harness.evaluation.feature_files import read_features
+lazy from harness.evaluation.scoring import Scorer
+lazy from harness.figures.comparison import curves, disagreements
+lazy from harness.figures.grids import save_figure
+lazy from harness.scores.runs import StoredRun
 
-if TYPE_CHECKING:
-    from harness.evaluation.comparison import Breakdown, Comparison
-
-PEOPLE_SHOWN = 5  # at each end
+IDENTITIES_SHOWN = 5  # at each end
+BREAKDOWN_TITLES = {"protocol": "Protocol", "camera": "Query's camera", "person": "Identities that differ most"}
 
 
 @command("workspace data_root dataset plugin picture_seed")
@@ -33,122 +38,136 @@ def compare(
     protocol: Annotated[str, Option(help="Default: the dataset's headline protocol.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Show how two runs differ: in their specs, curves, cameras, people and single queries."""
-    from harness.figures.comparison import curves, disagreements
-    from harness.figures.grids import save_figure
-    from harness.scores.runs import StoredRun
-
+    """Show how two runs differ: in their specs, curves, cameras, identities and single queries."""
     runs = [options.opened_workspace.find_run(name) for name in (run_a, run_b)]
-    folder, stored = (
-        options.opened_workspace.root / "comparisons" / f"{runs[0].id}_{runs[1].id}",
-        list(map(StoredRun, runs)),
-    )
+    folder = options.opened_workspace.root / "comparisons" / f"{runs[0].id}_{runs[1].id}"
+    by_title = {
+        f"{letter}: {stored.label} ({stored.id})": stored
+        for letter, stored in zip("AB", map(StoredRun, runs), strict=True)
+    }
     a, b = (_flat(run) for run in runs)
     differing = {name: [a.get(name), b.get(name)] for name in a | b if a.get(name) != b.get(name)}
-    pictures, parts = dict[str, Path](), dict[str, "Breakdown"]()
-    if any(run.history for run in stored):
-        named = {f"{letter}: {run.label} ({run.id})": run.curves for letter, run in zip("AB", stored, strict=True)}
-        save_figure(lambda: curves(named), pictures.setdefault("curves", folder / "curves.png"))
+
+    figures: dict[str, Path] = {}
+    if any(run.history for run in by_title.values()):
+        figures["curves"] = folder / "curves.png"
+        named = {title: run.curves for title, run in by_title.items()}
+        save_figure(lambda: curves(named), figures["curves"])
+    breakdowns: dict[str, Breakdown] = {}
     only_right: list[list[str]] = []
     if comparison := _comparison(options, runs, protocol.lower()):
-        dataset = comparison.scorer.dataset
-        cameras = list(dataset.listed_cameras) or [shot.camera for shot in dataset.shots]
-        parts = {
-            "protocol": comparison.by([comparison.scorer.protocol.title] * len(cameras)),
-            "camera": comparison.by(cameras) if any(cameras) else {},
-            "person": comparison.by([shot.person for shot in dataset.shots]),
-        }
-        only_right = [[dataset.shots[index].path for index in queries] for queries in comparison.only_right]
+        breakdowns = _breakdowns(comparison)
+        shots = comparison.scorer.dataset.shots
+        only_right = [[shots[index].path for index in queries] for queries in comparison.only_right]
         if any(only_right):
-            file = pictures["queries"] = folder / "queries.png"
-            save_figure(lambda: disagreements(comparison, options.picture_seed), file)
+            figures["queries"] = folder / "queries.png"
+            save_figure(lambda: disagreements(comparison, options.picture_seed), figures["queries"])
+
     if as_json:
-        by = {f"by_{name}": part for name, part in parts.items()}
-        files = {name: str(file) for name, file in pictures.items()}
         print_json(
-            {"runs": [run.id for run in runs], "spec": differing, **by, "only_right": only_right, "pictures": files}
+            {
+                "runs": [run.id for run in runs],
+                "spec": differing,
+                **{f"by_{name}": breakdown for name, breakdown in breakdowns.items()},
+                "only_right": only_right,
+                "pictures": {name: str(file) for name, file in figures.items()},
+            }
         )
         return
-    print(
-        *(f"{letter}: {run.label} ({run.id}), {run.state}" for letter, run in zip("AB", stored, strict=True)),
-        "",
-        sep="\n",
-    )
-    print_table(
-        ["Spec", "A", "B"],
-        [[name, *("–" if v is None else as_typed(v) for v in own)] for name, own in differing.items()],
-    )
-    for name, part in parts.items():
-        _print_breakdown(name, part)
+    for title, run in by_title.items():
+        print(f"{title}, {run.state}")
+    print()
+    print_table(["Spec", "A", "B"], [[name, *map(_as_cell, pair)] for name, pair in differing.items()])
+    for name, breakdown in breakdowns.items():
+        _print_breakdown(name, breakdown)
     if only_right:
         print(f"\nIn the first draw, only A gets {len(only_right[0])} queries right, and only B {len(only_right[1])}.")
-    for name, file in pictures.items():
+    for name, file in figures.items():
         print(f"{name.capitalize()}: {file}")
+
+
+def _as_cell(value: object) -> str:
+    return "–" if value is None else as_typed(value)
 
 
 def _flat(run: Run) -> dict[str, object]:
     spec = run.record.spec
-    own = {name: value for name, value in encode(spec).items() if name not in ("method", "recipe")}
+    of_the_run = {name: value for name, value in encode(spec).items() if name not in ("method", "recipe")}
     return {
         "method": spec.method.name,
         "revision": spec.method.revision,
         **spec.method.fields,
         **encode(spec.recipe),
-        **own,
+        **of_the_run,
     }
 
 
 def _comparison(options: Options, runs: list[Run], protocol: str) -> Comparison | None:
-    from harness.evaluation.comparison import Comparison
-    from harness.evaluation.feature_files import read_features
-    from harness.evaluation.scoring import Scorer
-
     tests = {(run.record.spec.dataset, run.record.spec.data, run.record.spec.trial) for run in runs}
     if len(tests) > 1 or not all(run.result() and run.features_file.exists() for run in runs):
         say("Scores are compared only between finished runs on the same data and trial.")
         return None
-    dataset, trial = _dataset_of(options, runs[0]), runs[0].record.spec.trial
+    dataset = _dataset_of(options, runs[0])
+    trial = runs[0].record.spec.trial
     chosen = dataset.declared.protocol(protocol) if protocol else dataset.declared.headline
     require(not chosen.reranked, "`compare` ranks by cosine. Give a protocol that is not re-ranked.")
-    return Comparison(
-        Scorer(dataset, trial, chosen), [read_features(run.features_file, dataset, trial) for run in runs]
-    )
+    scorer = Scorer(dataset, trial, chosen)
+    return Comparison(scorer, [read_features(run.features_file, dataset, trial) for run in runs])
+
+
+def _breakdowns(comparison: Comparison) -> dict[str, Breakdown]:
+    dataset = comparison.scorer.dataset
+    cameras = list(dataset.listed_cameras) or [shot.camera for shot in dataset.shots]
+    return {
+        "protocol": comparison.by([comparison.scorer.protocol.title] * len(cameras)),
+        "camera": comparison.by(cameras) if any(cameras) else {},
+        "person": comparison.by([shot.person for shot in dataset.shots]),
+    }
 
 
 def _dataset_of(options: Options, run: Run) -> DatasetIndex:
-    """From where the run's command found it, unless the options say where it is now."""
+    """Reads it from where the run's command found it, unless the options say where it is now."""
     spec = run.record.spec
-    asked = [
-        request.arguments for request in requests_by_group(all_requests(options.opened_workspace))[run.record.group]
-    ]
-    then = next(filter(None, reversed(asked)), {})
-    root, typed = (next(iter(then.get(name, ())), None) for name in ("data-root", "dataset"))
-    is_generated = spec.data.startswith("generated")
-    found = replace(
-        options,
-        profile="demo" if is_generated else "paper",
-        data_root=None
-        if is_generated
-        else options.data_root or (Path(root) if root and spec.dataset != MANIFEST else None),
-        dataset=(options.dataset or typed) if spec.dataset == MANIFEST else None,
-        plugin=options.plugin or [Path(file) for file in then.get("plugin", ()) if spec.dataset not in Dataset.known],
-    )
-    load_plugins(found.plugins)
-    if found.sources.fingerprint(spec.dataset) != spec.data:
+    earlier = _last_arguments(options.opened_workspace, run)
+    data_root = options.data_root
+    manifest = None
+    if spec.dataset == MANIFEST:
+        manifest = options.dataset or next(iter(earlier.get("dataset", ())), None)
+    elif not data_root and earlier.get("data-root"):
+        data_root = Path(earlier["data-root"][0])
+    plugins = options.plugin
+    if not plugins and spec.dataset not in Dataset.known:
+        plugins = [Path(file) for file in earlier.get("plugin", ())]
+
+    if spec.data.startswith("generated"):
+        located = replace(options, profile="demo", data_root=None, dataset=manifest, plugin=plugins)
+    else:
+        located = replace(options, profile="paper", data_root=data_root, dataset=manifest, plugin=plugins)
+    load_plugins(located.plugins)
+    if located.sources.fingerprint(spec.dataset) != spec.data:
         raise InputError(f"That is not the data that {run.id} was tested on. Give --data-root or --dataset.")
-    return found.sources.dataset(spec.dataset)
+    return located.sources.dataset(spec.dataset)
 
 
-def _print_breakdown(name: str, part: Breakdown) -> None:
-    groups = list(part)
+def _last_arguments(workspace: Workspace, run: Run) -> Arguments:
+    for request in reversed(requests_by_group(all_requests(workspace))[run.record.group]):
+        if request.arguments:
+            return request.arguments
+    return {}
+
+
+def _print_breakdown(name: str, breakdown: Breakdown) -> None:
+    groups = list(breakdown)
     if name == "person":
-        groups.sort(key=lambda group: part[group]["map"][0] - part[group]["map"][1])
-        groups = list(dict.fromkeys(groups[:PEOPLE_SHOWN] + groups[-PEOPLE_SHOWN:]))
-    header = [f"{METRIC_TITLES[metric]} {of}" for metric in ("rank1", "map") for of in ("A", "B", "B - A")]
-    lines = [
-        [g, *(text for a, b in part[g].values() for text in (f"{a:.2f}", f"{b:.2f}", f"{b - a:+.2f}"))] for g in groups
-    ]
+        groups.sort(key=lambda group: breakdown[group]["map"][0] - breakdown[group]["map"][1])
+        groups = list(dict.fromkeys(groups[:IDENTITIES_SHOWN] + groups[-IDENTITIES_SHOWN:]))
+    lines = []
+    for group in groups:
+        line = [group]
+        for a, b in breakdown[group].values():
+            line += [f"{a:.2f}", f"{b:.2f}", f"{b - a:+.2f}"]
+        lines.append(line)
     if lines:
+        header = [f"{METRIC_TITLES[metric]} {of}" for metric in ("rank1", "map") for of in ("A", "B", "B - A")]
         print()
-        title = {"camera": "Query's camera", "person": "People who differ most"}.get(name, "Protocol")
-        print_table([title, *header], lines, text_columns=1)
+        print_table([BREAKDOWN_TITLES[name], *header], lines, text_columns=1)

@@ -22,24 +22,34 @@ from harness.planning.plugins import load_plugins
 from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import MANIFEST, Dataset, dataset_named
+from harness.spec.method import Method
 from harness.spec.profiles import recipe_for
+from harness.spec.protocol import Protocol
+from harness.workspace.records import Scores
+lazy from harness.data.images import image_problem, refuse_rainbow
+lazy from harness.data.masks.review import describe, refuse_unusable, review, write_contact_sheet
+lazy from harness.evaluation.feature_files import read_features
+lazy from harness.evaluation.scoring import Scorer, all_scorers
 
 CHECKED_AT_ONCE = 256
 
 
 def _datasets(options: Options, names: Iterable[str]) -> tuple[list[DatasetIndex], list[str]]:
-    """The one asked for, or those of `names` that are there, and why the others are not."""
-    found, absent = [], []
-    for name in [options.dataset_name] if options.dataset else names:
+    """Returns the one asked for, or those of `names` that are there, and why the others are not."""
+    if options.dataset:
+        names = [options.dataset_name]
+    present = []
+    absent = []
+    for name in names:
         try:
-            found.append(options.sources.dataset(name))
+            present.append(options.sources.dataset(name))
         except MissingData as error:
             absent.append(str(error))
-    if not found:
+    if not present:
         raise InputError(" ".join(absent))
     if options.sources.generated:
         say("These are the demo's generated images. Give --data-root or --dataset for real ones.")
-    return found, absent
+    return present, absent
 
 
 @command(DATA)
@@ -50,36 +60,43 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
     for dataset in datasets:
         _check_images(dataset)
     counts = [
-        {"name": d.name, **d.counts()._asdict(), "trials": len(d.splits), "folder": str(d.folder)}
-        | {"test_images_also_in_training": _copies(d, options.opened_workspace.cache)}
-        for d in datasets
+        {
+            "name": dataset.name,
+            **dataset.counts()._asdict(),
+            "trials": len(dataset.splits),
+            "folder": str(dataset.folder),
+            "test_images_also_in_training": _copies(dataset, options.opened_workspace.cache),
+        }
+        for dataset in datasets
     ]
     if as_json:
         print_json({"datasets": counts, "generated": options.sources.generated, "missing": absent})
         return
     names = [name for name in counts[0] if name not in ("name", "folder")]
-    lines = [[name.replace("_", " "), *(f"{found[name]:,}" for found in counts)] for name in names]
+    lines = [[name.replace("_", " "), *(f"{column[name]:,}" for column in counts)] for name in names]
     print_table(["", *(dataset.title for dataset in datasets)], lines, text_columns=1)
     print("Every image can be read.", *absent, sep="\n")
 
 
 def _copies(dataset: DatasetIndex, cache: Path) -> int:
-    """In the worst trial. A released dataset is used as it is, or its scores could not be compared with others'."""
+    """Counts the test images that are also in training, in the worst trial.
+
+    A released dataset is used as it is, or its scores could not be compared with others'.
+    """
     contents = (dataset.contents or contents_of(dataset.files, cache)).of_each
-    trained = [{contents[index] for index in split.train} for split in dataset.splits.values()]
-    return max(
-        sum(contents[i] in seen for i in s.test) for s, seen in zip(dataset.splits.values(), trained, strict=True)
-    )
+    by_trial = []
+    for split in dataset.splits.values():
+        trained = {contents[index] for index in split.train}
+        by_trial.append(sum(contents[index] in trained for index in split.test))
+    return max(by_trial)
 
 
 def _check_images(dataset: DatasetIndex) -> None:
-    from harness.data.images import image_problem, refuse_rainbow
-    from harness.evaluation.scoring import all_scorers
-
     problems: list[str] = []
     with ThreadPoolExecutor(cpu_count()) as pool:
         for start in with_progress(range(0, len(dataset.files), CHECKED_AT_ONCE), f"Checking {dataset.title}"):
-            problems += filter(None, pool.map(image_problem, dataset.files[start : start + CHECKED_AT_ONCE]))
+            files = dataset.files[start : start + CHECKED_AT_ONCE]
+            problems += [problem for problem in pool.map(image_problem, files) if problem]
     total = len(dataset.files)
     require(not problems, f"Of {total:,} images expected, {total - len(problems):,} can be read. {some(problems)}")
     refuse_rainbow(dataset)
@@ -89,19 +106,20 @@ def _check_images(dataset: DatasetIndex) -> None:
 @command(f"{DATA} masks device")
 def shapes(options: Options, as_json: AsJson = False) -> None:
     """Make shape masks, or check your own, and write a contact sheet."""
-    from harness.data.masks.review import describe, refuse_unusable, review, write_contact_sheet
-
-    sources, results = options.sources, []
-    rows = [(row.method, name) for a in options.catalog.listed for row in a.rows for name in a.datasets]
-    methods = {name: method for method, name in rows if method and method.needs_masks}
+    sources = options.sources
+    methods = _masked_methods(options)
     datasets, _ = _datasets(options, sorted(methods))
     options.opened_workspace.create()
+    results = []
     for dataset in datasets:
-        name, method = dataset.name, methods.get(dataset.name) or next(iter(methods.values()))
+        name = dataset.name
+        method = methods.get(name) or next(iter(methods.values()))
         recipe = recipe_for(method, name, options.chosen_profile)
-        supplied, images = is_supplied(sources, dataset), sources.images(name, recipe)
+        supplied = is_supplied(sources, dataset)
+        images = sources.images(name, recipe)
         masks = training_masks(sources, name, recipe, "cpu" if supplied else usable_devices(options.device)[0])
-        shares, sheet = review(dataset, masks), options.opened_workspace.root / "shapes" / f"{name}.png"
+        shares = review(dataset, masks)
+        sheet = options.opened_workspace.root / "shapes" / f"{name}.png"
         write_contact_sheet(sheet, dataset, images, masks)
         source = describe_source(mask_source(sources, name))
         results.append({"name": name, "source": source, "contact_sheet": str(sheet), **shares})
@@ -114,6 +132,16 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
         print_json({"datasets": results})
 
 
+def _masked_methods(options: Options) -> dict[str, Method]:
+    """Gives, by dataset, the last listed method that trains on it with masks."""
+    methods = {}
+    for artifact in options.catalog.listed:
+        for row in artifact.rows:
+            if row.method and row.method.needs_masks:
+                methods |= dict.fromkeys(artifact.datasets, row.method)
+    return methods
+
+
 @command(DATA)
 def score(
     options: Options,
@@ -123,35 +151,47 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score anyone's features by cosine similarity."""
-    from harness.evaluation.feature_files import read_features
-    from harness.evaluation.scoring import Scorer
-
     require(bool(options.dataset), "Give --dataset: sysu, regdb, llcm, or the path of a manifest CSV.")
     chosen = [dataset_named(options.dataset_name).protocol(name.lower()) for name in protocol]
     (dataset,), _ = _datasets(options, ())
     if trial is None and dataset.declared.trials > 1:
         say("Scoring trial 1. It is fair only to a model trained on that trial: name another with --trial.")
     trial = 1 if trial is None else trial
-    directions = {one.infrared_queries for one in chosen}
-    vectors = read_features(features, dataset, trial, directions.pop() if len(directions) == 1 else None)
-    if vectors.is_one_draw:
-        is_single_shot = all(one.draws == "seeded" for one in chosen)
-        require(
-            is_single_shot, f"{features} holds one draw of a single-shot gallery, which these protocols do not use."
-        )
-        say("Warning: this file's gallery is one draw. Published numbers are means of ten: save every test image.")
-    found = {one: Scorer(dataset, trial, one).beside_chance(vectors) for one in chosen}
-    if vectors.is_one_draw:
-        found = {one: replace(scores, draws="given", draw_deviation={}) for one, scores in found.items()}
-    if any(scores.near_chance for scores in found.values()):
+    by_protocol = _score_file(features, dataset, trial, chosen)
+    if any(scores.near_chance for scores in by_protocol.values()):
         say("Warning: these scores are near chance. Check that each feature is in the same row as its path.")
     if as_json:
-        each = [{"dataset": dataset.name, "protocol": p.name, "trial": trial, **encode(s)} for p, s in found.items()]
-        print_json(each if len(protocol) > 1 else each[0])
+        records = [
+            {"dataset": dataset.name, "protocol": scored.name, "trial": trial, **encode(scores)}
+            for scored, scores in by_protocol.items()
+        ]
+        print_json(records if len(protocol) > 1 else records[0])
         return
-    for one, scores in found.items():
-        draws = {"none": "", "given": ", one draw"}.get(scores.draws, f", mean of 10 {one.draws} draws")
-        print(f"{dataset.title}, {one.title}: {scores.queries:,} queries, {scores.gallery:,} gallery images{draws}")
-        print_table(
-            list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0
-        )
+    for scored, scores in by_protocol.items():
+        _print_scores(dataset, scored, scores)
+
+
+def _score_file(file: Path, dataset: DatasetIndex, trial: int, protocols: list[Protocol]) -> dict[Protocol, Scores]:
+    directions = {protocol.infrared_queries for protocol in protocols}
+    features = read_features(file, dataset, trial, directions.pop() if len(directions) == 1 else None)
+    if features.is_one_draw:
+        is_single_shot = all(protocol.draws == "seeded" for protocol in protocols)
+        require(is_single_shot, f"{file} holds one draw of a single-shot gallery, which these protocols do not use.")
+        say("Warning: this file's gallery is one draw. Published numbers are means of ten: save every test image.")
+    by_protocol = {}
+    for protocol in protocols:
+        scores = Scorer(dataset, trial, protocol).beside_chance(features)
+        if features.is_one_draw:
+            scores = replace(scores, draws="given", draw_deviation={})
+        by_protocol[protocol] = scores
+    return by_protocol
+
+
+def _print_scores(dataset: DatasetIndex, protocol: Protocol, scores: Scores) -> None:
+    heading = f"{dataset.title}, {protocol.title}: {scores.queries:,} queries, {scores.gallery:,} gallery images"
+    if scores.draws == "given":
+        heading += ", one draw"
+    elif scores.draws != "none":
+        heading += f", mean of 10 {protocol.draws} draws"
+    print(heading)
+    print_table(list(METRIC_TITLES.values()), [[f"{scores[metric]:.2f}" for metric in METRIC_TITLES]], text_columns=0)

@@ -10,6 +10,7 @@ from harness.cli.output import print_json, print_table
 from harness.data.sources import Sources
 from harness.execution.tasks import WorkerContext
 from harness.runtime.devices import gpu_indices
+lazy from harness.bench.doctor import examine
 
 
 @command("workspace device weights")
@@ -21,8 +22,6 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check this machine for a night of training, and time its steps for `plan`. It needs no dataset."""
-    from harness.bench.doctor import examine
-
     workspace = options.opened_workspace
     workspace.create()
     context = WorkerContext(workspace, Sources(workspace.cache, weights=options.sources.weights))
@@ -31,8 +30,8 @@ def doctor(
     if as_json:
         print_json({"environment": facts, "checks": [finding._asdict() for finding in findings]})
     else:
-        print(
-            ", ".join(f"{name} {value}" for name, value in facts.items() if value).removeprefix("device "), end="\n\n"
-        )
+        summary = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+        print(summary.removeprefix("device "), end="\n\n")
         print_table(["Check", "Result", "Detail"], findings)
-    raise typer.Exit(int(any(finding.status == "failed" for finding in findings)))
+    if any(finding.status == "failed" for finding in findings):
+        raise typer.Exit(1)

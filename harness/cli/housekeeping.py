@@ -43,10 +43,12 @@ def clean(
         [str(folder.relative_to(workspace.root)), why, disk_size(sizes[folder])] for folder, why in folders.items()
     ]
     print_table(["Folder", "What it is", "Size"], lines, text_columns=2)
+    total = disk_size(sum(sizes.values()))
     if yes:
         remove(workspace, list(folders))
-    total = disk_size(sum(sizes.values()))
-    print(f"Freed {total}." if yes else f"Nothing was deleted. Add --yes to free {total}.")
+        print(f"Freed {total}.")
+    else:
+        print(f"Nothing was deleted. Add --yes to free {total}.")
     if not runs and (outdated := outdated_runs(workspace)):
         print(f"\nKept: {plural(len(outdated), 'run')} repeated since on other inputs. `clean ID --yes` deletes one.")
         lines = [[run.id, run.label, later.id, disk_size(size_of(run.folder))] for run, later in outdated.items()]

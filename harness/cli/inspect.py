@@ -102,37 +102,32 @@ def _describe_reach(work: Plan, in_time: list[PlannedRun], until: str, *, uses_s
 def status(options: Options, as_json: AsJson = False) -> None:
     """Show every run's state, progress and time left."""
     requests = requests_by_group(all_requests(options.opened_workspace))
-    found = [(run, run.status()) for run in options.opened_workspace.runs()]
+    statuses = [(run, run.status()) for run in options.opened_workspace.runs()]
     warn_of_problems(options.opened_workspace)
     if as_json:
         runs = [
             {
                 "id": run.id,
-                "state": said.state,
+                "state": noted.state,
                 "artifacts": list(dict.fromkeys(request.artifact.id for request in requests[run.record.group])),
                 "label": run.label,
                 "profile": run.record.spec.profile,
-                "progress": share_done(said),
-                "epoch": said.epoch,
+                "progress": share_done(noted),
+                "epoch": noted.epoch,
                 "epochs": run.record.spec.recipe.epochs,
-                "seconds_left": said.seconds_left,
-                "reason": said.reason or None,
+                "seconds_left": noted.seconds_left,
+                "reason": noted.reason or None,
             }
-            for run, said in found
+            for run, noted in statuses
         ]
         print_json({"runs": runs})
-    elif not found:
+    elif not statuses:
         print(f"{options.opened_workspace.root} holds no runs.")
     else:
         lines = [
-            [
-                run.id,
-                run.label,
-                run.record.spec.profile,
-                said.state,
-                said.reason or describe_progress(said),
-            ]
-            for run, said in found
+            [run.id, run.label, run.record.spec.profile, noted.state, noted.reason or describe_progress(noted)]
+            for run, noted in statuses
         ]
         print_table(["Id", "Run", "Profile", "State", "Progress"], lines)
-        print("\n" + ", ".join(f"{count} {state}" for state, count in Counter(said.state for _, said in found).items()))
+        counts = Counter(noted.state for _, noted in statuses)
+        print("\n" + ", ".join(f"{count} {state}" for state, count in counts.items()))

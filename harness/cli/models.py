@@ -6,17 +6,22 @@ from typing import Annotated, Literal
 
 from msgspec.structs import replace
 from typer import Argument, Option
+lazy import numpy as np
+lazy import torch
 
 from harness.base.errors import require, unknown
 from harness.cli.options import DATA, REPORTING, Options, command
 from harness.cli.output import print_pages, warn_of_problems
 from harness.data.datasets import SYSU
-from harness.data.loose_images import images_under
+from harness.data.loose_images import LooseImage, images_under
 from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MANIFEST
 from harness.spec.method import Method
 from harness.tracking.mirror import Mirror
 from harness.workspace.checksums import read_weights, write_weights
+lazy from harness.evaluation.feature_files import write_features
+lazy from harness.execution import released
+lazy from harness.planning.models import load_model
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
@@ -34,13 +39,13 @@ def export_weights(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a finished run's weights, with its spec inside, as safetensors."""
-    found = options.opened_workspace.find_run(run)
-    state = found.status().state
-    require(state == "finished", f"The run {found.id} is {state}, so it has no final weights.")
-    require(found.weights_file.exists(), f"{found.weights_file} has been removed.")
+    source = options.opened_workspace.find_run(run)
+    state = source.status().state
+    require(state == "finished", f"The run {source.id} is {state}, so it has no final weights.")
+    require(source.weights_file.exists(), f"{source.weights_file} has been removed.")
     _check_output(file, ".safetensors", overwrite)
-    content, record = read_weights(found.weights_file)
-    write_weights(file, content, replace(record, code=found.record.code))
+    content, record = read_weights(source.weights_file)
+    write_weights(file, content, replace(record, code=source.record.code))
     print(f"Wrote {file}. Load it with harness.load_model({str(file)!r}).")
 
 
@@ -56,27 +61,25 @@ def embed(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the features of a dataset's test images, or of a folder of images."""
-    import numpy as np
-
-    from harness.evaluation.feature_files import write_features
-    from harness.planning.models import load_model
-
     _check_output(file, ".npz", overwrite)
     require(bool(folder or options.dataset), "Give --dataset or --folder, to say which images to embed.")
     trained = load_model(model, device=usable_devices(options.device)[0], plugins=options.plugins)
     if folder:
-        images = [(i.path, i.file, i.modality(modality)) for i in images_under(folder)]
+        images = [image._replace(infrared=image.modality(modality)) for image in images_under(folder)]
     else:
         dataset = options.sources.dataset(options.dataset_name)
         test = dataset.split(trained.spec.trial if trained.spec.dataset == dataset.name else 1).test
-        images = [(dataset.shots[index].path, dataset.files[index], dataset.shots[index].infrared) for index in test]
-    images.sort(key=lambda image: image[2])
-    by_modality = {infrared: [found for _, found, own in images if own == infrared] for infrared in (False, True)}
-    vectors = np.concatenate(
-        [trained.embed(files, infrared=infrared) for infrared, files in by_modality.items() if files]
-    )
+        shots = dataset.shots
+        images = [LooseImage(shots[index].path, dataset.files[index], shots[index].infrared) for index in test]
+    paths = []
+    by_modality = []
+    for infrared in (False, True):
+        chosen = [image for image in images if image.infrared == infrared]
+        if chosen:
+            paths += [image.path for image in chosen]
+            by_modality.append(trained.embed([image.file for image in chosen], infrared=infrared))
+    vectors = np.concatenate(by_modality)
     require(bool(np.isfinite(vectors).all()), f"{model} gives features that are not finite, so none were written.")
-    paths = [path for path, _, _ in images]
     write_features(file, paths, vectors, trained.trained_on)
     print(f"Wrote the features of {len(images):,} images to {file}.")
 
@@ -90,19 +93,18 @@ def import_checkpoint(
 ) -> None:
     """Score a released checkpoint beside its authors' number, as a test of our data path and evaluator."""
     known = {name: kind for name, kind in Method.known.items() if vars(kind).get("released")}
-    if (method := method.lower()) not in known:
+    method = method.lower()
+    if method not in known:
         raise unknown("method with released code called", method, known)
     name = options.dataset_name or SYSU.name
     require(name != MANIFEST, "Give --dataset sysu, regdb or llcm: the one that the checkpoint was trained on.")
     require(options.data_root is not None, "Give --data-root: a checkpoint is scored on the real images.")
-    import torch
 
-    from harness.execution import released
-
-    words = [str(checkpoint.absolute()), "--method", method, "--dataset", name, *["--trial", str(trial)] * bool(trial)]
-    again = shlex.join(
-        ["python", "-m", "harness", "import-checkpoint", *words, "--data-root", str(options.sources.data_root)]
-    )
+    words = [str(checkpoint.absolute()), "--method", method, "--dataset", name]
+    if trial:
+        words += ["--trial", str(trial)]
+    words += ["--data-root", str(options.sources.data_root)]
+    again = shlex.join(["python", "-m", "harness", "import-checkpoint", *words])
     device = torch.device(usable_devices(options.device)[0])
     request = released.import_checkpoint(
         checkpoint, known[method](), name, trial, options.opened_workspace, options.sources, device, again

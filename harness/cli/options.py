@@ -127,8 +127,9 @@ class Options:
     @cached_property
     def sources(self) -> Sources:
         manifest = located(_absolute(Path(str(self.dataset)))) if self.dataset_name == MANIFEST else None
-        paths = self.data_root, self.masks, self.weights
-        data_root, masks, weights = (_absolute(path) if path else None for path in paths)
+        data_root = _absolute(self.data_root) if self.data_root else None
+        masks = _absolute(self.masks) if self.masks else None
+        weights = _absolute(self.weights) if self.weights else None
         generated = self.chosen_profile == "demo" and not manifest and not (self.dataset and data_root)
         return Sources(self.opened_workspace.cache, data_root, manifest, masks, weights, generated)
 
@@ -221,7 +222,8 @@ def read_settings(
             f"{file} is not valid TOML: {error}. Put text in quotes, and Windows paths in single ones."
         ) from error
     commands = context.command.commands  # type: ignore[attr-defined]
-    known = {p.name: p for name in ("run", "report") for p in commands[name].params if p.name not in NOT_SETTINGS}
+    parameters = [*commands["run"].params, *commands["report"].params]
+    known = {parameter.name: parameter for parameter in parameters if parameter.name not in NOT_SETTINGS}
     settings = {}
     for typed, value in stored.items():
         name = typed.lower().replace("-", "_")

@@ -22,14 +22,7 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[str]], *, text_c
     """Columns after the first `text_columns` hold numbers, and align right."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:  # a pipe gets whole lines, and a thousand of them at once
-        rows = [header, *lines]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            padded = (
-                text.ljust(w) if n < text_columns else text.rjust(w)
-                for n, (text, w) in enumerate(zip(row, widths, strict=True))
-            )
-            print("  ".join(padded).rstrip())
+        _print_padded([header, *lines], text_columns)
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, title in enumerate(header):
@@ -37,6 +30,15 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[str]], *, text_c
     for line in lines:
         table.add_row(*line)
     console.print(table)
+
+
+def _print_padded(rows: Sequence[Sequence[str]], text_columns: int) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = []
+        for position, (text, width) in enumerate(zip(row, widths, strict=True)):
+            cells.append(text.ljust(width) if position < text_columns else text.rjust(width))
+        print("  ".join(cells).rstrip())
 
 
 def print_pages(pages: Iterable[Page]) -> None:

@@ -1,4 +1,4 @@
-"""`run`: the main job."""
+"""`run`: the main command."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -27,9 +27,9 @@ def run(
     ] = False,
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm job for each run.")] = False,
     partition: Annotated[str, Option(help="With --slurm: the partition.")] = "",
-    time_limit: Annotated[int, Option(min=2, help="With --slurm: minutes, after which a job is requeued.")] = 240,
-    cpus: Annotated[int, Option(min=1, help="With --slurm: cores for each job.")] = 4,
-    memory: Annotated[int, Option(min=1, help="With --slurm: GB for each job.")] = 32,
+    time_limit: Annotated[int, Option(min=2, help="With --slurm: minutes, after which a Slurm job is requeued.")] = 240,
+    cpus: Annotated[int, Option(min=1, help="With --slurm: cores for each Slurm job.")] = 4,
+    memory: Annotated[int, Option(min=1, help="With --slurm: GB for each Slurm job.")] = 32,
     sbatch: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="With --slurm: any other sbatch option. NAME= removes a default."),
