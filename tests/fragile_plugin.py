@@ -7,12 +7,12 @@ from functools import partial
 
 from harness import Row, Table, columns
 from harness.methods.agw import AGW
+lazy from harness.training import fallback, loop, remembered
+lazy from harness.training.capture import CaptureBroke
 
 
 def crash_in_capture(crash):
     """Has this process take its CPU for a card, on which capturing crashes."""
-    from harness.training import loop, remembered, tuning
-    from harness.training.capture import CaptureBroke
 
     def capture(work, beside):
         if crash == "raises":
@@ -20,7 +20,7 @@ def crash_in_capture(crash):
         os.kill(os.getpid(), signal.Signals[crash])
 
     loop.may_compile = lambda *_: True
-    remembered.tune = partial(tuning.choose_rung, capture=capture)
+    remembered.choose_rung = partial(fallback.choose_rung, capture=capture)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +36,11 @@ class Fragile(AGW):
         return network
 
     def after_the_first_epoch(self, batch):
-        if os.environ.get("FRAGILE") and batch.epoch and self.fault == "raises":
+        if not os.environ.get("FRAGILE") or not batch.epoch:
+            return
+        if self.fault == "raises":
             raise ValueError("on purpose")
-        if os.environ.get("FRAGILE") and batch.epoch and self.fault == "killed":
+        if self.fault == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
 
 

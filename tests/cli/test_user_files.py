@@ -54,13 +54,12 @@ def resaved(manifest, tmp_path_factory):
 
 @pytest.mark.parametrize("variant", HARMLESS | OF_MANIFESTS)
 def test_a_manifest_reads_the_same_however_it_is_saved(resaved, variant):
-    clean, varied = resaved(str), resaved((HARMLESS | OF_MANIFESTS)[variant])
-    assert (varied.shots, varied.splits, varied.files, varied.masks) == (
-        clean.shots,
-        clean.splits,
-        clean.files,
-        clean.masks,
-    )
+    clean = resaved(str)
+    varied = resaved((HARMLESS | OF_MANIFESTS)[variant])
+    assert varied.shots == clean.shots
+    assert varied.splits == clean.splits
+    assert varied.files == clean.files
+    assert varied.masks == clean.masks
     assert "007" in {shot.person for shot in varied.shots}
 
 
@@ -86,22 +85,24 @@ def test_a_faulty_manifest_names_its_line(resaved, change, message):
 
 
 def test_query_and_gallery_are_honoured_with_no_training_rows_and_a_distractor(manifest, cli, tmp_path):
-    """Three queries, whose only matches come first, second and third."""
-    gallery = {f"visible/00{person}/0.png": angle for person, angle in enumerate((0, 30, 60, 100))}
+    """There are three queries, whose only matches come first, second and third."""
+    gallery = {f"visible/00{identity}/0.png": angle for identity, angle in enumerate((0, 30, 60, 100))}
     queries = {"infrared/000/0.png": 1, "infrared/001/0.png": 10, "infrared/002/0.png": 20}
     unasked = {"infrared/000/1.png": 99}  # infrared like the queries, but in the gallery
-    rows = [
-        f"{manifest.parent / path},{path.split('/')[1]},{path.split('/')[0]},1,{split}"
-        for split, images in (("Query", queries), ("gallery", gallery | unasked))
-        for path in images
-    ]
+    rows = []
+    for split, images in (("Query", queries), ("gallery", gallery | unasked)):
+        for path in images:
+            modality, identity, _ = path.split("/")
+            rows.append(f"{manifest.parent / path},{identity},{modality},1,{split}")
     (tmp_path / "test.csv").write_text("\n".join(["path,identity,modality,camera,split", *rows]))
     paths, angles = zip(*(gallery | queries | unasked).items(), strict=True)
     vectors = np.stack([np.cos(np.radians(angles)), np.sin(np.radians(angles))], axis=1)
     np.savez(tmp_path / "f.npz", paths=[str(manifest.parent / path) for path in paths], features=vectors)
-    found = json.loads(cli("score", "f.npz", "--dataset", "test.csv", "--protocol", "i2v", "--json").out)
-    assert (found["queries"], found["gallery"]) == (3, 4)
-    assert (found["rank1"], found["map"]) == pytest.approx((100 / 3, 100 * (1 + 1 / 2 + 1 / 3) / 3))
+    scores = json.loads(cli("score", "f.npz", "--dataset", "test.csv", "--protocol", "i2v", "--json").out)
+    assert scores["queries"] == 3
+    assert scores["gallery"] == 4
+    assert scores["rank1"] == pytest.approx(100 / 3)
+    assert scores["map"] == pytest.approx(100 * (1 + 1 / 2 + 1 / 3) / 3)
     assert "no visible query image" in cli("score", "f.npz", "--dataset", "test.csv", "--protocol", "v2i").err
 
 
@@ -110,9 +111,8 @@ def test_each_protocol_that_is_named_is_scored(manifest, cli, tmp_path):
     np.savez(tmp_path / "f.npz", paths=paths, features=np.random.default_rng(0).normal(size=(len(paths), 8)))
 
     def scored(*protocols):
-        return json.loads(
-            cli("score", "f.npz", "--dataset", manifest, *(f"--protocol={p}" for p in protocols), "--json").out
-        )
+        options = [f"--protocol={protocol}" for protocol in protocols]
+        return json.loads(cli("score", "f.npz", "--dataset", manifest, *options, "--json").out)
 
     assert scored("i2v", "v2i") == [scored("i2v"), scored("v2i")]
 
@@ -120,13 +120,15 @@ def test_each_protocol_that_is_named_is_scored(manifest, cli, tmp_path):
 def test_features_may_be_named_as_in_llcms_own_index(generated, tmp_path):
     dataset = generated.dataset("llcm")
     numbered = [shot._replace(path=f"{shot.path[:-4]}_c{shot.camera}.png") for shot in dataset.shots]  # as the real are
-    dataset, test = replace(dataset, shots=numbered), dataset.split(1).test
+    dataset = replace(dataset, shots=numbered)
+    test = dataset.split(1).test
     parts = [dataset.shots[index].path.split("/") for index in test]
-    paths = [f"{folder.removeprefix('test_')}/{person}/{name}" for folder, _, person, name in parts]
-    np.savez(tmp_path / "f.npz", paths=paths, features=(vectors := np.random.default_rng(0).random((len(test), 4))))
-    found = read_features(tmp_path / "f.npz", dataset, 1)
-    assert found.shots.tolist() == test
-    np.testing.assert_allclose(found.vectors, vectors, rtol=1e-6)
+    paths = [f"{folder.removeprefix('test_')}/{identity}/{name}" for folder, _, identity, name in parts]
+    vectors = np.random.default_rng(0).random((len(test), 4))
+    np.savez(tmp_path / "f.npz", paths=paths, features=vectors)
+    features = read_features(tmp_path / "f.npz", dataset, 1)
+    assert features.shots.tolist() == test
+    np.testing.assert_allclose(features.vectors, vectors, rtol=1e-6)
 
 
 def test_weights_are_found_under_a_key_or_a_prefix_and_the_tar_format_is_named(tmp_path):
@@ -134,8 +136,9 @@ def test_weights_are_found_under_a_key_or_a_prefix_and_the_tar_format_is_named(t
         shapes = {name: value.shape for name, value in resnet50().state_dict().items()}
     weights = {name: torch.tensor(float(n)).expand(shape) for n, (name, shape) in enumerate(shapes.items())}
     prefixed = {f"module.{name}": value for name, value in weights.items()}
+    file = tmp_path / "resnet.pth"
     for stored in (prefixed, {"state_dict": weights, "epoch": 90}, {"model": prefixed}):
-        torch.save(stored, file := tmp_path / "resnet.pth")
+        torch.save(stored, file)
         torch.testing.assert_close(load_resnet50(file), weights)
     with tarfile.open(tmp_path / "resnet50-19c8e357.pth", "w") as archive:
         archive.add(file, "tensors")
@@ -201,8 +204,8 @@ def test_settings_come_from_the_file_unless_typed(cli, tmp_path, manifest):
     (tmp_path / "harness.toml").write_text(f"seeds = 2\nProfile = 'quick'\ndataset = '{manifest}'\n")
 
     def planned(*words):
-        found = json.loads(cli("plan", "ssrl/table4", "--json", *words).out)
-        return found["profile"], len(found["runs"]), found["runs"][0]["dataset"]
+        plan = json.loads(cli("plan", "ssrl/table4", "--json", *words).out)
+        return plan["profile"], len(plan["runs"]), plan["runs"][0]["dataset"]
 
     assert planned() == ("quick", 6, "manifest")
     assert planned("--seeds", 1, "--profile", "demo") == ("demo", 3, "manifest")
@@ -214,4 +217,5 @@ def test_settings_come_from_the_file_unless_typed(cli, tmp_path, manifest):
 def test_bad_settings_are_refused(cli, tmp_path, text, message):
     (tmp_path / "harness.toml").write_text(text)
     done = cli("plan", "table3")
-    assert (done.code, message in done.err) == (2, True)
+    assert done.code == 2
+    assert message in done.err

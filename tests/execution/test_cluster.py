@@ -31,7 +31,7 @@ def test_what_is_not_one_long_option_is_refused(typed):
         sbatch_options(DEFAULTS, [typed])
 
 
-def test_the_job_script_asks_for_our_options_and_no_others(tmp_path, monkeypatch):
+def test_the_sbatch_script_asks_for_our_options_and_no_others(tmp_path, monkeypatch):
     for name in ("sbatch", "srun"):
         (tmp_path / name).write_text("#!/bin/sh\necho Submitted batch job 7\n")
         (tmp_path / name).chmod(0o755)

@@ -17,6 +17,7 @@ from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
 from harness.execution.queue import Lane, Queue
 from harness.execution.tasks import WorkerContext
+from harness.planning.catalog import Catalog
 from harness.planning.plan import make_plan
 from harness.planning.resolve import Choices, Resolver
 from harness.planning.revisions import code_digest
@@ -43,12 +44,18 @@ def test_a_sweep_killed_again_and_again_ends_as_an_unbroken_one(kills, manifest,
 
     chance = random.Random(0)
     for kill in range(kills):
-        before, process = epochs_done(workspace), start(workspace, *sweep)
-        if kill % 3:  # while it trains and saves; otherwise while it starts
+        before = epochs_done(workspace)
+        process = start(workspace, *sweep)
+        if kill % 3:  # while it trains and saves
             wait_until(lambda: epochs_done(workspace) > before or process.poll() is not None)  # noqa: B023
-        time.sleep(chance.uniform(0, 0.25 if kill % 3 else 2.5))
+            time.sleep(chance.uniform(0, 0.25))
+        else:  # while it starts
+            time.sleep(chance.uniform(0, 2.5))
         assert process.poll() is None, process.communicate()[0]
-        (os.killpg if kill % 2 else os.kill)(process.pid, signal.SIGKILL)  # workers must not outlive the command
+        if kill % 2:
+            os.killpg(process.pid, signal.SIGKILL)
+        else:  # workers must not outlive the command
+            os.kill(process.pid, signal.SIGKILL)
         finish(process, -signal.SIGKILL)
         wait_until(lambda: "running" not in states(workspace))
         assert set(states(workspace)) <= {"pending", "interrupted", "finished"}
@@ -68,7 +75,8 @@ def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cl
     sweep = ("run", "fragile/table1", "--plugin", FRAGILE, "--dataset", manifest, *SHORT)
     monkeypatch.setenv("FRAGILE", "1")
     done = cli(*sweep)
-    assert (done.code, states(workspace)) == (1, ["finished", "failed", "failed", "finished"])
+    assert done.code == 1
+    assert states(workspace) == ["finished", "failed", "failed", "finished"]
     reasons = [run["reason"] for run in json.loads(cli("status", "--json").out)["runs"]]
     assert re.fullmatch(r".*fragile_plugin.py, line \d+: ValueError: on purpose", reasons[1])
     assert "killed by SIGKILL" in reasons[2]
@@ -76,13 +84,10 @@ def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cl
 
     monkeypatch.delenv("FRAGILE")
     logs = [run.log_file.read_text() for run in workspace.runs()]
-    assert (cli(*sweep).code, states(workspace)) == (0, ["finished"] * 4)
-    assert [run.log_file.read_text() == log for run, log in zip(workspace.runs(), logs, strict=True)] == [
-        True,
-        False,
-        False,
-        True,
-    ]
+    assert cli(*sweep).code == 0
+    assert states(workspace) == ["finished"] * 4
+    untouched = [run.log_file.read_text() == log for run, log in zip(workspace.runs(), logs, strict=True)]
+    assert untouched == [True, False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -90,8 +95,6 @@ def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cl
     [("raises", "CaptureBroke: half-way"), ("SIGSEGV", "The worker process was killed by SIGSEGV.")],
 )
 def test_a_crash_on_a_rung_restarts_the_run_in_a_new_process(crash, reason, manifest, workspace, monkeypatch):
-    from harness.planning.catalog import Catalog
-
     monkeypatch.setenv("FRAGILE_CAPTURE", crash)
     sources = Sources(workspace.cache, manifest=manifest)
     choices = Choices(profile="demo", dataset="manifest", row="first", overrides=["epochs=1", "steps_per_epoch=1"])
@@ -99,10 +102,9 @@ def test_a_crash_on_a_rung_restarts_the_run_in_a_new_process(crash, reason, mani
     (planned,) = make_plan(jobs, workspace, sources, "cpu").runs
     planned.run.create(planned.spec, "", "", code_digest(planned.spec.method))
     lane = Lane("cpu")
+    queue = Queue(WorkerContext(workspace, sources, [FRAGILE]), [lane], Progress(1), lambda: None)
     try:
-        Queue(WorkerContext(workspace, sources, [FRAGILE]), [lane], Progress(1), lambda: None).work(
-            [planned], [], float("inf")
-        )
+        queue.work([planned], [], float("inf"))
     finally:
         lane.retire()
     assert planned.run.status().state == "finished"
@@ -116,9 +118,11 @@ def test_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, worksp
     try:
         wait_until(lambda: epochs_done(workspace))
         (shown,) = json.loads(cli("status", "--json").out)["runs"]
-        assert (shown["state"], shown["artifacts"]) == ("running", ["ssrl/table3"])
+        assert shown["state"] == "running"
+        assert shown["artifacts"] == ["ssrl/table3"]
         duplicate = cli(*words)
-        assert (duplicate.code, "already running" in duplicate.err) == (2, True)
+        assert duplicate.code == 2
+        assert "already running" in duplicate.err
         assert cli("clean", "--yes").code == 2
     finally:
         os.killpg(process.pid, number)
@@ -129,7 +133,8 @@ def test_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, worksp
 
 def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest, workspace):
     words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT, "--set")
-    for process in [start(workspace, *words, weights) for weights in ("hct_weight=1,2", "hct_weight=1,3")]:
+    processes = [start(workspace, *words, weights) for weights in ("hct_weight=1,2", "hct_weight=1,3")]
+    for process in processes:
         finish(process)
     assert states(workspace) == ["finished"] * 3
     assert [run.log_file.read_text().count("Epoch 1:") for run in workspace.runs()] == [1] * 3
@@ -139,7 +144,8 @@ def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest,
 def test_until_stops_cleanly(manifest, workspace, cli):
     soon = f"{datetime.now() + timedelta(seconds=12):%H:%M:%S}"
     done = cli("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS, "--until", soon)
-    assert (done.code, "Stopped on time" in done.err) == (0, True)
+    assert done.code == 0
+    assert "Stopped on time" in done.err
     assert states(workspace) in (["interrupted"], ["pending"], [])
 
 
@@ -147,7 +153,9 @@ def test_until_also_stops_the_making_of_masks_and_caches(manifest, workspace, cl
     monkeypatch.setattr("harness.execution.execute.Preparation", EndlessPreparation)
     soon = f"{datetime.now() + timedelta(seconds=3):%H:%M:%S}"
     done = cli("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT, "--until", soon)
-    assert (done.code, "Stopped on time" in done.err, workspace.runs()) == (0, True, [])
+    assert done.code == 0
+    assert "Stopped on time" in done.err
+    assert workspace.runs() == []
 
 
 class EndlessPreparation(Preparation):
@@ -158,7 +166,8 @@ class EndlessPreparation(Preparation):
 
 def test_another_table_that_shares_the_run_waits_for_it(manifest, workspace):
     rows = (("ssrl/table3", "--row", "Base"), ("ssrl/table4", "--row", "Specific Branch"))
-    for process in [start(workspace, "run", *row, "--dataset", manifest, *SHORT) for row in rows]:
+    processes = [start(workspace, "run", *row, "--dataset", manifest, *SHORT) for row in rows]
+    for process in processes:
         finish(process)
     assert [run.log_file.read_text().count("Epoch 1:") for run in workspace.runs()] == [1]
 
@@ -170,40 +179,42 @@ def test_a_file_system_without_locks_is_refused_at_the_start(manifest, workspace
     workspace.create()
     monkeypatch.setattr("fcntl.flock", unsupported)
     done = cli("run", "ssrl/table3", "--dataset", manifest, *SHORT)
-    assert (done.code, "cannot lock files" in done.err, workspace.runs()) == (2, True, [])
+    assert done.code == 2
+    assert "cannot lock files" in done.err
+    assert workspace.runs() == []
 
 
 def test_a_reader_that_blocks_a_rename_as_on_windows_never_fails_a_run(workspace, monkeypatch):
     filled(workspace, "ssrl/table3", row="Base", seeds=1)
-    run, rename, refusals = workspace.runs()[0], Path.replace, [1, 1]
+    run = workspace.runs()[0]
+    rename = Path.replace
+    refusals = 2
 
     def replace(source, target):
-        if refusals and refusals.pop():
+        nonlocal refusals
+        if refusals:
+            refusals -= 1
             raise PermissionError
         return rename(source, target)
 
     monkeypatch.setattr(Path, "replace", replace)
     monkeypatch.setattr("time.sleep", lambda _: None)
     run.note(state="failed", reason="first")
-    refusals += [1] * 99
+    refusals = 99
     run.note(reason="second")
     assert run.noted().reason == "first"
 
 
 def test_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
-    manifest, workspace = write_manifest(tmp_path / "my dätä"), Workspace(tmp_path / "wörk 100% space")
+    manifest = write_manifest(tmp_path / "my dätä")
+    workspace = Workspace(tmp_path / "wörk 100% space")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    finish(
-        start(
-            workspace, "run", "ssrl/fig8", "--row", "lambda2=0.5", "--dataset", manifest, *SHORT, environment=ascii_only
-        )
-    )
+    words = ("run", "ssrl/fig8", "--row", "lambda2=0.5", "--dataset", manifest, *SHORT)
+    finish(start(workspace, *words, environment=ascii_only))
     assert states(workspace) == ["finished"]
     assert "λ2" in (workspace.reports / "index.html").read_text(encoding="utf-8")
     Mirror(workspace).sync()  # SQLAlchemy cannot spell this path in ASCII, so MLflow had to wait
     assert len(mlflow_runs(Mirror(workspace).store.uri)[1]) == 1
-    assert not [
-        path
-        for path in workspace.root.rglob("*")
-        if set(path.name) & set('<>:"\\|?*') or path.name.endswith((".", " "))
-    ]
+    for path in workspace.root.rglob("*"):  # Windows refuses such names
+        assert not set(path.name) & set('<>:"\\|?*'), path
+        assert not path.name.endswith((".", " ")), path

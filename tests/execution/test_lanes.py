@@ -14,18 +14,19 @@ from harness.planning.plan import PlannedRun
 
 
 def work(devices, count, outcome_of):
-    """Each attempt as its device and run, and how each run ended."""
-    attempts, ended = [], {}
+    """Returns each attempt as its device and run, and how each run ended."""
+    attempts = []
+    ended = {}
 
     class Pretender:
         process = SimpleNamespace(is_alive=lambda: True)
 
         def __init__(self, context):
-            self.connection, self.theirs = multiprocessing.Pipe()
+            self.connection, self.workers_end = multiprocessing.Pipe()
 
         def start(self, task, device, run):
             attempts.append((device, run))
-            self.theirs.send(outcome_of(device, run))
+            self.workers_end.send(outcome_of(device, run))
 
         def result(self):
             return self.connection.recv()
@@ -34,7 +35,7 @@ def work(devices, count, outcome_of):
             pass
 
     free = SimpleNamespace(is_locked=lambda: False)
-    runs = [PlannedRun(SimpleNamespace(id=n, source=""), free, None, "") for n in range(count)]
+    runs = [PlannedRun(SimpleNamespace(id=n, model_run=""), free, None, "") for n in range(count)]
     progress = SimpleNamespace(show=list, ended=lambda task, outcome: ended.update({task.spec.id: outcome.state}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(queue, "Worker", Pretender)
@@ -43,16 +44,21 @@ def work(devices, count, outcome_of):
 
 
 def failing_if(condition):
-    return lambda device, run: (
-        Outcome("failed", "Out of memory.", True) if condition(device, run) else Outcome("finished")
-    )
+    def outcome_of(device, run):
+        if condition(device, run):
+            return Outcome("failed", "Out of memory.", may_be_the_device=True)
+        return Outcome("finished")
+
+    return outcome_of
 
 
 @given(st.sets(st.sampled_from("abcd"), max_size=3))
 def test_full_gpus_are_dropped_and_their_runs_go_to_the_others(full):
     attempts, states = work("abcd", 34, failing_if(lambda device, run: device in full))
     assert states == ["finished"] * 34
-    assert all([device for device, _ in attempts].count(name) == 2 for name in full)
+    tried = [device for device, _ in attempts]
+    for device in full:
+        assert tried.count(device) == 2
 
 
 @given(st.sets(st.integers(0, 11)), st.sampled_from(["a", "ab", "abc"]))

@@ -21,7 +21,7 @@ def slurm(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout.split()
 
 
-def job_of(run):
+def slurm_job_of(run):
     return json.loads((run.folder / "slurm.json").read_text())["job"]
 
 
@@ -38,29 +38,29 @@ def test_a_sweep_survives_a_preemption_and_a_closed_terminal(manifest, workspace
     wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
     os.killpg(process.pid, signal.SIGHUP)
     finish(process, 130)
-    jobs = [job_of(run) for run in workspace.runs()]
+    submitted = [slurm_job_of(run) for run in workspace.runs()]
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
     slurm("sbatch", "--partition", "high", "--mem", "1G", "--output", os.devnull, "--wrap", "sleep 5")
     finish(process)
 
-    assert [job_of(run) for run in workspace.runs()] == jobs
+    assert [slurm_job_of(run) for run in workspace.runs()] == submitted
     assert sum("Resuming after epoch" in run.log_file.read_text() for run in workspace.runs()) == 1
     assert scores(workspace) == scores(unbroken)
     assert len(mlflow_runs(Mirror(workspace).store.uri)[1]) == 2
 
 
-def test_a_job_near_its_time_limit_requeues_and_a_cancelled_one_fails(manifest, workspace):
+def test_a_slurm_job_near_its_time_limit_requeues_and_a_cancelled_one_fails(manifest, workspace):
     process = start(workspace, *sweep(manifest, 40), *ON_SLURM)
     wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
     warned, cancelled = workspace.runs()
-    slurm("scancel", "--signal", "USR2", job_of(warned))  # what Slurm sends before the limit
-    slurm("scancel", job_of(cancelled))
+    slurm("scancel", "--signal", "USR2", slurm_job_of(warned))  # what Slurm sends before the limit
+    slurm("scancel", slurm_job_of(cancelled))
     finish(process, 1)
     assert states(workspace) == ["finished", "failed"]
     assert "Resuming after epoch" in warned.log_file.read_text()
 
 
-def test_a_crash_on_a_rung_does_not_end_the_job(manifest, workspace):
+def test_a_crash_on_a_rung_does_not_end_the_slurm_job(manifest, workspace):
     words = ("run", "fragile", "--plugin", PROJECT / "tests/fragile_plugin.py", "--row", "first", "--dataset", manifest)
     finish(start(workspace, *words, *SHORT, *ON_SLURM, environment={"FRAGILE_CAPTURE": "SIGSEGV"}))
     (run,) = workspace.runs()
@@ -72,21 +72,19 @@ def test_a_partition_that_does_not_exist_is_one_message(manifest, workspace):
     assert "invalid partition" in output.lower()
 
 
-def test_a_submit_limit_is_waited_out_with_memory_by_the_core_and_caches_made_in_a_job(manifest, workspace):
+def test_a_submit_limit_is_waited_out_with_memory_by_the_core_and_caches_made_in_a_slurm_job(manifest, workspace):
     options = ("--sbatch", "qos=one", "--sbatch", "mem-per-cpu=2G", "--sbatch", "exclusive")
     output = finish(start(workspace, *sweep(manifest, 1), *ON_SLURM, *options))
-    assert ("limit holds back" in output, "made in a job" in output, states(workspace)) == (
-        True,
-        True,
-        ["finished"] * 2,
-    )
+    assert "limit holds back" in output
+    assert "made in a Slurm job" in output
+    assert states(workspace) == ["finished"] * 2
     assert "sbatch: error" not in output
     for run in workspace.runs():
-        assert {"MinMemoryCPU=2G", "QOS=one"} <= set(slurm("scontrol", "show", "job", job_of(run)))
+        assert {"MinMemoryCPU=2G", "QOS=one"} <= set(slurm("scontrol", "show", "job", slurm_job_of(run)))
 
 
-def test_jobs_on_a_named_cluster_are_watched_and_cancelled_there(manifest, workspace, tmp_path):
-    for name in ("squeue", "scancel"):  # as if the local cluster were another, which knows none of our jobs
+def test_slurm_jobs_on_a_named_cluster_are_watched_and_cancelled_there(manifest, workspace, tmp_path):
+    for name in ("squeue", "scancel"):  # as if the local cluster were another, which knows none of our Slurm jobs
         (tmp_path / name).write_text(f'#!/bin/sh\n[ "$1" != --clusters ] || exec {shutil.which(name)} "$@"\n')
         (tmp_path / name).chmod(0o755)
     words = (*sweep(manifest, 10_000), *ON_SLURM, "--sbatch", "clusters=test")

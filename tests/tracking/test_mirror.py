@@ -13,6 +13,10 @@ from urllib.request import urlopen
 import pytest
 import sqlalchemy
 from msgspec.structs import replace
+lazy from alembic.command import upgrade
+lazy from mlflow import MlflowClient
+lazy from mlflow.store.db.utils import _get_alembic_config
+lazy from mlflow.store.tracking.dbmodels.initial_models import Base
 
 from harness.bench.stand_ins import fill
 from harness.tracking.mirror import Mirror, valid_name
@@ -34,7 +38,8 @@ def test_a_run_is_mirrored_whole_once_and_follows_a_move(workspace, tmp_path):
     Mirror(moved).sync()
     client, runs = mlflow_runs(Mirror(moved).store.uri)
     base = next(run for run in runs if run.data.params["method.branches"] == "specific")
-    assert (len(runs), points(client, base)) == (5, list(range(1, 61)))
+    assert len(runs) == 5
+    assert points(client, base) == list(range(1, 61))
     assert base.data.metrics["last_epoch/all/rank1"] == 58.7
     assert {"best_on_test/all/map", "learning_rate", "images_per_second", "loss/identity"} <= base.data.metrics.keys()
     assert "not a reproduction" in base.info.run_name
@@ -44,12 +49,15 @@ def test_a_run_is_mirrored_whole_once_and_follows_a_move(workspace, tmp_path):
 
 def test_a_protocol_that_is_scored_later_in_the_same_night_is_mirrored(workspace):
     filled(workspace, "ssrl/table4", seeds=1)
-    (mirror := Mirror(workspace)).sync()
-    result = (run := workspace.runs()[0]).result()
+    mirror = Mirror(workspace)
+    mirror.sync()
+    run = workspace.runs()[0]
+    result = run.result()
     run.write("result", replace(result, scores=result.scores | {"all-reranked": result.scores["all"]}))
     mirror.sync()
-    found = [own.data.metrics.get("last_epoch/all-reranked/map") for own in mlflow_runs(mirror.store.uri)[1]]
-    assert list(filter(None, found)) == [result.scores["all"].map]
+    key = "last_epoch/all-reranked/map"
+    _, copies = mlflow_runs(mirror.store.uri)
+    assert [copy.data.metrics[key] for copy in copies if key in copy.data.metrics] == [result.scores["all"].map]
 
 
 def test_a_locked_store_warns_and_catches_up_later(workspace, capsys, monkeypatch):
@@ -74,8 +82,9 @@ def test_a_deleted_experiment_is_restored_and_the_duration_is_the_trainings(work
     run = workspace.runs()[0]
     run.write("history", [replace(epoch, seconds=2) for epoch in run.history()])
     assert cli("sync").code == 0
-    client, runs = mlflow_runs(uri := Mirror(workspace).store.uri)
-    assert sorted(run.info.end_time - run.info.start_time for run in runs)[-1] == 120_000
+    uri = Mirror(workspace).store.uri
+    client, runs = mlflow_runs(uri)
+    assert max(run.info.end_time - run.info.start_time for run in runs) == 120_000
     client.delete_experiment(runs[0].info.experiment_id)
     assert "is up to date" in cli("sync").out
     assert len(mlflow_runs(uri)[1]) == 3
@@ -95,8 +104,6 @@ def test_a_run_that_is_trained_again_is_replaced_and_a_deleted_one_goes(workspac
 
 
 def test_one_artifact_that_cannot_be_written_blocks_no_other_run_and_is_not_up_to_date(workspace, cli, monkeypatch):
-    from mlflow import MlflowClient
-
     def fails_once(client, *arguments):
         monkeypatch.setattr(MlflowClient, "log_artifacts", original)
         raise OSError("Disk quota exceeded")
@@ -105,28 +112,26 @@ def test_one_artifact_that_cannot_be_written_blocks_no_other_run_and_is_not_up_t
     original = MlflowClient.log_artifacts
     monkeypatch.setattr(MlflowClient, "log_artifacts", fails_once)
     done = cli("sync")
-    assert (done.code, "1 run of 3 could not" in done.err, "quota" in done.err, done.out) == (1, True, True, "")
+    assert done.code == 1
+    assert "1 run of 3 could not" in done.err
+    assert "quota" in done.err
+    assert done.out == ""
     assert sum("harness.mirrored" in run.data.tags for run in mlflow_runs(Mirror(workspace).store.uri)[1]) == 2
     assert cli("sync").code == 0
 
 
 def test_an_older_mlflows_database_is_upgraded(workspace):
-    from alembic import command
-    from mlflow.store.db.utils import _get_alembic_config
-    from mlflow.store.tracking.dbmodels.initial_models import Base
-    from sqlalchemy import create_engine
-
     filled(workspace, "ssrl/table4", seeds=1)
-    Base.metadata.create_all(engine := create_engine(uri := Mirror(workspace).store.uri))
+    uri = Mirror(workspace).store.uri
+    engine = sqlalchemy.create_engine(uri)
+    Base.metadata.create_all(engine)
     engine.dispose()
-    command.upgrade(_get_alembic_config(uri), "97727af70f4d")  # MLflow 2.0's schema
+    upgrade(_get_alembic_config(uri), "97727af70f4d")  # MLflow 2.0's schema
     Mirror(workspace).sync()
     assert len(mlflow_runs(uri)[1]) == 3
 
 
 def test_the_experiment_can_be_named_and_a_plain_folder_is_explained(workspace, cli, monkeypatch, tmp_path):
-    from mlflow import MlflowClient
-
     filled(workspace, "ssrl/table4", seeds=1)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/vireid")
     assert cli("sync").code == 0
@@ -135,7 +140,9 @@ def test_the_experiment_can_be_named_and_a_plain_folder_is_explained(workspace, 
     assert len(client.search_runs([client.get_experiment_by_name("/Users/me/vireid").experiment_id], of_table)) == 3
     monkeypatch.setenv("MLFLOW_TRACKING_URI", str(tmp_path / "mlruns"))
     done = cli("sync")
-    assert (done.code, "names a plain folder" in done.err, "sync" in done.err) == (1, True, False)
+    assert done.code == 1
+    assert "names a plain folder" in done.err
+    assert "sync" not in done.err
 
 
 def test_a_long_first_sync_shows_progress(workspace, cli, monkeypatch):
@@ -188,7 +195,8 @@ def test_a_sweep_outlives_a_real_server_that_dies_half_way(manifest, workspace, 
 @pytest.mark.slow
 def test_a_real_server_that_asks_for_a_password(workspace, tmp_path, monkeypatch):
     filled(workspace, "ssrl/table4", seeds=1)
-    port, password = free_port(), "a-long-password"
+    port = free_port()
+    password = "a-long-password"
     login = {"MLFLOW_TRACKING_USERNAME": "admin", "MLFLOW_TRACKING_PASSWORD": password}
     remote = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}
     secrets = {"MLFLOW_AUTH_ADMIN_PASSWORD": password, "MLFLOW_FLASK_SERVER_SECRET_KEY": "key"}

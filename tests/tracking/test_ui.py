@@ -14,18 +14,22 @@ from harness.workspace.store import Workspace
 from tests.filled import filled
 from tests.helpers import STARTED, finish, free_port, mlflow_runs, start
 
-SEARCH, DELETE = "/ajax-api/2.0/mlflow/runs/search", "/api/2.0/mlflow/experiments/delete"
+SEARCH = "/ajax-api/2.0/mlflow/runs/search"
+DELETE = "/api/2.0/mlflow/experiments/delete"
 ASSISTANT = "/ajax-api/3.0/mlflow/assistant/config"
 BODY = {"experiment_ids": ["1"], "experiment_id": "1"}
 
 
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory):
-    filled(workspace := Workspace(tmp_path_factory.mktemp("ui") / "workspace"), "ssrl/table4", seeds=1)
-    process = start(workspace, "ui", "--port", port := free_port())
+    workspace = Workspace(tmp_path_factory.mktemp("ui") / "workspace")
+    filled(workspace, "ssrl/table4", seeds=1)
+    port = free_port()
+    process = start(workspace, "ui", "--port", port)
     STARTED.remove(process)  # it serves every test here
     try:
-        address = next(found[0] for line in process.stdout if (found := re.search(r"http://\S+", line)))
+        announcement = next(line for line in process.stdout if "http://" in line)
+        address = re.search(r"http://\S+", announcement)[0]
         yield f"http://127.0.0.1:{port}", address, process.pid
     finally:
         process.terminate()
@@ -45,29 +49,25 @@ def test_the_printed_address_opens_the_list_of_runs_with_the_assistant_off(ui):
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer guess"}, {"Authorization": "Bearer "}])
 def test_without_the_token_nothing_is_read_or_changed(ui, headers):
+    server, _, _ = ui
     for path in ("/", "/?token=", "/?token=guess", "/graphql", SEARCH, DELETE, ASSISTANT):
         for verb in ("get", "post"):
-            assert requests.request(verb, ui[0] + path, json=BODY, headers=headers).status_code == 403
+            assert requests.request(verb, server + path, json=BODY, headers=headers).status_code == 403
 
 
 def test_the_token_is_on_no_command_line_and_in_no_environment(ui):
-    token = re.search(r"token=([\w-]+)", ui[1])[1].encode()
-    assert not any(token in file.read_bytes() for file in Path(f"/proc/{ui[2]}").glob("[ce][mn][dv]*"))
+    _, address, pid = ui
+    token = re.search(r"token=([\w-]+)", address)[1].encode()
+    process = Path(f"/proc/{pid}")
+    for file in (*process.glob("cmdline"), *process.glob("environ")):  # only Linux has them
+        assert token not in file.read_bytes()
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix" or os.geteuid() or not shutil.which("curl"), reason="needs root and curl")
 def test_a_second_account_is_refused(ui):
+    server, _, _ = ui
+    curl = ["curl", "--silent", "--noproxy", "*", "--json", '{"experiment_id": "1"}', "-w", "%{http_code}"]
     for path in (SEARCH, DELETE, ASSISTANT):
-        call = [
-            "curl",
-            "--silent",
-            "--noproxy",
-            "*",
-            "--json",
-            '{"experiment_id": "1"}',
-            "-w",
-            "%{http_code}",
-            ui[0] + path,
-        ]
-        assert subprocess.run(call, user="nobody", capture_output=True, text=True).stdout.endswith("token.403")
+        done = subprocess.run([*curl, server + path], user="nobody", capture_output=True, text=True)
+        assert done.stdout.endswith("token.403")
