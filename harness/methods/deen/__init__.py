@@ -24,7 +24,7 @@ RENAMES = (
 class DEEN(Method):
     name = "deen"
     revision = 1
-    assumptions = ("DEEN follows its released code, in which the rate stays at 0.001 from epoch 80.",)
+    assumptions = ("DEEN follows its released code, in which the learning rate stays at 0.001 from epoch 80.",)
     released = Released("DEEN", RENAMES, rf"{BASELINE_UNUSED}|base_resnet\.base\.layer4")
 
     triplet_margin: float = 0.3

@@ -17,8 +17,8 @@ class HIW(DEEN):
     revision = 1
     released = None  # type: ignore[assignment]
     assumptions = (  # type: ignore[assignment]
-        "What HIW-Net leaves out is taken from DEEN's released code: 384x144 images, 6 people with 4 images of each "
-        "modality, random gray, and erased areas of 0.2 to 0.8 on SYSU-MM01.",
+        "What HIW-Net leaves out is taken from DEEN's released code: 384x144 images, 6 identities with 4 images of "
+        "each modality, random gray, and erased areas of 0.2 to 0.8 on SYSU-MM01.",
         "HIW-Net's baseline is its own network without interaction, wtDFM or shapes, rather than AGW.",
         "Each interaction term has a scaled softmax, and ends in a batch norm that starts at zero.",
         "The wavelet convolution has one Haar level. wtDFM has two branches, stacked with its input along the batch.",

@@ -16,7 +16,7 @@ class PMT(Method):
     name = "pmt"
     revision = 1
     assumptions = (
-        "PMT follows its released code. It draws a person's images without replacement, and trains with AdamW.",
+        "PMT follows its released code. It draws an identity's images without replacement, and trains with AdamW.",
     )
     released = Released("PMT", RENAMES)
     # From scratch, a transformer needs five times a ResNet's steps. A narrower one pays for them.

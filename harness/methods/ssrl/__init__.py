@@ -20,7 +20,7 @@ class SSRL(Method):
         "LeakyReLU(0.1). This reading gives the 54.53M parameters of the paper's baseline.",
         "The identity loss is summed over stripes.",
         "HCT sees each image's stripes at unit length.",
-        "IAL is averaged over people and stripes, although Eq. 6 prints a sum.",
+        "IAL is averaged over identities and stripes, although Eq. 6 prints a sum.",
         "ISL reads 'cos' in Eq. 7 as a distance, with margin 0.3.",
         "Table 5's X and gray images pass through the visible network, in training only.",
         "SSRL's test feature is every stripe of every branch at unit length, with no flip.",
