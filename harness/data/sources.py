@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import numpy as np
 
 from harness.base.errors import InputError, MissingData, require, some
 from harness.base.files import digest, file_digest
@@ -18,9 +19,8 @@ from harness.spec.dataset import MANIFEST, Counts, dataset_named
 from harness.spec.imported import Imported
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET
-
-if TYPE_CHECKING:
-    import numpy as np
+lazy from harness.data.cache import cached_stack
+lazy from harness.data.images import read_image
 
 GENERATED = "generated-1"  # raise the number when the generator draws anything differently
 # How the SHA-256 of IMAGENET1K_V1 begins, as the hub and as torchvision distribute it.
@@ -54,7 +54,8 @@ class Sources:
                 raise MissingData("This table is declared on your own data. Name its manifest with --dataset.")
             return read_manifest(self.manifest, self.cache)
         if self.generated and declared.write_demo:
-            generate(declared.write_demo, root := self.cache / "demo" / GENERATED / name)
+            root = self.cache / "demo" / GENERATED / name
+            generate(declared.write_demo, root)
             return read_folder(declared, root, "demo")
         if self.data_root is None:
             needed = f"{declared.title} is needed: give --data-root, the folder that holds it. {declared.obtain}"
@@ -65,7 +66,7 @@ class Sources:
         return self.generated and dataset_named(name).write_demo is not None
 
     def counts(self, name: str, trial: int) -> Counts:
-        """Without reading the dataset, where they are declared."""
+        """The dataset is not read if its counts are declared."""
         declared = None if self.is_generated(name) else dataset_named(name).counts
         return Counts(*declared) if declared else self.dataset(name).counts(trial)
 
@@ -75,20 +76,22 @@ class Sources:
         if name not in self._fingerprints:
             dataset = self.dataset(name)
             contents = dataset.contents or contents_of(dataset.files, self.cache)
-            rules = [] if dataset.declared.revision == 1 else [dataset.declared.revision or _rules(dataset)]
-            self._fingerprints[name] = digest(
-                [dataset.shots, dataset.splits, contents.of_all, *rules, *sorted(dataset.only.items())]
-            )
+            parts: list[object] = [dataset.shots, dataset.splits, contents.of_all]
+            if dataset.declared.revision != 1:
+                parts.append(dataset.declared.revision or _rules(dataset))
+            parts += sorted(dataset.only.items())
+            self._fingerprints[name] = digest(parts)
         return self._fingerprints[name]
 
     def backbone_file(self, backbone: str) -> Path:
-        """A file, or a hub model as OWNER/NAME or OWNER/NAME@REVISION, which is downloaded now if need be."""
-        model, _, revision = backbone.partition("@")
-        if (file := Path(backbone).expanduser()).is_file():
+        """`backbone` is a file, or a hub model as OWNER/NAME or OWNER/NAME@REVISION, which is downloaded if need be."""
+        file = Path(backbone).expanduser()
+        if file.is_file():
             return file
-        is_a_model = re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and file.suffix not in (".pt", ".pth", ".safetensors")
+        model, _, revision = backbone.partition("@")
+        has_a_models_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) is not None
         require(
-            bool(is_a_model),
+            has_a_models_name and file.suffix not in (".pt", ".pth", ".safetensors"),
             f"The backbone {backbone!r} is neither a file nor a hub model such as timm/resnet18.a1_in1k.",
         )
         return hub_weights(model, revision or "main", "Or name a local file as the backbone.")
@@ -102,8 +105,8 @@ class Sources:
             return IMAGENET
         if not self.weights.is_file():
             raise InputError(f"The pretrained weights {self.weights} do not exist. Check --weights.")
-        found = file_digest(self.weights)
-        return IMAGENET if found.startswith(IMAGENET_DIGESTS) else f"file-{found[:16]}"
+        sha256 = file_digest(self.weights)
+        return IMAGENET if sha256.startswith(IMAGENET_DIGESTS) else f"file-{sha256[:16]}"
 
     def features_name(self, method: Imported, trial: int) -> str:
         contents = contents_of(method.files_of(trial), self.cache)
@@ -118,11 +121,9 @@ class Sources:
         return self.cache / "images" / f"{name}-{self.fingerprint(name)}-{size}.v1.npy"
 
     def images(self, name: str, recipe: Recipe) -> np.ndarray:
-        """(shots, H, W, 3) uint8: every image, decoded and resized once."""
-        from harness.data.cache import cached_stack
-        from harness.data.images import read_image
-
-        dataset, size = self.dataset(name), (recipe.image_height, recipe.image_width)
+        """Gives every image as (shots, H, W, 3) uint8. They are decoded and resized only once."""
+        dataset = self.dataset(name)
+        size = recipe.image_height, recipe.image_width
 
         def read(index: int) -> np.ndarray:
             infrared = dataset.shots[index].infrared
@@ -132,12 +133,21 @@ class Sources:
 
 
 def _rules(dataset: DatasetIndex) -> list[object]:
-    """What its protocols do on these images. Scores are stored with a run, so other rules must give other runs."""
+    """Lists what the protocols do on these images. Scores are stored with a run, so other rules give other runs."""
     cameras = sorted({shot.camera for shot in dataset.shots})
-    pairs = list(product(cameras, cameras, (False, True)))
-    return [
-        [p.name, p.infrared_queries, p.draws, p.cameras, p.ranks_people, p.transposed]
-        + [bool(p.ignores and p.ignores(*pair)) for pair in pairs]
-        + [dataset.galleries(trial, p) for trial in dataset.splits if p.official_draws]
-        for p in dataset.declared.protocols
-    ]
+    cases = list(product(cameras, cameras, (False, True)))  # all that a camera rule can be asked
+    rules: list[object] = []
+    for protocol in dataset.declared.protocols:
+        rule: list[object] = [
+            protocol.name,
+            protocol.infrared_queries,
+            protocol.draws,
+            protocol.cameras,
+            protocol.ranks_people,
+            protocol.transposed,
+        ]
+        rule += [protocol.ignores is not None and bool(protocol.ignores(*case)) for case in cases]
+        if protocol.official_draws:
+            rule += [dataset.galleries(trial, protocol) for trial in dataset.splits]
+        rules.append(rule)
+    return rules

@@ -15,7 +15,7 @@ from harness.runtime.environment import device_name
 from harness.runtime.precision import compute_dtype
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
-from harness.spec.dataset import dataset_named
+from harness.spec.dataset import Counts, dataset_named
 from harness.spec.method import Method, Setup
 from harness.spec.recipe import Recipe
 from harness.workspace.records import DrawingRecord
@@ -23,12 +23,14 @@ from harness.workspace.records import DrawingRecord
 
 def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
     recipe = method.recipe(dataset)
-    counts = dataset_named(dataset).counts
-    if counts is None:
+    declared = dataset_named(dataset).counts
+    if declared is None:
         raise InputError(
             f"A full-size model needs the number of training identities. Declare the counts of {dataset!r}."
         )
-    return network_for(method, Setup(recipe, dataset, classes=counts[0], images=counts[1] + counts[2])), recipe
+    counts = Counts(*declared)
+    setup = Setup(recipe, dataset, classes=counts.train_identities, images=counts.train_visible + counts.train_infrared)
+    return network_for(method, setup), recipe
 
 
 def parameter_count(module: nn.Module) -> int:
@@ -36,22 +38,23 @@ def parameter_count(module: nn.Module) -> int:
 
 
 def count(method: Method, dataset: str) -> dict[str, float]:
-    """On the meta device, which computes nothing and, unlike the CPU, lets the counter see attention."""
+    """Counts on the meta device, which computes nothing and, unlike the CPU, lets the counter see attention."""
     with torch.device("meta"):
         network, recipe = full_size(method, dataset)
         with FlopCounterMode(display=False) as counter:
             for infrared in (False, True):
                 network.eval().embed(torch.empty(1, 3, recipe.image_height, recipe.image_width), infrared)
     total = parameter_count(network)
+    of_further_classifiers = sum(map(parameter_count, network.further_classifiers()))
     return {
         "gmacs": counter.get_total_flops() / 2e9,
         "params_m": total / 1e6,
-        "params_one_classifier_m": (total - sum(map(parameter_count, network.further_classifiers()))) / 1e6,
+        "params_one_classifier_m": (total - of_further_classifiers) / 1e6,
     }
 
 
 def embedding_speed(embed: Embed, recipe: Recipe, device: torch.device) -> float:
-    """Images a second."""
+    """The speed is in images a second."""
     size = recipe.image_height, recipe.image_width
     pixels = torch.randint(256, (batch_size(device, *size), *size, 3), dtype=torch.uint8, device=device)
     return len(pixels) / seconds_per_call(lambda: embed(pixels, False), device)
@@ -60,7 +63,8 @@ def embedding_speed(embed: Embed, recipe: Recipe, device: torch.device) -> float
 def _full_size_speed(method: Method, dataset: str, device: torch.device) -> float:
     network, recipe = full_size(method, dataset)
     network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    return embedding_speed(partial(embed_pixels, network, dtype=compute_dtype("mixed", device)), recipe, device)
+    embed = partial(embed_pixels, network, dtype=compute_dtype("mixed", device))
+    return embedding_speed(embed, recipe, device)
 
 
 def count_table(table: Table, device: torch.device) -> DrawingRecord:
@@ -73,6 +77,8 @@ def count_table(table: Table, device: torch.device) -> DrawingRecord:
         numbers[row.label] = count(row.method, dataset)
         if is_timed:
             numbers[row.label]["images_per_second"] = _full_size_speed(row.method, dataset, device)
-    precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
-    caption = f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}."
-    return DrawingRecord(caption=caption * is_timed, numbers=numbers)
+    caption = ""
+    if is_timed:
+        precision = str(compute_dtype("mixed", device)).removeprefix("torch.")
+        caption = f"Images a second were measured for embedding, in {precision}, on: {device_name(device)}."
+    return DrawingRecord(caption=caption, numbers=numbers)

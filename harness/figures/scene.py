@@ -61,8 +61,9 @@ class Scene:
 
     def network(self, row: Row) -> Network:
         spec = self.specs[row.label]
-        file = (self.workspace.run(spec.model_run) if spec.model_run else self._finished(row)).weights_file
-        return trained_model(file, *read_weights(file), self.device).network
+        run = self.workspace.run(spec.model_run) if spec.model_run else self._finished(row)
+        content, record = read_weights(run.weights_file)
+        return trained_model(run.weights_file, content, record, self.device).network
 
     def untrained_network(self, row: Row) -> Network:
         spec = self.specs[row.label]
@@ -75,7 +76,7 @@ class Scene:
         return read_features(self._finished(row).features_file, self.dataset, self.trial)
 
     def inputs(self, row: Row, shots: Sequence[int]) -> torch.Tensor:
-        """The images as the row's network takes them."""
+        """Gives the images as the row's network takes them."""
         recipe = self.specs[row.label].recipe
         pixels = self.images(shots, (recipe.image_height, recipe.image_width), recipe.resize_filter)
         return normalise(torch.from_numpy(pixels).to(self.device))
@@ -83,37 +84,45 @@ class Scene:
     def images(
         self, shots: Sequence[int], size: tuple[int, int] = SHOWN_SIZE, resize_filter: str = "lanczos"
     ) -> np.ndarray:
-        files, all_shots = self.dataset.files, self.dataset.shots
-        return np.stack(
-            [read_image(files[i], size, infrared=all_shots[i].infrared, resize_filter=resize_filter) for i in shots]
-        )
+        dataset = self.dataset
+        images = [
+            read_image(dataset.files[index], size, infrared=dataset.shots[index].infrared, resize_filter=resize_filter)
+            for index in shots
+        ]
+        return np.stack(images)
 
     def test_identities(self, count: int, most_images: int) -> dict[str, dict[str, list[int]]]:
-        """Seeded people, and for each their shots by modality."""
-        random, dataset = self.random(), self.dataset
+        """Picks seeded identities that have both modalities, and gives each one's shots by modality."""
+        random = self.random()
+        dataset = self.dataset
         test = dataset.split(self.trial).test
         picked = {}
-        for person in random.permutation(dataset.identities(test)).tolist():
-            own = dataset.by_modality(index for index in test if dataset.shots[index].person == person)
-            if all(own.values()):
-                picked[person] = {modality: random.permutation(s)[:most_images].tolist() for modality, s in own.items()}
+        for identity in random.permutation(dataset.identities(test)).tolist():
+            pools = dataset.by_modality(index for index in test if dataset.shots[index].person == identity)
+            if all(pools.values()):
+                picked[identity] = _pick_from_each(pools, most_images, random)
             if len(picked) == count:
                 break
         return picked
 
     def _finished(self, row: Row) -> Run:
         run = self.workspace.run(self.specs[row.label].id)
-        if (state := run.status().state) != "finished":
+        state = run.status().state
+        if state != "finished":
             raise RunFailed(f"It needs the run {run.id}, whose state is {state}.")
         return run
 
 
 def pick_examples(sources: Sources, dataset: DatasetIndex, seed: int, trial: int = 1) -> dict[str, list[int]]:
-    """Seeded test images of each modality, or training images if the user's masks cover only those."""
-    random, split = np.random.default_rng(seed), dataset.split(trial)
+    """Picks seeded test images of each modality, or training images if the user's masks cover only those."""
+    split = dataset.split(trial)
     covered = not is_supplied(sources, dataset) or all(supplied_masks(sources, dataset, split.test))
     pools = dataset.by_modality(split.test if covered else split.train)
-    return {modality: random.permutation(pool)[:EXAMPLES_PER_MODALITY].tolist() for modality, pool in pools.items()}
+    return _pick_from_each(pools, EXAMPLES_PER_MODALITY, np.random.default_rng(seed))
+
+
+def _pick_from_each(pools: dict[str, list[int]], count: int, random: np.random.Generator) -> dict[str, list[int]]:
+    return {modality: random.permutation(pool)[:count].tolist() for modality, pool in pools.items()}
 
 
 def example_masks(

@@ -21,15 +21,14 @@ FIRST_BLOCK = "layer1.0.conv1.weight"  # whatever comes before it, such as `modu
 def load_pretrained(spec: RunSpec, sources: Sources) -> dict[str, Tensor] | None:
     if not spec.weights:
         return None
-    return (
-        _unwrapped(sources.backbone_file(spec.recipe.backbone))
-        if spec.recipe.backbone
-        else load_resnet50(sources.weights)
-    )
+    if spec.recipe.backbone:
+        return _unwrapped(sources.backbone_file(spec.recipe.backbone))
+    return load_resnet50(sources.weights)
 
 
 def load_resnet50(file: Path | None) -> dict[str, Tensor]:
-    weights = _unwrapped(file := file or hub_resnet50())
+    file = file or hub_resnet50()
+    weights = _unwrapped(file)
     with torch.device("meta"):
         expected = {name: value for name, value in resnet50().state_dict().items() if not name.startswith("fc.")}
     check_layers(weights, expected, f"{file} is not torchvision's ResNet-50")
@@ -41,7 +40,8 @@ def _unwrapped(file: Path) -> dict[str, Tensor]:
     named = next((stored[key] for key in WRAPPERS if isinstance(stored.get(key), dict)), stored)
     prefixes = [name.removesuffix(FIRST_BLOCK) for name in named if str(name).endswith(FIRST_BLOCK)]
     require(len(prefixes) < 2, f"{file} holds several ResNets, under {some(prefixes)}. Save one of them alone.")
-    return {str(name).removeprefix("".join(prefixes)): value for name, value in named.items()}
+    prefix = prefixes[0] if prefixes else ""
+    return {str(name).removeprefix(prefix): value for name, value in named.items()}
 
 
 def hub_resnet50() -> Path:

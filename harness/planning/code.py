@@ -35,15 +35,17 @@ class Code:
     def edited_before_import(self) -> list[Path]:
         """A file that is imported inside a function would be run as it is then, not as it was digested."""
         imported = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-        waiting = (file for file in self.files if str(file) not in imported)
+        waiting = [file for file in self.files if str(file) not in imported]
         return [file for file in waiting if not file.exists() or file.read_bytes() != self.files[file]]
 
 
 def source_file(kind: type) -> Path | None:
-    """None for our own classes, and for those typed at a prompt."""
+    """Gives None for our own classes, and for those typed at a prompt."""
     name = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    file = Path(name) if name and name.endswith(".py") else None
-    return file if file and file.is_file() and not file.resolve().is_relative_to(PACKAGE) else None
+    if not name or not name.endswith(".py"):
+        return None
+    file = Path(name)
+    return file if file.is_file() and not _is_ours(file) else None
 
 
 def read_code(method: type[Method]) -> Code:
@@ -52,44 +54,69 @@ def read_code(method: type[Method]) -> Code:
     for kind in method.__mro__:
         if file := source_file(kind):
             namespaces[file] = vars(sys.modules[kind.__module__])
-            pending.append((file, file.parents[kind.__module__.count(".") + (file.name == "__init__.py")]))
-    files, names, texts = {}, {}, []
+            pending.append((file, _import_root(file, kind.__module__)))
+
+    files: dict[Path, bytes] = {}
+    names: dict[Path, Path] = {}
+    texts: list[list[str]] = []
     while pending:
         file, root = pending.pop()
-        if file not in files:
-            files[file], names[file] = file.read_bytes(), file.relative_to(root)
-            needed = _needed(_statements(files[file], file), method, namespaces.get(file, {}), file, root)
-            texts.append([ast.unparse(statement) for statement in needed])
-            pending += [(other, root) for statement in needed for other in _imported(statement, file, root)]
+        if file in files:
+            continue
+        files[file] = file.read_bytes()
+        names[file] = file.relative_to(root)
+        needed = _needed(_statements(files[file], file), method, namespaces.get(file, {}), file, root)
+        texts.append([ast.unparse(statement) for statement in needed])
+        for statement in needed:
+            pending += [(imported, root) for imported in _imported(statement, file, root)]
     return Code(digest(sorted(texts)), files, names)
 
 
+def _is_ours(file: Path) -> bool:
+    return file.resolve().is_relative_to(PACKAGE)
+
+
+def _import_root(file: Path, module: str) -> Path:
+    """Gives the folder from which `file` is imported as `module`."""
+    depth = module.count(".")
+    if file.name == "__init__.py":
+        depth += 1
+    return file.parents[depth]
+
+
 def _statements(source: bytes, file: Path) -> list[ast.stmt]:
-    """With each imported name as a statement of its own, and without the docstring."""
-    found: list[ast.stmt] = []
+    """Each imported name becomes a statement of its own, and the docstring is left out."""
     try:
         body = ast.parse(source, file).body
     except SyntaxError:  # importing it will say so
         return []
+    statements: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.Import):
-            found += [ast.Import([name]) for name in statement.names]
+            statements += [ast.Import([name]) for name in statement.names]
         elif isinstance(statement, ast.ImportFrom):
-            found += [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
+            statements += [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
         elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
-            found.append(statement)
-    return found
+            statements.append(statement)
+    return statements
 
 
 def _needed(
     statements: list[ast.stmt], method: type, namespace: Mapping[str, object], file: Path, root: Path
 ) -> list[ast.stmt]:
+    """Gives the statements of a file that may affect the method.
+
+    Tables, other methods and the main block are foreign, and so is all that they use. A foreign statement is still
+    needed if a needed one uses it.
+    """
     bound = {statement: _bound_by(statement) for statement in statements}
 
     def reached_from(starts: Iterable[ast.stmt]) -> set[ast.stmt]:
-        reached, pending = set(), list(starts)
+        reached = set()
+        pending = list(starts)
         while pending:
-            if (statement := pending.pop()) not in reached:
+            statement = pending.pop()
+            if statement not in reached:
                 reached.add(statement)
                 used = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
                 pending += [other for other in statements if bound[other] & used]
@@ -106,20 +133,24 @@ def _needed(
             return isinstance(value, type) and issubclass(value, Method) and not issubclass(method, value)
         return isinstance(statement, ast.Assign | ast.AnnAssign) and _declares(values(statement))
 
+    foreign = reached_from(filter(is_foreign, statements))
+
+    def binds_the_method_or_a_base(statement: ast.stmt) -> bool:
+        return any(value is kind for value in values(statement) for kind in method.__mro__)
+
     def counts_by_itself(statement: ast.stmt) -> bool:
         if isinstance(statement, ast.Import | ast.ImportFrom) and "*" not in bound[statement]:
             return statement not in foreign and any(_imported(statement, file, root))  # it may patch something
-        decorators = getattr(statement, "decorator_list", [])
-        may_register = any("dataclass" not in ast.unparse(decorator) for decorator in decorators)
-        return (
-            statement not in foreign
-            or may_register
-            or any(v is kind for v in values(statement) for kind in method.__mro__)
-        )
+        return statement not in foreign or _may_register(statement) or binds_the_method_or_a_base(statement)
 
-    foreign = reached_from(filter(is_foreign, statements))
     needed = reached_from(filter(counts_by_itself, statements))
     return [statement for statement in statements if statement in needed]
+
+
+def _may_register(statement: ast.stmt) -> bool:
+    """Any decorator but `dataclass` may put what it decorates where a method finds it."""
+    decorators = getattr(statement, "decorator_list", [])
+    return any("dataclass" not in ast.unparse(decorator) for decorator in decorators)
 
 
 def _declares(value: object) -> bool:
@@ -129,7 +160,7 @@ def _declares(value: object) -> bool:
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:
-    """The names that it gives a value. One that only changes a value binds none, and so always counts."""
+    """Gives the names that a statement binds. One that only changes a value binds none, and so always counts."""
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return {(name.asname or name.name).partition(".")[0] for name in statement.names}
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
@@ -140,19 +171,37 @@ def _bound_by(statement: ast.stmt) -> set[str]:
 
 
 def _imported(statement: ast.stmt, file: Path, root: Path) -> Iterator[Path]:
-    """The user's own files that it imports, at any depth."""
-    own_package = file.relative_to(root).parts[0]
+    """Gives the user's files that a statement imports, even inside a function or a class."""
+    package = file.relative_to(root).parts[0]
     for node in ast.walk(statement):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
-        start = (file.parents[level - 1] if level else root).joinpath(*module.split("."))
-        for name in node.names:
-            places = [start.joinpath(*name.name.split(".")), *([start] if isinstance(node, ast.ImportFrom) else [])]
-            files = (
-                found for place in places for found in (place.with_name(f"{place.name}.py"), place / "__init__.py")
-            )
-            if (found := next(filter(Path.is_file, files), None)) and found.is_relative_to(root):
-                is_installed = root.name.endswith("-packages") and found.relative_to(root).parts[0] != own_package
-                if not is_installed and not found.resolve().is_relative_to(PACKAGE):
-                    yield found
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in node.names:
+                imported = _first_module(_places_of(name.name, node, file, root))
+                if imported and _is_the_users(imported, root, package):
+                    yield imported
+
+
+def _places_of(name: str, node: ast.Import | ast.ImportFrom, file: Path, root: Path) -> list[Path]:
+    """In `from a import b`, `b` is either a module of its own or something in `a`."""
+    if isinstance(node, ast.Import):
+        return [root.joinpath(*name.split("."))]
+    folder = file.parents[node.level - 1] if node.level else root
+    module = folder.joinpath(*(node.module or "").split("."))
+    return [module / name, module]
+
+
+def _first_module(places: Iterable[Path]) -> Path | None:
+    for place in places:
+        for file in (place.with_name(f"{place.name}.py"), place / "__init__.py"):
+            if file.is_file():
+                return file
+    return None
+
+
+def _is_the_users(file: Path, root: Path, package: str) -> bool:
+    """Where the user's `package` is installed, the packages beside it are other people's."""
+    if not file.is_relative_to(root):
+        return False
+    if root.name.endswith("-packages") and file.relative_to(root).parts[0] != package:
+        return False
+    return not _is_ours(file)

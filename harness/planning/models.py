@@ -14,7 +14,7 @@ from harness.workspace.checksums import read_weights
 
 
 def load_model(file: str | Path, *, device: str = "cpu", plugins: Sequence[str | Path] = ()) -> TrainedModel:
-    """From a file that `export-weights` wrote. `plugins` are the files that declare a method of your own."""
+    """Loads a file that `export-weights` wrote. `plugins` are the files that declare a method of your own."""
     content, record = read_weights(Path(file))
     load_plugins([Path(plugin) for plugin in plugins])
     method = RunSpec.from_stored(record.spec).method

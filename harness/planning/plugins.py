@@ -16,8 +16,9 @@ ENTRY_POINTS = "harness.plugins"
 
 
 def load_plugins(files: Sequence[Path]) -> list[ModuleType]:
-    """Running them registers their methods and datasets."""
-    modules = [*(entry.load() for entry in entry_points(group=ENTRY_POINTS)), *map(_load_file, files)]
+    """Running a plugin registers its methods and datasets."""
+    modules = [entry.load() for entry in entry_points(group=ENTRY_POINTS)]
+    modules += [_load_file(file) for file in files]
     revise_methods([module.__name__ for module in modules])
     return modules
 
@@ -29,10 +30,11 @@ def _load_file(file: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, file.resolve())
     if not file.is_file() or spec is None or spec.loader is None:
         raise InputError(f"The plugin {file} is not a Python file. Check --plugin.")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     sys.path.append(str(file.resolve().parent))  # so that it can import the files beside it
     try:
-        # Not through the bytecode cache, which misses an edit of the same length within the same second.
+        # This avoids the bytecode cache, which misses an edit of the same length within the same second.
         exec(compile(file.read_bytes(), str(spec.origin), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[name]

@@ -24,44 +24,65 @@ REVISED: dict[type[Method], Revised] = {}
 def revise_methods(plugins: Collection[str]) -> None:
     """Gives each user's method that sets no revision the digest of its code. `plugins` are modules' names."""
     for method in list(Method.known.values()):
-        if method not in REVISED and source_file(method):
-            revised = Revised(read_code(method), _is_pinned(method), _revision_in_format_1(method, plugins))
-            if not revised.is_pinned:
-                inherited = next(kind.revision for kind in _lineage(method) if _is_pinned(kind))
-                method.revision = digest([inherited, revised.code.digest])
-            REVISED[method] = revised
+        if method in REVISED or not source_file(method):
+            continue
+        revised = Revised(read_code(method), _is_pinned(method), _revision_in_format_1(method, plugins))
+        if not revised.is_pinned:
+            inherited = next(kind.revision for kind in _lineage(method) if _is_pinned(kind))
+            method.revision = digest([inherited, revised.code.digest])
+        REVISED[method] = revised
 
 
 def code_digest(method: Method) -> str:
-    """Changes with a user's method, unless its revision is pinned."""
+    """The digest changes with a user's method. It is empty for one of ours, and for one whose revision is pinned."""
     revised = REVISED.get(type(method))
-    return str(method.revision) if revised and not revised.is_pinned else ""
+    if revised is None or revised.is_pinned:
+        return ""
+    return str(method.revision)
 
 
 def is_present_code(method: Method, stored: RunRecord | WeightsRecord) -> bool:
-    if stored.spec.method.revision == method.revision or not code_digest(method):
-        return stored.spec.method.revision == method.revision
+    revision = stored.spec.method.revision
+    if revision == method.revision:
+        return True
+    present = code_digest(method)
+    if not present:
+        return False
     if stored.code:
-        return stored.code == code_digest(method)
-    return stored.spec.method.revision == REVISED[type(method)].in_format_1
+        return stored.code == present
+    return revision == REVISED[type(method)].in_format_1
 
 
 def stored_revision(method: Method, records: Iterable[RunRecord]) -> int | str | None:
-    """The revision of format 1, if runs of this very code have it. They keep their ids, and so are not trained again.
+    """Gives the revision under which format 1 stored runs of this very code, if it did.
 
-    That revision is blind to imported files, so it belongs to the first code that `run` found to match it.
+    Those runs keep their ids, and so are not trained again. A revision of format 1 is blind to imported files, so
+    several versions of the code can match it. It belongs to the first that `run` found to match, whose digest was then
+    written into the runs' records.
     """
-    earlier = [r for r in records if r.spec.method.name == method.name and r.spec.method.revision != r.code]
-    taken = {record.spec.method.revision for record in earlier if record.code not in ("", code_digest(method))}
-    matching = (record.spec.method.revision for record in earlier if is_present_code(method, record))
-    return next((revision for revision in matching if revision not in {*taken, method.revision}), None)
+    present = code_digest(method)
+    matching = []
+    taken = set()  # by other versions of the code
+    for record in records:
+        revision = record.spec.method.revision
+        if record.spec.method.name != method.name:
+            continue
+        if revision == record.code:  # since format 2, a run is stored under its code's digest
+            continue
+        if record.code and record.code != present:
+            taken.add(revision)
+        if revision != method.revision and is_present_code(method, record):
+            matching.append(revision)
+    return next((revision for revision in matching if revision not in taken), None)
 
 
 def where_in_users_code(error: BaseException) -> str:
-    """The last line of a plugin that led to it, to go before its message."""
-    own = {str(file) for revised in REVISED.values() for file in revised.code.files}
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
-    return f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
+    """Names the last line of a plugin that led to the error, in a form that can go before its message."""
+    users_files = {str(file) for revised in REVISED.values() for file in revised.code.files}
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename in users_files:
+            return f"{frame.filename}, line {frame.lineno}: "
+    return ""
 
 
 def _lineage(method: type[Method]) -> list[type[Method]]:
@@ -73,11 +94,18 @@ def _is_pinned(method: type[Method]) -> bool:
 
 
 def _revision_in_format_1(method: type[Method], plugins: Collection[str]) -> int | str:
+    """Format 1 digested the plugin's own file, less its tables, and nothing that it imports."""
     if _is_pinned(method):
         return method.revision
-    inherited, file = _revision_in_format_1(_lineage(method)[1], plugins), source_file(method)
+    parent = _lineage(method)[1]
+    inherited = _revision_in_format_1(parent, plugins)
+    file = source_file(method)
     if method.__module__ not in plugins or file is None:
         return inherited
     statements = ast.parse(file.read_bytes()).body
-    tables = [s for s in statements if isinstance(s, ast.Assign) and ast.unparse(s.value).startswith("Table(")]
-    return digest([inherited, digest([ast.unparse(s) for s in statements if s not in tables])])
+    texts = [ast.unparse(statement) for statement in statements if not _assigns_a_table(statement)]
+    return digest([inherited, digest(texts)])
+
+
+def _assigns_a_table(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign) and ast.unparse(statement.value).startswith("Table(")

@@ -64,14 +64,16 @@ class Dataset:
         check_fields(self)
         require_name("dataset", self.name)
         names = tuple(protocol.name for protocol in self.protocols)
-        require(0 < len(names) == len(set(names)), f"{self.title} needs protocols, each with a name of its own.")
+        are_distinct = len(names) == len(set(names))
+        require(bool(names) and are_distinct, f"{self.title} needs protocols, each with a name of its own.")
         require(self.read is not None or self.name == MANIFEST, f"{self.title} needs a function to read it.")
         require(1 <= self.trials <= 100, f"{self.title} must have from 1 to 100 trials.")
         object.__setattr__(self, "main_protocols", self.main_protocols or names)
         for name in self.main_protocols:
-            self.protocol(name)
-        homes = {getattr(dataset.read, "__module__", "") for dataset in (self, self.known.get(self.name, self))}
-        require(len(homes) == 1, f"The dataset name {self.name!r} is taken. Give {self.title} another.")
+            self.protocol(name)  # refuses an unknown one
+        earlier = self.known.get(self.name, self)
+        is_from_one_module = getattr(earlier.read, "__module__", "") == getattr(self.read, "__module__", "")
+        require(is_from_one_module, f"The dataset name {self.name!r} is taken. Give {self.title} another.")
         self.known[self.name] = self
 
     def protocol(self, name: str) -> Protocol:
@@ -95,7 +97,10 @@ def dataset_named(name: str) -> Dataset:
 
 def dataset_typed_as(text: str) -> Dataset | None:
     """Finds a dataset by its name or title, in any letter case."""
-    return next((d for d in Dataset.known.values() if d.read and text.lower() in (d.name, d.title.lower())), None)
+    for dataset in Dataset.known.values():
+        if dataset.read and text.lower() in (dataset.name, dataset.title.lower()):
+            return dataset
+    return None
 
 
 def dataset_title(name: str) -> str:
@@ -104,7 +109,7 @@ def dataset_title(name: str) -> str:
 
 
 def protocol_title(dataset: str, name: str) -> str:
-    protocols = Dataset.known[dataset].protocols if dataset in Dataset.known else ()
-    if any(name in (protocol.name, protocol.name + RERANKED) for protocol in protocols):
-        return Dataset.known[dataset].protocol(name).title
+    declared = Dataset.known.get(dataset)
+    if declared and any(name in (protocol.name, protocol.name + RERANKED) for protocol in declared.protocols):
+        return declared.protocol(name).title
     return name

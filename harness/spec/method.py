@@ -71,11 +71,11 @@ class Method:
             taken = (earlier.__module__, earlier.__name__) != (cls.__module__, cls.__name__)
             require(not taken, f"The method name {cls.name!r} is taken. Give {cls.__name__} another.")
             Method.known[cls.name] = cls
-        if own_checks := vars(cls).get("__post_init__"):
+        if subclass_checks := vars(cls).get("__post_init__"):
 
             def after_ours(self: Method) -> None:  # whether or not it calls super()
                 Method.__post_init__(self)
-                own_checks(self)
+                subclass_checks(self)
 
             cls.__post_init__ = after_ours  # type: ignore[method-assign]
 
@@ -103,9 +103,11 @@ class Method:
         return []
 
     def under(self, reading: str) -> Self:
-        """It stays as it is if it has no such reading, or if that changes only what is switched off."""
-        changes = dict(next((other.changes for other in self.readings if other.name == reading), ()))
-        return replace(self, **changes) if changes.keys() - self.idle_fields() else self
+        """The method stays as it is if it has no such reading, or if that changes only what is switched off."""
+        changes = next((dict(declared.changes) for declared in self.readings if declared.name == reading), {})
+        if changes.keys() - self.idle_fields():
+            return replace(self, **changes)
+        return self
 
     def idle_fields(self) -> set[str]:
         """Names the fields with no effect under the present switches. Runs that differ only in them are one run."""

@@ -20,10 +20,16 @@ def recipe_for(method: Method, dataset: str, profile: str) -> Recipe:
 def under_profile(recipe: Recipe, profile: str) -> Recipe:
     if profile == "quick":
         # A warm-up squeezed into these steps would start five times too high, which kills a pretrained SSRL.
-        first_steps = replace(
-            recipe, learning_rate=round(recipe.learning_rate_at(0, 999, 1000), 12), warmup_epochs=0, decay_epochs=()
+        after_first_epoch = round(recipe.learning_rate_at(0, 999, 1000), 12)
+        return replace(
+            recipe,
+            learning_rate=after_first_epoch,
+            schedule="step",
+            warmup_epochs=0,
+            decay_epochs=(),
+            epochs=5,
+            steps_per_epoch=40,
         )
-        return replace(first_steps, schedule="step", epochs=5, steps_per_epoch=40)
     if profile == "demo":
         small = replace(
             recipe,
@@ -51,4 +57,5 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
 
 def trials(dataset: Dataset, profile: str) -> range:
     """A full result averages the models of these train/test splits."""
-    return range(1, 1 + (min(dataset.trials, DEMO_TRIALS) if profile == "demo" else dataset.trials))
+    count = min(dataset.trials, DEMO_TRIALS) if profile == "demo" else dataset.trials
+    return range(1, count + 1)

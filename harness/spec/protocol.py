@@ -10,9 +10,10 @@ from harness.base.serialisation import check_fields
 
 DRAWS = 10
 RERANKED = "-reranked"  # after any protocol's name
-# From the query's camera, the gallery image's camera, and whether both show one person.
+# It is given the query's camera, the gallery image's camera, and whether both show one identity.
 CameraRule = Callable[[str, str, bool], bool]
-# From the dataset's folder and the number of images of each person in each camera: for each draw, those to take.
+# It is given the dataset's folder and the number of images of each identity in each camera. For each draw, it returns
+# those to take.
 GivenDraws = Callable[[Path, Mapping[tuple[str, str], int]], Sequence[Mapping[tuple[str, str], Sequence[int]]]]
 
 
@@ -25,7 +26,7 @@ class Protocol:
     official_draws: GivenDraws | None = None
     cameras: tuple[str, ...] = ()  # of the gallery; empty for all
     ignores: CameraRule | None = None  # the gallery images that do not count for a query
-    ranks_people: bool = False  # Rank-k counts distinct people, not images
+    ranks_people: bool = False  # Rank-k counts distinct identities, not images
     transposed: bool = False  # the drawn side queries the full side
     reranked: bool = field(default=False, init=False)  # set with its label, by `Dataset.protocol`
 
@@ -43,4 +44,7 @@ class Protocol:
         return labelled
 
 
-BOTH_WAYS = (Protocol("v2i", "visible to infrared", False), Protocol("i2v", "infrared to visible", True))
+BOTH_WAYS = (
+    Protocol("v2i", "visible to infrared", infrared_queries=False),
+    Protocol("i2v", "infrared to visible", infrared_queries=True),
+)

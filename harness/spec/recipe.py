@@ -79,21 +79,19 @@ class Recipe:
         for name in ("gray_probability", "channel_exchange_probability", "erase_probability", *FACTORS):
             require(0 <= getattr(self, name) <= 1, f"{name} must be between 0 and 1.")
         require(all(0 < beta < 1 for beta in self.betas), "betas must be above 0 and below 1.")
-        require(
-            all((value or 0) >= 0 for group in self.parameter_groups for value in group[1:]),
-            "A parameter group's values cannot be negative.",
-        )
+        for group in self.parameter_groups:
+            for value in (group.rate_factor, group.weight_decay):
+                require(value is None or value >= 0, "A parameter group's values cannot be negative.")
         require(0 < self.momentum < 1, "momentum must be above 0 and below 1.")
         require(0 < self.erase_area[0] <= self.erase_area[1] < 1, "erase_area must be two rising shares of 1.")
-        require(self.people_per_batch >= 2, "people_per_batch must be at least 2: a triplet needs another person.")
+        require(self.people_per_batch >= 2, "people_per_batch must be at least 2: a triplet needs another identity.")
         require(self.backbone_width >= 2 and self.backbone_width % 2 == 0, "backbone_width must be even.")
         require(min(self.backbone_blocks) > 0, "backbone_blocks must be above 0 for each stage.")
-        require(
-            not self.pretrained
-            or bool(self.backbone)
-            or (self.backbone_width, self.backbone_blocks) == (64, (3, 4, 6, 3)),
-            "Pretrained weights fit only ResNet-50. For another, set backbone, or add --set pretrained=false.",
-        )
+        if self.pretrained and not self.backbone:
+            require(
+                (self.backbone_width, self.backbone_blocks) == (64, (3, 4, 6, 3)),
+                "Pretrained weights fit only ResNet-50. For another, set backbone, or add --set pretrained=false.",
+            )
 
     @property
     def batch_size(self) -> int:
@@ -101,16 +99,18 @@ class Recipe:
 
     @property
     def sizes(self) -> tuple[object, ...]:
-        """All in it that decides the work of a step."""
+        """These decide the work of a step."""
         return self.image_height, self.image_width, self.batch_size, self.backbone_width, self.backbone_blocks
 
     @property
     def tested_epochs(self) -> list[int]:
-        """The epochs, from 1, after which a run is tested: every fifth, and each late one, where its best lies.
+        """A run is tested after every fifth epoch, and after each late one, where its best lies. They count from 1.
 
         Late is after the last fall of a step schedule, or else the last fifth.
         """
-        falls = [epoch for epoch in self.decay_epochs if self.schedule == "step" and 0 < epoch < self.epochs]
+        falls = []
+        if self.schedule == "step":
+            falls = [epoch for epoch in self.decay_epochs if 0 < epoch < self.epochs]
         last_early = max(falls, default=self.epochs * 4 // 5)
         return [epoch for epoch in range(1, self.epochs + 1) if epoch % EVALUATE_EVERY == 0 or epoch > last_early]
 
@@ -118,34 +118,54 @@ class Recipe:
         return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
 
     def learning_rate_at(self, epoch: int, step: int = 0, steps: int = 1, factor: float = 1.0) -> float:
-        """The learning rate of parameters with this factor, at one of an epoch's `steps`. Both count from 0."""
-        step, steps = (step, steps) if self.schedule_by == "step" else (0, 1)
-        if self.schedule != "timm-cosine":
-            return self._learning_rate_of_heads(epoch, step, steps) * factor
-        now = epoch + 1 + step / steps  # it counts from 1, and all parameters share its first and last rates
+        """Gives the learning rate of parameters with this factor, at one of an epoch's `steps`.
+
+        `epoch` and `step` count from 0.
+        """
+        if self.schedule_by == "epoch":
+            step = 0
+            steps = 1
+        if self.schedule == "timm-cosine":
+            return self._timm_cosine(epoch, step, steps, factor)
+        if self.schedule == "triangular":
+            return self._triangular(epoch, step, steps) * factor
+        if self.schedule == "one-cycle":
+            return self._one_cycle(epoch, step, steps) * factor
+        return self._step_or_cosine(epoch, step, steps) * factor
+
+    def _timm_cosine(self, epoch: int, step: int, steps: int, factor: float) -> float:
+        """timm counts epochs from 1, and gives all parameters the same first and last learning rates."""
+        now = epoch + 1 + step / steps
         if now < self.warmup_epochs:
             return self.learning_rate * _line(self.initial_rate_factor, factor, now / self.warmup_epochs)
         return self.learning_rate * _half_cosine(factor, self.final_rate_factor, min(1, now / self.epochs))
 
-    def _learning_rate_of_heads(self, epoch: int, step: int, steps: int) -> float:
-        if self.schedule == "triangular":  # as DNS steps it: one late, and an epoch's first step has its last rate
-            since_peak = epoch - self.warmup_epochs + ((step - 1) % (steps - 1) / (steps - 1) if steps > 1 else 0)
-            if since_peak < 0:
-                return self.learning_rate * _line(1, self.initial_rate_factor, -since_peak / self.warmup_epochs)
-            return self.learning_rate * _line(
-                1, self.final_rate_factor, since_peak / (self.epochs - self.warmup_epochs)
-            )
-        now, warmup, end = epoch * steps + step, self.warmup_epochs * steps, self.epochs * steps
-        if self.schedule == "one-cycle":  # torch's OneCycleLR, which peaks on the warm-up's last step
-            if now < warmup - 1:
-                return self.learning_rate * _half_cosine(self.initial_rate_factor, 1, now / (warmup - 1))
-            return self.learning_rate * _half_cosine(
-                1, self.final_rate_factor, (now - warmup + 1) / max(1, end - warmup)
-            )
-        rate = self.learning_rate * (min(1.0, (now + 1) / warmup) if warmup else 1.0)
+    def _triangular(self, epoch: int, step: int, steps: int) -> float:
+        """As in DNS, the schedule is one step late, and an epoch's first step has its last learning rate."""
+        within_epoch = (step - 1) % (steps - 1) / (steps - 1) if steps > 1 else 0
+        since_peak = epoch - self.warmup_epochs + within_epoch
+        if since_peak < 0:
+            return self.learning_rate * _line(1, self.initial_rate_factor, -since_peak / self.warmup_epochs)
+        return self.learning_rate * _line(1, self.final_rate_factor, since_peak / (self.epochs - self.warmup_epochs))
+
+    def _one_cycle(self, epoch: int, step: int, steps: int) -> float:
+        """This is torch's OneCycleLR, which peaks on the warm-up's last step."""
+        now = epoch * steps + step
+        warmup = self.warmup_epochs * steps
+        end = self.epochs * steps
+        if now < warmup - 1:
+            return self.learning_rate * _half_cosine(self.initial_rate_factor, 1, now / (warmup - 1))
+        return self.learning_rate * _half_cosine(1, self.final_rate_factor, (now - warmup + 1) / max(1, end - warmup))
+
+    def _step_or_cosine(self, epoch: int, step: int, steps: int) -> float:
+        now = epoch * steps + step
+        warmup = self.warmup_epochs * steps
+        end = self.epochs * steps
+        warmed_up = self.learning_rate * (min(1.0, (now + 1) / warmup) if warmup else 1.0)
         if self.schedule == "cosine":
-            return rate * _half_cosine(1, self.final_rate_factor, max(0, now - warmup) / max(1, end - warmup))
-        return rate * self.decay_factor ** sum(epoch >= decay for decay in self.decay_epochs)
+            return warmed_up * _half_cosine(1, self.final_rate_factor, max(0, now - warmup) / max(1, end - warmup))
+        falls = sum(epoch >= decay_epoch for decay_epoch in self.decay_epochs)
+        return warmed_up * self.decay_factor**falls
 
 
 def _line(start: float, end: float, share: float) -> float:

@@ -20,13 +20,14 @@ METADATA = "__metadata__"
 
 
 def write_weights(file: Path, safetensors: bytes, record: WeightsRecord) -> None:
-    """With the record, and the tensors' checksum, in the header."""
+    """The record and the tensors' checksum go into the header."""
     start = _tensors_start(safetensors)
     tensors = memoryview(safetensors)[start:]
     stamped = replace(record, format=FORMAT, sha256=hashlib.sha256(tensors).hexdigest())
-    header = json.loads(safetensors[LENGTH_BYTES:start]) | {METADATA: {"harness": json.dumps(encode(stamped))}}
+    header = json.loads(safetensors[LENGTH_BYTES:start])
+    header[METADATA] = {"harness": json.dumps(encode(stamped))}
     text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-len(text) % 8)  # so that the tensors are aligned
     with replacing(file) as temporary, temporary.open("wb") as stream:
         stream.writelines([len(text).to_bytes(LENGTH_BYTES, "little"), text, tensors])
 
@@ -38,7 +39,8 @@ def read_weights(file: Path) -> tuple[bytes, WeightsRecord]:
         start = _tensors_start(content)
         header = json.loads(content[LENGTH_BYTES:start])
         stored = json.loads(header.pop(METADATA)["harness"])
-        version, length = stored["format"], max(tensor["data_offsets"][1] for tensor in header.values())
+        version = stored["format"]
+        length = max(tensor["data_offsets"][1] for tensor in header.values())
         record = decode(WeightsRecord, stored) if version <= FORMAT else None
     except (FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise Damaged(f"{file} is missing, cut off, or was not written by `export-weights`.") from error
@@ -53,7 +55,7 @@ def read_weights(file: Path) -> tuple[bytes, WeightsRecord]:
 
 
 def read_archive(file: Path) -> io.BytesIO:
-    """A checkpoint or a features file, once its CRCs match. torch does not look at them."""
+    """Reads a checkpoint or a features file, and checks its CRCs, which torch does not look at."""
     content = io.BytesIO(file.read_bytes())  # first, because zipfile takes a passing error for damage
     try:
         with zipfile.ZipFile(content) as archive:
@@ -67,14 +69,19 @@ def read_archive(file: Path) -> io.BytesIO:
 
 
 def damaged_files(run: Run) -> list[Path]:
-    """Among its weights, features and checkpoints."""
-    found = []
-    for file in filter(Path.exists, (run.weights_file, run.features_file, *run.checkpoint_files().values())):
+    """Checks the run's weights, features and checkpoints."""
+    damaged = []
+    for file in (run.weights_file, run.features_file, *run.checkpoint_files().values()):
+        if not file.exists():
+            continue
         try:
-            read_weights(file) if file == run.weights_file else read_archive(file)
+            if file == run.weights_file:
+                read_weights(file)
+            else:
+                read_archive(file)
         except Damaged:
-            found.append(file)
-    return found
+            damaged.append(file)
+    return damaged
 
 
 def _tensors_start(safetensors: bytes) -> int:

@@ -38,5 +38,8 @@ def save_published(workspace: Workspace, source: Path, numbers: list[Published])
 
 
 def supplied_published(workspace: Workspace) -> list[Published]:
-    files = sorted(workspace.problems.read_all(workspace.root / "published", SuppliedNumbers), key=lambda f: f.given)
-    return [n for file in files for n in file.numbers if math.isfinite(n.value)]  # format 1 took 1e999 for a number
+    files = workspace.problems.read_all(workspace.root / "published", SuppliedNumbers)
+    numbers = []
+    for file in sorted(files, key=lambda file: file.given):
+        numbers += [number for number in file.numbers if math.isfinite(number.value)]  # format 1 let 1e999 in
+    return numbers

@@ -19,7 +19,7 @@ TROUBLED = ("failed", "collapsed", "lost")  # those that withhold a verdict
 
 
 class Record(Struct, frozen=True, gc=False):
-    """None refers back to another, so the garbage collector is spared a report's many thousands."""
+    """No record refers back to another, so the garbage collector is spared a report's many thousands."""
 
 
 class Marker(Record, frozen=True):
@@ -110,13 +110,13 @@ class Metrics(Record, frozen=True, kw_only=True):
 
 
 class Scores(Metrics, frozen=True, kw_only=True):
-    """Under one protocol, averaged over its gallery draws."""
+    """The scores under one protocol, averaged over its gallery draws."""
 
     queries: int
     gallery: int
     draws: str
     cmc: list[Percent]
-    draw_deviation: dict[str, Finite]  # by metric; empty with one gallery
+    draw_deviation: dict[str, Finite]  # the standard deviation over the draws, by metric; empty with one gallery
     chance: Metrics | None = None  # of random features
     near_chance: bool = False
 
@@ -147,11 +147,11 @@ class Result(Record, frozen=True, kw_only=True):
 
 
 class IdentityScores(Record, frozen=True):
-    """people.json has these for each main protocol, so that a report can resample the test people."""
+    """people.json has these for each main protocol, so that a report can resample the test identities."""
 
     people: list[str]
-    queries: list[Finite]  # each one's, over all gallery draws
-    scores: dict[str, list[Percent]]  # by metric, each one's mean
+    queries: list[Finite]  # of each identity, over all gallery draws
+    scores: dict[str, list[Percent]]  # by metric, each identity's mean
 
 
 class MirrorLink(Record, frozen=True):
@@ -194,7 +194,7 @@ class StepTime(Record, frozen=True, kw_only=True):
     given: float
     device: str
     spec: StoredSpec
-    long: bool  # whether it was tuned as a long run is
+    long: bool  # whether its step was compiled as a long run's is
     seconds_per_step: float
     other_seconds: float
 
@@ -213,11 +213,11 @@ class TrainedOn(Record, frozen=True):
 
     dataset: str
     people: list[str]
-    images: list[str] = []  # digests; kept only for a manifest, whose people are named as its writer pleases
+    images: list[str] = []  # digests; kept only for a manifest, whose identities are named as its writer pleases
 
 
 class WeightsRecord(Record, frozen=True, kw_only=True):
-    """In the header of a weights file."""
+    """The record in the header of a weights file."""
 
     format: int = FORMAT
     spec: StoredSpec

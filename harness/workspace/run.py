@@ -46,7 +46,7 @@ class Run:
 
     @property
     def is_in_place(self) -> bool:
-        """False for a copy under another name, too."""
+        """A run is not in place if it has no record, or if its folder is a copy under another name."""
         return self.found_record is not None and run_id(self.record.group, self.record.spec.seed) == self.id
 
     @property
@@ -70,20 +70,37 @@ class Run:
         return self.folder / "code"
 
     def checkpoint_files(self) -> dict[int, Path]:
-        """By epoch, newest first."""
-        named = {file.stem.removeprefix("checkpoint-"): file for file in self.folder.glob("checkpoint-*.pt")}
-        return dict(sorted(((int(epoch), file) for epoch, file in named.items() if epoch.isdecimal()), reverse=True))
+        """Gives the files by epoch, with the newest first."""
+        checkpoints = []
+        for file in self.folder.glob("checkpoint-*.pt"):
+            epoch = file.stem.removeprefix("checkpoint-")
+            if epoch.isdecimal():
+                checkpoints.append((int(epoch), file))
+        return dict(sorted(checkpoints, reverse=True))
 
     def create(self, spec: RunSpec, label: str, command: str, code: str = "", steps: int = 0) -> None:
         """Mends a damaged record, and gives one of format 1 the digest of the code that it was found to match."""
-        self.__dict__.pop("found_record", None)
-        if (record := self.found_record) is None:
-            names = {"group": spec.group, "slot": spec.slot, "label": label, "command": command, "code": code}
-            self.write("spec", RunRecord(**names, steps=steps, created=time.time(), spec=spec.stored()))  # type: ignore[arg-type]
+        self._forget_record()
+        record = self.found_record
+        if record is None:
+            record = RunRecord(
+                group=spec.group,
+                slot=spec.slot,
+                label=label,
+                command=command,
+                created=time.time(),
+                spec=spec.stored(),
+                code=code,
+                steps=steps,
+            )
+            self.write("spec", record)
         else:
             require(self.is_in_place, f"{self.folder} holds a copy of another run. Move it out of the workspace.")
             if code and not record.code:
                 self.write("spec", replace(record, code=code))
+        self._forget_record()
+
+    def _forget_record(self) -> None:
         self.__dict__.pop("found_record", None)
 
     def result(self) -> Result | None:
@@ -102,7 +119,7 @@ class Run:
         return self.problems.read(self.folder / "mlflow.json", MirrorLink)
 
     def noted(self) -> RunState:
-        """What the trainer last said."""
+        """Gives the state that the trainer last noted."""
         return self.problems.read(self.folder / "state.json", RunState) or RunState()
 
     def write(self, name: str, record: object) -> None:
@@ -110,12 +127,12 @@ class Run:
 
     def note(self, **changes: Any) -> None:
         """A change of state must survive a power cut. A note of progress need not, and never fails a run."""
-        matters = bool(changes.keys() & {"state", "capture_faults"})
+        matters = "state" in changes or "capture_faults" in changes
         with nullcontext() if matters else suppress(OSError):
             write_record(self.folder / "state.json", replace(self.noted(), **changes), durable=matters)
 
     def lock(self, timeout: float = 2) -> FileLock:
-        """Held by whoever trains it. The system lets go when that process ends, however it ends."""
+        """Whoever trains the run holds this. The system lets go when that process ends, however it ends."""
         return FileLock(self.folder / ".lock", timeout=timeout)
 
     def is_locked(self) -> bool:
@@ -128,17 +145,18 @@ class Run:
             return False
 
     def status(self) -> RunState:
-        """What the trainer last said, corrected by what can be seen now."""
-        said = self.noted()
+        """Gives the state that the trainer last noted, corrected by what can be seen now."""
+        noted = self.noted()
         if self.result() is not None:
-            return replace(said, state="finished", seconds_left=None)
+            return replace(noted, state="finished", seconds_left=None)
         damaged = [name for name in ("state.json", "result.json") if self.folder / name in self.problems]
-        if (damaged or said.state in ("running", "finished")) and self.is_locked():
-            return replace(said, state="running")
-        if damaged or said.state == "finished":
+        if (damaged or noted.state in ("running", "finished")) and self.is_locked():
+            return replace(noted, state="running")
+        if damaged or noted.state == "finished":
             reason = f"Its {damaged[0]} is damaged." if damaged else "Its result.json is gone."
-            return replace(said, state="lost", reason=said.reason or reason, seconds_left=None)
-        return replace(said, state="interrupted" if said.state == "running" else said.state, seconds_left=None)
+            return replace(noted, state="lost", reason=noted.reason or reason, seconds_left=None)
+        state = "interrupted" if noted.state == "running" else noted.state
+        return replace(noted, state=state, seconds_left=None)
 
     def log(self, message: str) -> None:
         with self.log_file.open("a", encoding="utf-8", errors="surrogateescape") as log:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+lazy import fcntl  # Windows has none
 
 from filelock import FileLock
 
@@ -22,7 +23,8 @@ class Workspace:
     def __post_init__(self) -> None:
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"The workspace {self.root} is a file. Give --workspace a folder.")
-        if (version := self._format()) > FORMAT:
+        version = self._format()
+        if version > FORMAT:
             raise InputError(f"{self.root} has format {version}, and this release reads up to {FORMAT}. Upgrade it.")
 
     def _format(self) -> int:
@@ -47,15 +49,22 @@ class Workspace:
         It refuses a folder in which `clean` or `report` could remove somebody's own files.
         """
         if not self.exists:
-            theirs = [path for name in ("runs", "reports", "pictures") for path in (self.root / name).glob("*")]
-            theirs += [path for path in self.cache.glob("*") if path.name not in ("fingerprints", "demo")]
-            if theirs and not self.exists and not (self.root / "requests").is_dir():
+            at_risk = self._removable_paths()
+            # Another process may have made the workspace meanwhile.
+            if at_risk and not self.exists and not (self.root / "requests").is_dir():
                 raise InputError(
-                    f"{self.root} is not a workspace, but holds {some(theirs)}. Give --workspace a new folder."
+                    f"{self.root} is not a workspace, but holds {some(at_risk)}. Give --workspace a new folder."
                 )
         if self._format() < FORMAT:
             write_record(self.root / "workspace.json", Marker(FORMAT))
-            self._format()  # no longer a problem, if it was damaged
+            self._format()  # reading it again takes a damaged marker off the problems
+
+    def _removable_paths(self) -> list[Path]:
+        paths: list[Path] = []
+        for name in ("runs", "reports", "pictures"):
+            paths += (self.root / name).glob("*")
+        paths += [path for path in self.cache.glob("*") if path.name not in ("fingerprints", "demo")]
+        return paths
 
     def run(self, run_id: str) -> Run:
         return Run(self.root / "runs" / run_id, self.problems)
@@ -69,7 +78,9 @@ class Workspace:
 
     def find_run(self, prefix: str) -> Run:
         runs = self.runs()
-        matches = [run for run in runs if run.id == prefix] or [run for run in runs if run.id.startswith(prefix)]
+        matches = [run for run in runs if run.id == prefix]
+        if not matches:
+            matches = [run for run in runs if run.id.startswith(prefix)]
         if len(matches) > 1:
             raise InputError(f"{prefix!r} could be {some(run.id for run in matches)}. Give more of the id.")
         if not runs:
@@ -86,9 +97,11 @@ class Workspace:
         folder = self.drawing_folder(key)
         record = self.problems.read(folder / "record.json", DrawingRecord)
         self.problems.pop(folder, None)
-        if record and has_image and (gone := [name for name in DRAWING_FILES if not (folder / name).exists()]):
-            self.problems[folder] = f"lacks {gone[0]}, so `run` will draw it again"
-            return None
+        if record and has_image:
+            for name in DRAWING_FILES:
+                if not (folder / name).exists():
+                    self.problems[folder] = f"lacks {name}, so `run` will draw it again"
+                    return None
         return record
 
     def step_times(self) -> list[StepTime]:
@@ -105,17 +118,16 @@ class Workspace:
 
     def check_locks(self) -> None:
         """Without flock, a killed run would seem to be running for ever."""
-        if os.name == "posix":
-            import fcntl
-
-            with (self.root / "workspace.json").open("rb") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH)
-                except OSError as error:
-                    raise InputError(
-                        f"The file system of {self.root} cannot lock files ({error.strerror}). Choose another "
-                        "--workspace, or have it mounted with flock."
-                    ) from error
+        if os.name != "posix":
+            return
+        with (self.root / "workspace.json").open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH)
+            except OSError as error:
+                raise InputError(
+                    f"The file system of {self.root} cannot lock files ({error.strerror}). Choose another "
+                    "--workspace, or have it mounted with flock."
+                ) from error
 
     def lock(self, name: str, timeout: float = -1) -> FileLock:
         return FileLock(self.root / "locks" / f"{name}.lock", timeout=timeout)
