@@ -38,7 +38,8 @@ def pytest_runtest_makereport():
     """CI installs all that the tests need, so any other skip there is a test that has quietly stopped running."""
     report = yield
     if report.skipped and os.environ.get("CI") and not report.longrepr[2].endswith((NO_GPU, NOT_OURS)):
-        report.outcome, report.longrepr = "failed", f"Unexpected skip in CI. {report.longrepr[2]}"
+        report.outcome = "failed"
+        report.longrepr = f"Unexpected skip in CI. {report.longrepr[2]}"
     return report
 
 
@@ -46,7 +47,8 @@ def pytest_runtest_makereport():
 def leave_nothing_running():
     yield
     while STARTED:
-        if (process := STARTED.pop()).poll() is None:
+        process = STARTED.pop()
+        if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
 
@@ -82,13 +84,13 @@ def generated(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def manifest(tmp_path_factory):
-    """Fourteen generated people with masks. Tests that change it make their own."""
+    """It lists fourteen generated identities with masks. Tests that change it make their own."""
     return write_manifest(tmp_path_factory.mktemp("own"))
 
 
 @pytest.fixture(scope="session")
 def stand_in():
-    """The tool that writes full-size trees and features from the datasets' real indexes, which are not ours to ship."""
+    """Runs a tool that writes full-size trees and features from the real indexes, which are not ours to ship."""
     tool = SHARED / "tools/stand_in.py"
     if not tool.exists():
         pytest.skip(NOT_OURS)

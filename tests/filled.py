@@ -18,11 +18,14 @@ from tests.helpers import jobs_for, jobs_of
 
 AWKWARD = ("<script>alert(1)</script>", "=1+1", "a_b&c%", "[x]|$\\{~^#")
 RANK_1 = {"Base": 58.7, "Base+DB": 68.8, "Base+DB+IAL": 65.0, "Base+DB+ISL": 68.9, "Base+DB+IAL+ISL": 80.0}
+NOISE_BY_SEED = (0, 0.2, -0.2, 0.1)
 
 
 def made_up(job, label, spec):
-    known = RANK_1.get(label) if job.artifact.paper == "ssrl" else None
-    return (known or 70 + len(label)) + (0, 0.2, -0.2, 0.1)[spec.seed] + (spec.trial - 1) / 3
+    score = 70 + len(label)
+    if job.artifact.paper == "ssrl":
+        score = RANK_1.get(label, score)
+    return score + NOISE_BY_SEED[spec.seed] + (spec.trial - 1) / 3
 
 
 def with_seeds(jobs, seeds):
@@ -49,7 +52,7 @@ def spoil(workspace, spec, state="pending", reason=""):
 
 
 def with_troubles(workspace):
-    """Three of ten trials, a failed row, a collapsed one and one that was never run."""
+    """Leaves a row with three of ten trials, a failed row, a collapsed one and one that was never run."""
     regdb, ablation = filled(workspace, "hiw/table1", "ssrl/table3", seeds=1)
     for spec in regdb.specs["regdb"]["HIW-Net"][3:] + regdb.specs["regdb"]["AGW"]:
         spoil(workspace, spec)
@@ -68,17 +71,22 @@ def trained_by_magic(monkeypatch, score=lambda spec: 70.0, most=math.inf):
                 entry.run.note(device="a GPU", seconds_per_step=0.01)
         return []
 
+    def save_blank(charts):
+        for file in charts:
+            write_text(file, "")
+
     monkeypatch.setattr(Sources, "fingerprint", lambda *_: "data")
     monkeypatch.setattr("harness.planning.inputs.mask_source", lambda *_: "supplied")
     monkeypatch.setattr("harness.execution.execute.execute", execute)
     monkeypatch.setattr("harness.execution.execute.prepared_lanes", lambda *_, **__: nullcontext([]))
     monkeypatch.setattr("harness.tracking.mirror.Mirror.try_sync", lambda self: True)
-    monkeypatch.setattr("reports.render.plots.save_all", lambda charts: [write_text(file, "") for file in charts])
+    monkeypatch.setattr("reports.render.plots.save_all", save_blank)
 
 
 def text_of(file):
-    """A page's words."""
-    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", file.read_text(), flags=re.S)).split())
+    """Gives a page's words, with single spaces between them."""
+    without_tags = re.sub(r"<style>.*?</style>|<[^>]*>", " ", file.read_text(), flags=re.S)
+    return " ".join(html.unescape(without_tags).split())
 
 
 def report_of(workspace):
@@ -87,3 +95,12 @@ def report_of(workspace):
 
 def results_of(workspace):
     return encode(results_file.results_of(report_of(workspace)))
+
+
+def matching(entries, **wanted):
+    """Gives the cells or claims that have all these values."""
+    return [entry for entry in entries if all(entry[key] == value for key, value in wanted.items())]
+
+
+def cells_of(workspace, **wanted):
+    return matching(results_of(workspace)["cells"], **wanted)

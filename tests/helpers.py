@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+lazy from mlflow import MlflowClient
 
 from harness.data.augment import draw_augmentations
 from harness.data.demo.pedestrians import invent, photograph
@@ -40,16 +41,18 @@ SHORT = ("--profile", "demo", "--device", "cpu", "--set", "epochs=3", "--set", "
 
 
 def write_manifest(folder, people=14, tested=4):
-    random, lines = np.random.default_rng(0), ["path,identity,modality,camera,split,mask"]
+    random = np.random.default_rng(0)
+    lines = ["path,identity,modality,camera,split,mask"]
     for number in range(people):
-        person, split = invent(random), "test" if number < tested else "train"
+        person = invent(random)
+        split = "test" if number < tested else "train"
         for camera, modality in enumerate(("visible", "infrared")):
             for shot in range(3):
                 path = f"{modality}/{number:03d}/{shot}.png"
-                pictures = photograph(person, camera, modality == "infrared", random)
-                for picture, file in zip(pictures, (folder / path, folder / "masks" / path), strict=True):
+                image_and_mask = photograph(person, camera, modality == "infrared", random)
+                for image, file in zip(image_and_mask, (folder / path, folder / "masks" / path), strict=True):
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    picture.save(file)
+                    image.save(file)
                 lines.append(f"{path},{number:03d},{modality},{camera},{split},masks/{path}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
     return folder / "manifest.csv"
@@ -65,20 +68,17 @@ def small_network(method, dataset="sysu", classes=10):
 
 
 def random_batch(recipe, device="cpu", draw=no_draws):
-    random, people = np.random.default_rng(0), recipe.people_per_batch
+    random = np.random.default_rng(0)
     pixels = random.integers(256, size=(recipe.batch_size, recipe.image_height, recipe.image_width, 3), dtype=np.uint8)
-    labels = np.tile(np.repeat(np.arange(people), recipe.images_per_person), 2)
-    arrays = (
-        pixels,
-        (pixels[..., :1] > 127) * np.uint8(255),
-        draw_augmentations(recipe, recipe.batch_size, random),
-        labels,
-        draw(recipe.batch_size, random).astype(np.float32),
-    )
-    names, blank = ("pixels", "masks", "augmentations", "labels", "draws"), blank_batch(recipe, device, masks=True)
-    return blank._replace(
-        **{name: torch.from_numpy(array).to(device) for name, array in zip(names, arrays, strict=True)}
-    )
+    arrays = {
+        "pixels": pixels,
+        "masks": (pixels[..., :1] > 127) * np.uint8(255),
+        "augmentations": draw_augmentations(recipe, recipe.batch_size, random),
+        "labels": np.tile(np.repeat(np.arange(recipe.people_per_batch), recipe.images_per_person), 2),
+        "draws": draw(recipe.batch_size, random).astype(np.float32),
+    }
+    tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+    return blank_batch(recipe, device, masks=True)._replace(**tensors)
 
 
 def awaken(network):
@@ -101,10 +101,9 @@ def wrapping(function):
 
 
 def choose_unfolded(step, compiler, capture=as_captured, **known):
-    """Below the folded rung, which the interpreter makes slow."""
-    return choose_rung(
-        step, [rung for rung in ladder(step, compiler, {}) if rung.name != FOLDED], capture=capture, **known
-    )
+    """Chooses a rung other than the folded one, which the interpreter makes slow."""
+    rungs = [rung for rung in ladder(step, compiler, {}) if rung.name != FOLDED]
+    return choose_rung(step, rungs, capture=capture, **known)
 
 
 def short_spec(sources, method=BASE, seed=0, **changes):
@@ -115,7 +114,7 @@ def short_spec(sources, method=BASE, seed=0, **changes):
 
 
 def train_here(workspace, sources, spec, device="cpu"):
-    """As a worker does, but in this process."""
+    """Trains as a worker does, but in this process."""
     workspace.create()
     run = workspace.run(spec.id)
     run.create(spec, "a run", "a command", code_digest(spec.method))
@@ -123,7 +122,7 @@ def train_here(workspace, sources, spec, device="cpu"):
 
 
 def jobs_for(*targets, **choices):
-    """Resolved under the paper profile by default, with no data."""
+    """Resolves the targets with no data, and under the paper profile by default."""
     return Resolver(Choices(**choices), Sources(Path(), generated=True)).jobs(CATALOG.select(targets))
 
 
@@ -133,14 +132,13 @@ def jobs_of(*artifacts, **choices):
 
 
 def start(workspace, *words, environment=None, **options):
-    """A command in a process group of its own."""
+    """Starts a command in a process group of its own."""
     command = [sys.executable, "-m", "harness", *map(str, words), "--workspace", str(workspace.root)]
     variables = os.environ | {"PYTHONPATH": str(PROJECT)} | (environment or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "errors": "replace"}
-    STARTED.append(
-        subprocess.Popen(command, env=variables, start_new_session=True, preexec_fn=_hear, **pipes | options)
-    )
-    return STARTED[-1]
+    process = subprocess.Popen(command, env=variables, start_new_session=True, preexec_fn=_hear, **pipes | options)
+    STARTED.append(process)
+    return process
 
 
 def _hear():
@@ -157,10 +155,10 @@ def finish(process, code=0):
 
 def wait_until(condition, seconds=180):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
-    return found
+    return value
 
 
 def free_port():
@@ -177,7 +175,5 @@ def scores(workspace):
 
 
 def mlflow_runs(uri):
-    from mlflow import MlflowClient
-
     client = MlflowClient(uri)
     return client, client.search_runs([client.get_experiment_by_name("vireid-harness").experiment_id])

@@ -1,6 +1,6 @@
 """What the verdict rules decide, and how often they err, by seeded simulation: python -m tests.verdict_rates [PAPERS]
 
-The truth is SSRL's published Rank-1 in its 19 ablation rows, and each run adds noise with a deviation of 0.6.
+The truth is SSRL's published Rank-1 in its 19 ablation rows, and each run adds noise with a standard deviation of 0.6.
 """
 
 import sys
@@ -11,9 +11,11 @@ import numpy as np
 from harness.verdicts.statistics import Contest, Sample, claim_verdict, number_verdict, shared_noise
 from tests.helpers import CATALOG
 
-NOISE, TOLERANCE, LOOKS = 0.6, 1.5, range(2, 12)
+NOISE = 0.6
+TOLERANCE = 1.5
+LOOKS = range(2, 12)  # the numbers of runs at which a row is judged
 TABLES = CATALOG.papers["ssrl"].ablations
-PRINTED = {(n.artifact, n.row): n.value for n in CATALOG.published() if n.metric == "rank1"}
+PRINTED = {(number.artifact, number.row): number.value for number in CATALOG.published() if number.metric == "rank1"}
 TRUTH = {row.method: PRINTED[table.id, row.label] for table in TABLES for row in table.rows}
 PLACE = {(table.id, row.label): list(TRUTH).index(row.method) for table in TABLES for row in table.rows}
 MEANS = np.array(list(TRUTH.values()))
@@ -28,64 +30,84 @@ OF_A_POINT = [(winner, rivals) for winner, rivals in CLAIMS if MEANS[winner] - M
 
 def errors(random, heavy_tails=False):
     shape = len(MEANS), LOOKS[-1]
-    return NOISE * (random.standard_t(4, shape) / 2**0.5 if heavy_tails else random.standard_normal(shape))
+    if heavy_tails:
+        return NOISE * (random.standard_t(4, shape) / 2**0.5)  # Student's t has a variance of 2 here
+    return NOISE * random.standard_normal(shape)
 
 
 def samples(rows, interim_size=2):
-    noises = zip(rows, shared_noise(rows), shared_noise([values[:interim_size] for values in rows]), strict=True)
-    return [Sample(values, noise, interim_size, interim_noise) for values, noise, interim_noise in noises]
+    noises = shared_noise(rows)
+    interim_noises = shared_noise([values[:interim_size] for values in rows])
+    return [
+        Sample(values, noise, interim_size, interim_noise)
+        for values, noise, interim_noise in zip(rows, noises, interim_noises, strict=True)
+    ]
 
 
-def verdict_on(found, winner, rivals):
-    return claim_verdict({rival: Contest(found[winner], found[rival]) for rival in rivals}, TOLERANCE)
+def verdict_on(rows, winner, rivals):
+    return claim_verdict({rival: Contest(rows[winner], rows[rival]) for rival in rivals}, TOLERANCE)
 
 
 def decided(papers, runs):
-    """The shares of a true paper's numbers that are reproduced, and of its claims of a point or more that hold."""
-    random, numbers, claims = np.random.default_rng(runs), [], []
+    """Gives the shares of a true paper's numbers that are reproduced, and of its claims that hold.
+
+    Only claims of a point or more count.
+    """
+    random = np.random.default_rng(runs)
+    reproduced = []
+    holding = []
     for _ in range(papers):
-        found = samples((MEANS[:, None] + errors(random)[:, :runs]).tolist())
-        numbers += [number_verdict(s, mean, TOLERANCE) == "reproduced" for s, mean in zip(found, MEANS, strict=True)]
-        claims += [verdict_on(found, *claim) == "holds" for claim in OF_A_POINT]
-    return np.mean(numbers), np.mean(claims)
+        scores = MEANS[:, None] + errors(random)[:, :runs]
+        rows = samples(scores.tolist())
+        for row, mean in zip(rows, MEANS, strict=True):
+            reproduced.append(number_verdict(row, mean, TOLERANCE) == "reproduced")
+        for winner, rivals in OF_A_POINT:
+            holding.append(verdict_on(rows, winner, rivals) == "holds")
+    return np.mean(reproduced), np.mean(holding)
 
 
 def false_verdicts(papers, *, heavy_tails=False, noisy_row=False, only_open_rows=False):
-    """The shares that are wrong at any of ten looks, where the truth lies on the very edge of a verdict.
+    """Gives the shares that are wrong at any of ten looks, where the truth lies on the very edge of a verdict.
 
     Each number is off by the tolerance. Rows are paired, for claims with no effect and with one of the tolerance.
     With `only_open_rows`, a row gets another run only while it has no verdict, as under `--until`.
     """
-    random, wrong = np.random.default_rng(0), defaultdict(list)
-    rows = [0] if noisy_row else range(len(MEANS) - 1)
+    random = np.random.default_rng(0)
+    wrong = defaultdict(list)
+    watched = [0] if noisy_row else range(len(MEANS) - 1)
     for _ in range(papers):
         scores = errors(random, heavy_tails)
-        scores[0] *= 3 if noisy_row else 1
-        counts, ever = [2] * len(MEANS), defaultdict(set)
+        if noisy_row:
+            scores[0] *= 3
+        counts = [2] * len(MEANS)
+        ever = defaultdict(set)  # by the verdict that would be wrong, and the row: all that were given
         for _ in LOOKS:
-            found = samples([own[:count] for own, count in zip(scores.tolist(), counts, strict=True)])
-            verdicts = [number_verdict(sample, -TOLERANCE, TOLERANCE) for sample in found]
-            for row in rows:
-                ahead = found[row]._replace(values=[value + TOLERANCE for value in found[row].values])
-                ever["reproduced", row].add(verdicts[row])
-                ever["higher", row].add(verdicts[row])
-                ever["holds", row].add(verdict_on(found, row, [row + 1]))
-                ever["within noise", row].add(verdict_on([ahead, found[row + 1]], 0, [1]))
-            counts = [n + (v == "inconclusive" or not only_open_rows) for n, v in zip(counts, verdicts, strict=True)]
-        for (verdict, _), seen in ever.items():
-            wrong[verdict].append(verdict in seen)
+            rows = samples([values[:count] for values, count in zip(scores.tolist(), counts, strict=True)])
+            verdicts = [number_verdict(row, -TOLERANCE, TOLERANCE) for row in rows]
+            for place in watched:
+                ahead = rows[place]._replace(values=[value + TOLERANCE for value in rows[place].values])
+                ever["reproduced", place].add(verdicts[place])
+                ever["higher", place].add(verdicts[place])
+                ever["holds", place].add(verdict_on(rows, place, [place + 1]))
+                ever["within noise", place].add(verdict_on([ahead, rows[place + 1]], 0, [1]))
+            for place, verdict in enumerate(verdicts):
+                if verdict == "inconclusive" or not only_open_rows:
+                    counts[place] += 1
+        for (verdict, _), given in ever.items():
+            wrong[verdict].append(verdict in given)
     return {verdict: float(np.mean(flags)) for verdict, flags in wrong.items()}
 
 
 def alone(papers, runs):
-    """For a method's only row: the share reproduced when true, and at any look when off by the tolerance."""
+    """Gives how often a method's only row is reproduced: when it is true, and at any look when off by the tolerance."""
     rows = np.random.default_rng(runs).normal(0, NOISE, (papers, LOOKS[-1])).tolist()
 
     def is_reproduced(values, published):
         return number_verdict(samples([values], interim_size=3)[0], published, TOLERANCE) == "reproduced"
 
+    right = [is_reproduced(row[:runs], 0) for row in rows]
     wrong = [any(is_reproduced(row[:count], TOLERANCE) for count in range(2, runs + 1)) for row in rows]
-    return np.mean([is_reproduced(row[:runs], 0) for row in rows]), np.mean(wrong)
+    return np.mean(right), np.mean(wrong)
 
 
 SCENARIOS = {
@@ -101,5 +123,6 @@ if __name__ == "__main__":
         print(f"{runs} runs a row:", ", ".join(f"{share:.1%}" for share in decided(count, runs)))
         print("  a row alone, true and false:", ", ".join(f"{share:.1%}" for share in alone(5 * count, runs)))
     for name, options in SCENARIOS.items():
-        rates = false_verdicts(count * (5 if "noisy_row" in options else 1), **options)
-        print(f"{name}:", ", ".join(f"{verdict} {rate:.1%}" for verdict, rate in rates.items()))
+        papers = 5 * count if "noisy_row" in options else count
+        shares = false_verdicts(papers, **options)
+        print(f"{name}:", ", ".join(f"{verdict} {share:.1%}" for verdict, share in shares.items()))

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,7 +34,8 @@ def test_all_32_artifacts_are_listed(cli):
 
 def test_every_published_number_is_shown_by_some_artifact(workspace):
     pages = report_of(workspace).pages
-    shown = {cell.published for page in pages for cell in page.cells} | {n for page in pages for n in page.literature}
+    shown = {cell.published for page in pages for cell in page.cells}
+    shown |= {number for page in pages for number in page.literature}
     assert set(CATALOG.published()) - shown == set()
     assert len(CATALOG.published()) > 500
 
@@ -54,9 +56,11 @@ def test_first_seeds_come_first_and_small_tables_before_large(cli):
 
 
 def test_each_dataset_gets_its_own_recipe():
-    specs = {d: job.specs[d]["HIW-Net"] for job in jobs_for("hiw/table1", "hiw/table2") for d in job.specs}
+    jobs = jobs_for("hiw/table1", "hiw/table2")
+    specs = {dataset: rows["HIW-Net"] for job in jobs for dataset, rows in job.specs.items()}
     assert [spec.trial for spec in specs["regdb"]] == list(range(1, 11))
-    assert (specs["regdb"][0].recipe.erase_area, specs["sysu"][0].recipe.erase_area) == ((0.02, 0.4), (0.2, 0.8))
+    assert specs["regdb"][0].recipe.erase_area == (0.02, 0.4)
+    assert specs["sysu"][0].recipe.erase_area == (0.2, 0.8)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +83,8 @@ def test_what_changes_nothing_is_still_a_reproduction():
     assert jobs_for("ssrl/table3", overrides=["epochs=60"])[0].setting.is_reproduction
     assert [job.setting.is_reproduction for job in jobs_for("table3", overrides=["isl_weight=3"])] == [False, True]
     (narrowed,) = jobs_for("ssrl/table1", dataset="regdb")
-    assert (narrowed.setting.is_reproduction, list(narrowed.specs)) == (True, ["regdb"])
+    assert narrowed.setting.is_reproduction
+    assert list(narrowed.specs) == ["regdb"]
 
 
 @pytest.mark.parametrize(
@@ -108,16 +113,19 @@ def test_what_changes_nothing_is_still_a_reproduction():
 )
 def test_a_wrong_call_gets_one_message_and_trains_nothing(cli, workspace, words, message):
     done = cli("run", *words)
-    assert (done.code, done.err.count("\n"), workspace.root.exists()) == (2, 1, False)
+    assert done.code == 2
+    assert done.err.count("\n") == 1
+    assert not workspace.root.exists()
     assert message in done.err
 
 
 def test_a_missing_dataset_blocks_only_what_needs_it(cli, data_root, tmp_path):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/RegDB").symlink_to(data_root / "RegDB")
-    found = planned(cli, "table3", "--data-root", "root", "--seeds", 1)
-    (blocked,) = found["blocked"]
-    assert (len(found["runs"]), blocked["artifacts"]) == (8, ["ssrl/table3"])
+    plan = planned(cli, "table3", "--data-root", "root", "--seeds", 1)
+    assert len(plan["runs"]) == 8
+    (blocked,) = plan["blocked"]
+    assert blocked["artifacts"] == ["ssrl/table3"]
     assert "github.com/wuancong/SYSU-MM01" in blocked["reason"]
 
 
@@ -132,7 +140,7 @@ def test_several_values_make_a_sweep():
 
 def test_values_take_their_fields_type():
     parsed = parse_overrides(["shape=No", "decay-epochs=none", "erase_area=.1+.2", "interaction=TPFI"], [HIW()])
-    assert {o.name: o.values[0] for o in parsed} == {
+    assert {override.name: override.values[0] for override in parsed} == {
         "shape": False,
         "decay_epochs": (),
         "erase_area": (0.1, 0.2),
@@ -142,7 +150,8 @@ def test_values_take_their_fields_type():
 
 def test_a_spec_survives_json_and_equal_specs_share_an_id():
     spec = RunSpec(method=HIW(kernels=(3, 7)), recipe=Recipe(), dataset="regdb", data="x")
-    assert RunSpec.from_stored(decode(StoredSpec, json.loads(json.dumps(encode(spec.stored()))))) == spec
+    text = json.dumps(encode(spec.stored()))
+    assert RunSpec.from_stored(decode(StoredSpec, json.loads(text))) == spec
     assert replace(spec, method=SSRL(ial_weight=3)).id == replace(spec, method=SSRL(ial_weight=3.0)).id
     assert replace(spec, method=SSRL(ial=False, ial_weight=3)).id == replace(spec, method=SSRL(ial=False)).id
 
@@ -165,7 +174,8 @@ def test_plan_says_why_a_run_is_repeated_and_how_long_it_will_take(cli, workspac
     (manifest.parent / "visible/000/0.png").write_bytes((manifest.parent / "visible/000/1.png").read_bytes())
     again = planned(cli, *words)
     assert again["runs"][0]["why"] == f"the data changed since {old.id}, which is kept"
-    assert again["seconds"] > 0 < again["disk_bytes"]
+    assert again["seconds"] > 0
+    assert again["disk_bytes"] > 0
 
     assert cli("run", *words).code == 0
     assert old.id in cli("clean", "--yes").out
@@ -176,37 +186,34 @@ def test_plan_says_why_a_run_is_repeated_and_how_long_it_will_take(cli, workspac
 
 
 def test_too_little_disk_is_refused_before_training(cli, workspace, monkeypatch):
-    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
     done = cli("run", "table3")
-    assert (done.code, "free" in done.err, workspace.runs()) == (2, True, [])
+    assert done.code == 2
+    assert "free" in done.err
+    assert workspace.runs() == []
 
 
 def test_a_folder_with_other_files_is_not_taken_for_a_workspace(cli, workspace):
-    (workspace.reports).mkdir(parents=True)
+    workspace.reports.mkdir(parents=True)
     (workspace.reports / "index.html").write_text("mine")
-    assert (cli("report").code, (workspace.reports / "index.html").read_text()) == (2, "mine")
+    assert cli("report").code == 2
+    assert (workspace.reports / "index.html").read_text() == "mine"
 
 
 def test_planning_sees_the_gpus_that_are_visible(tmp_path, monkeypatch):
-    (tool := tmp_path / "nvidia-smi").write_text(
-        "#!/bin/sh\nfor name in A B C; do echo GPU-$name, 580.1, 9000, $name; done\n"
-    )
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text("#!/bin/sh\nfor name in A B C; do echo GPU-$name, 580.1, 9000, $name; done\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
-    assert (local_device_names("auto", []), local_device_names("cuda:1", [])) == (["C", "A"], ["A"])
+    assert local_device_names("auto", []) == ["C", "A"]
+    assert local_device_names("cuda:1", []) == ["A"]
 
 
 @pytest.mark.parametrize("words", [["--help"], ["list"], ["plan", "all"], ["status"]])
 def test_quick_commands_import_no_heavy_library(words, tmp_path):
-    command, environment = (
-        [sys.executable, "-X", "importtime", "-m", "harness", *words],
-        os.environ | {"PYTHONPATH": str(PROJECT)},
-    )
+    command = [sys.executable, "-X", "importtime", "-m", "harness", *words]
+    environment = os.environ | {"PYTHONPATH": str(PROJECT)}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
-    assert not {line.split("|")[-1].strip() for line in done.stderr.splitlines()} & {
-        "torch",
-        "mlflow",
-        "matplotlib",
-        "numpy",
-    }
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert not imported & {"torch", "mlflow", "matplotlib", "numpy"}

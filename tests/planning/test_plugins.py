@@ -4,16 +4,18 @@ import json
 import shlex
 import shutil
 import sys
+from itertools import count
 
 import pytest
 
 from harness import InputError, Method, load_model
 from harness.planning.catalog import Catalog
-from tests.filled import results_of
+from tests.filled import cells_of
 from tests.helpers import PROJECT, SHORT, finish, start, states
 
 EXAMPLE = (PROJECT / "examples/centre_loss.py").read_text()
-METHOD, TABLE = EXAMPLE[: EXAMPLE.index("TABLE = ")], EXAMPLE[EXAMPLE.index("TABLE = ") :]
+METHOD = EXAMPLE[: EXAMPLE.index("TABLE = ")]
+TABLE = EXAMPLE.removeprefix(METHOD)
 IMPORTS = "from harness import Claim, Column, Row, Table, columns\nfrom harness.methods.ssrl import SSRL\n"
 WITH_AGW = EXAMPLE.replace('Row("SSRL", SSRL())', 'Row("SSRL", SSRL()), Row("AGW", AGW())').replace(
     "import harness\n", "import harness\nfrom harness.methods.agw import AGW\n"
@@ -35,6 +37,7 @@ def helper(setup):
 def load(tmp_path, monkeypatch):
     """Loads plugin.py, with the files beside it, as a new process would."""
     built_in = {name: Method.known[name] for name in ("ssrl", "hiw", "deen", "agw", "hct", "caj", "dns", "pmt")}
+    numbers = count()
 
     def forget():
         for name in ("sibling", "losses", "installed_method"):
@@ -42,7 +45,8 @@ def load(tmp_path, monkeypatch):
 
     def loaded(plugin, **siblings):
         forget()
-        (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
+        folder = tmp_path / str(next(numbers))
+        folder.mkdir()
         monkeypatch.setattr(Method, "known", dict(built_in))
         monkeypatch.syspath_prepend(folder)
         for name, text in {"plugin": plugin, **siblings}.items():
@@ -88,12 +92,17 @@ def test_code_that_might_matter_gives_new_runs(load, before, after):
 
 
 def test_an_edit_gives_new_runs_wherever_the_code_lies(load):
-    assert revision(load(EDITED)) != revision(load(EXAMPLE))
+    original = revision(load(EXAMPLE))
+    assert revision(load(EDITED)) != original
+
     plugin = f"{IMPORTS}from sibling import CentrePull\n{TABLE}"
-    edited = METHOD.replace(".square()", ".abs()")
-    assert revision(load(plugin, sibling=edited)) != revision(load(plugin, sibling=METHOD)) == revision(load(EXAMPLE))
+    assert revision(load(plugin, sibling=METHOD)) == original
+    assert revision(load(plugin, sibling=METHOD.replace(".square()", ".abs()"))) != original
+
     late = EXAMPLE.replace("        pull = (", "        from losses import SCALE\n        pull = SCALE * (")
-    assert len({revision(load(late, losses=text)) for text in ("SCALE = 1", "SCALE = 1  # the same", "SCALE = 2")}) == 2
+    scaled = revision(load(late, losses="SCALE = 1"))
+    assert revision(load(late, losses="SCALE = 1  # the same")) == scaled
+    assert revision(load(late, losses="SCALE = 2")) != scaled
 
 
 def test_a_pinned_revision_is_its_authors_to_raise(load):
@@ -121,24 +130,28 @@ def test_a_faulty_plugin_is_named(load, old, new, message):
 
 
 def test_an_unnamed_subclass_in_another_file_is_refused(load):
+    plugin = f"{IMPORTS}from sibling import Mine\nROW = Row('Mine', Mine())"
     with pytest.raises(InputError, match="Mine needs @dataclass"):
-        load(
-            f"{IMPORTS}from sibling import Mine\nROW = Row('Mine', Mine())", sibling=f"{IMPORTS}class Mine(SSRL): pass"
-        )
+        load(plugin, sibling=f"{IMPORTS}class Mine(SSRL): pass")
 
 
 def test_a_plugin_can_come_from_an_entry_point(load, tmp_path, monkeypatch):
-    (info := tmp_path / "site/mine-1.dist-info").mkdir(parents=True)
+    info = tmp_path / "site/mine-1.dist-info"
+    info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[harness.plugins]\nmine = installed_method\n")
     monkeypatch.syspath_prepend(info.parent)
-    assert [artifact.id for artifact in load("", installed_method=EXAMPLE).select(["mine"])] == ["mine/table1"]
+    targets = load("", installed_method=EXAMPLE).select(["mine"])
+    assert [target.artifact.id for target in targets] == ["mine/table1"]
 
 
 def test_a_misspelt_loss_weight_is_refused_before_training(workspace, manifest, tmp_path):
-    (file := tmp_path / "typo.py").write_text(EXAMPLE.replace('{"pull": self', '{"plul": self'))
+    file = tmp_path / "typo.py"
+    file.write_text(EXAMPLE.replace('{"pull": self', '{"plul": self'))
     output = finish(start(workspace, "run", "mine", "--plugin", file, "--dataset", manifest, *SHORT), 2)
-    assert ("names 'plul'" in output, "Did you mean 'pull'" in output, workspace.runs()) == (True, True, [])
+    assert "names 'plul'" in output
+    assert "Did you mean 'pull'" in output
+    assert workspace.runs() == []
 
 
 def test_each_version_of_a_plugin_keeps_its_results_and_its_code(workspace, manifest, tmp_path, load):
@@ -149,8 +162,8 @@ def test_each_version_of_a_plugin_keeps_its_results_and_its_code(workspace, mani
         finish(start(workspace, "run", *words))
     first, second = workspace.runs()
     assert [(run.code_folder / "mine.py").read_text() for run in (first, second)] == [EXAMPLE, EDITED]
-    cells = [c for c in results_of(workspace)["cells"] if (c["protocol"], c["metric"]) == ("i2v", "map")]
-    assert [(c["runs"], c["inputs"][:12]) for c in cells if c["row"] == "With the pull"] == [
+    cells = cells_of(workspace, row="With the pull", protocol="i2v", metric="map")
+    assert [(cell["runs"], cell["inputs"][:12]) for cell in cells] == [
         ([first.id], "latest: code"),
         ([second.id], "earlier: cod"),
     ]
@@ -164,30 +177,23 @@ def test_each_version_of_a_plugin_keeps_its_results_and_its_code(workspace, mani
 
 def test_a_plugins_runs_of_format_1_are_kept_through_new_rows_but_not_through_an_edit(workspace, tmp_path):
     shutil.unpack_archive(PROJECT / "tests/workspaces/format-1-plugin.zip", workspace.root)
-    file, (old,) = workspace.root / "probe/plugin.py", (run for run in workspace.runs() if "pull" in run.id)
+    file = workspace.root / "probe/plugin.py"
+    (old,) = (run for run in workspace.runs() if "pull" in run.id)
     words = [file if word == "plugin.py" else word for word in shlex.split(old.record.command)[4:]]
 
     def planned():
-        return [
-            (run["id"], run["state"]) for run in json.loads(finish(start(workspace, "plan", *words, "--json")))["runs"]
-        ]
+        plan = json.loads(finish(start(workspace, "plan", *words, "--json")))
+        return [(run["id"], run["state"]) for run in plan["runs"]]
 
     finish(start(workspace, "run", *words))
     assert states(workspace) == ["finished"] * 2
     original = file.read_text()
     file.write_text(original.replace("import harness\n", "import harness\nfrom harness.methods.agw import AGW\n"))
     assert planned() == [(old.id, "finished")]
-    finish(start(workspace, "export-weights", old.id, tmp_path / "old.safetensors"))
-    embed = (
-        "embed",
-        tmp_path / "old.safetensors",
-        tmp_path / "f.npz",
-        "--folder",
-        file.parent,
-        "--modality",
-        "infrared",
-    )
-    finish(start(workspace, *embed, "--plugin", file))
+    weights = tmp_path / "old.safetensors"
+    finish(start(workspace, "export-weights", old.id, weights))
+    images = ("--folder", file.parent, "--modality", "infrared")
+    finish(start(workspace, "embed", weights, tmp_path / "f.npz", *images, "--plugin", file))
     file.write_text(original.replace(".square()", ".abs()"))
     assert [state for _, state in planned()] == ["pending"]
 
@@ -203,6 +209,8 @@ def test_a_plugins_runs_of_format_1_are_kept_through_new_rows_but_not_through_an
     ids=["exits", "raises in its recipe"],
 )
 def test_a_plugin_that_exits_or_raises_is_one_line(workspace, tmp_path, text):
-    (file := tmp_path / "mine.py").write_text(text)
+    file = tmp_path / "mine.py"
+    file.write_text(text)
     output = finish(start(workspace, "plan", "mine/table1", "--plugin", file), 2)
-    assert (len(output.splitlines()), "mine.py, line" in output) == (1, True)
+    assert len(output.splitlines()) == 1
+    assert "mine.py, line" in output

@@ -1,7 +1,6 @@
 """The target `rivals`, and what it leaves as it is."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,8 +14,12 @@ from tests.helpers import finish, start
 RIVALS = {"hct", "caj", "dns", "pmt"}
 
 
+def ids_planned(cli, *words):
+    return {run["id"] for run in json.loads(cli("plan", *words, "--json").out)["runs"]}
+
+
 def methods_planned(cli, *words):
-    return {run["id"].split("-")[0] for run in json.loads(cli("plan", *words, "--json").out)["runs"]}
+    return {run_id.split("-")[0] for run_id in ids_planned(cli, *words)}
 
 
 def test_only_rivals_or_a_named_row_trains_a_rival(cli):
@@ -24,11 +27,9 @@ def test_only_rivals_or_a_named_row_trains_a_rival(cli):
     assert methods_planned(cli, "rivals") == {"ssrl", "hiw", "deen", "agw", *RIVALS}
     assert methods_planned(cli, "ssrl/table1", "--row", "adp") == {"caj"}
     assert methods_planned(cli, "rivals", "--row", "hct") == {"hct"}
-    for both in (("all", "rivals"), ("rivals", "all")):
-        runs = [
-            {r["id"] for r in json.loads(cli("plan", *t, "--json").out)["runs"]} for t in (both, both[:1], both[1:])
-        ]
-        assert runs[0] == runs[1] | runs[2]
+    both = ids_planned(cli, "all") | ids_planned(cli, "rivals")
+    assert ids_planned(cli, "all", "rivals") == both
+    assert ids_planned(cli, "rivals", "all") == both
 
 
 def test_a_rival_is_quoted_until_it_is_trained_and_then_stands_in_the_papers_table(workspace):
@@ -57,11 +58,13 @@ def test_a_rival_is_quoted_until_it_is_trained_and_then_stands_in_the_papers_tab
 
 @pytest.mark.parametrize("images", [3, 50])
 def test_without_replacement_no_image_comes_again_before_all_have(generated, images):
-    dataset, recipe = generated.dataset("sysu"), Recipe(images_per_person=images, with_replacement=False)
-    sampler = Sampler(dataset, 1, replace(recipe, steps_per_epoch=400))
+    dataset = generated.dataset("sysu")
+    sampler = Sampler(dataset, 1, Recipe(images_per_person=images, with_replacement=False, steps_per_epoch=400))
     shots, labels = sampler.epoch(np.random.default_rng(0))
-    owned = sampler.counts[np.arange(2)[:, None], labels.reshape(400, 2, -1, images)[..., 0]]
-    assert [len(set(own)) for own in shots.reshape(-1, images)] == np.minimum(owned, images).ravel().tolist()
+    identities = labels.reshape(400, 2, -1, images)[..., 0]  # by step and modality
+    available = sampler.counts[np.arange(2)[:, None], identities]
+    distinct = [len(set(of_an_identity)) for of_an_identity in shots.reshape(-1, images)]
+    assert distinct == np.minimum(available, images).ravel().tolist()
     assert [dataset.shots[shot].person for shot in shots[0]] == [sampler.identities[label] for label in labels[0]]
     assert set(shots.ravel()) == set(sampler.train)
 
@@ -69,11 +72,8 @@ def test_without_replacement_no_image_comes_again_before_all_have(generated, ima
 @pytest.mark.slow
 def test_in_the_demo_every_rival_learns_to_three_times_chance_and_stands_where_it_is_quoted(workspace):
     finish(start(workspace, "run", "rivals"))
-    cells = [
-        cell
-        for cell in json.loads((workspace.reports / "results.json").read_text())["cells"]
-        if cell["metric"] == "map" and cell["runs"]
-    ]
+    results = json.loads((workspace.reports / "results.json").read_text())
+    cells = [cell for cell in results["cells"] if cell["metric"] == "map" and cell["runs"]]
     assert all(cell["reproduced"] > 3 * cell["chance"] for cell in cells)
     assert {("ssrl/table1", "ADP"), ("ssrl/table2", "CAJ"), ("hiw/table1", "PMT"), ("hiw/table2", "DNS")} < {
         (cell["artifact"], cell["row"]) for cell in cells

@@ -13,22 +13,26 @@ EXAMPLE = PROJECT / "examples/third_paper"
 def test_a_third_paper_on_a_fourth_dataset_gets_verdicts(workspace, tmp_path):
     plugin = shutil.copytree(EXAMPLE, tmp_path / "paper") / "paper.py"
     subprocess.run([sys.executable, EXAMPLE / "make_dataset.py", tmp_path / "data"], check=True)
-    own = ("--plugin", plugin, "--data-root", tmp_path / "data")
-    finish(start(workspace, "run", "tiny", *own, "--seeds", 3, "--device", "cpu"))
+    inputs = ("--plugin", plugin, "--data-root", tmp_path / "data")
+    finish(start(workspace, "run", "tiny", *inputs, "--seeds", 3, "--device", "cpu"))
 
     shutil.rmtree(workspace.reports)
     assert "Head only" in finish(start(workspace, "report", "--check"), 1)  # without the plugin
     results = json.loads((workspace.reports / "results.json").read_text())
-    cells = {(c["row"], c["metric"]): c for c in results["cells"] if c["artifact"] == "tiny/table1"}
-    assert (cells["Head only", "rank1"]["verdict"], cells["TinyNet", "map"]["verdict"]) == ("lower", "reproduced")
+    cells = {(cell["row"], cell["metric"]): cell for cell in results["cells"] if cell["artifact"] == "tiny/table1"}
+    assert cells["Head only", "rank1"]["verdict"] == "lower"
+    assert cells["TinyNet", "map"]["verdict"] == "reproduced"
     assert cells["TinyNet", "map"]["evidence"] == "3 seeds, 2 of 2 trials"
     assert [claim["verdict"] for claim in results["claims"] if claim["artifact"] == "tiny/table1"] == ["holds"]
     assert [picture["artifact"] for picture in results["pictures"]] == ["tiny/fig1"]
     pages = "".join(page.read_text() for page in workspace.reports.glob("*.html"))
-    assert all(text in pages for text in ("TinyNet Figure 1", "Campus, across buildings", "no mAP for its baseline"))
+    assert "TinyNet Figure 1" in pages
+    assert "Campus, across buildings" in pages
+    assert "no mAP for its baseline" in pages
 
     def states_planned():
-        return {run["state"] for run in json.loads(finish(start(workspace, "plan", "tiny", *own, "--json")))["runs"]}
+        plan = json.loads(finish(start(workspace, "plan", "tiny", *inputs, "--json")))
+        return {run["state"] for run in plan["runs"]}
 
     assert states_planned() == {"finished"}
     plugin.write_text(plugin.read_text().replace('"4": "gym"', '"4": "hall"'))

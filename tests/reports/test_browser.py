@@ -4,6 +4,7 @@ import shutil
 from urllib.parse import urldefrag
 
 import pytest
+lazy from playwright.sync_api import sync_playwright
 
 from tests.filled import filled, with_awkward_names, with_troubles
 
@@ -20,8 +21,6 @@ OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clie
 
 
 def test_every_page_of_every_kind_opens_offline_and_fits(workspace, cli, tmp_path):
-    from playwright.sync_api import sync_playwright
-
     with_troubles(workspace)
     with_awkward_names(workspace)
     filled(workspace, "ssrl/fig10", profile="quick")
@@ -29,19 +28,28 @@ def test_every_page_of_every_kind_opens_offline_and_fits(workspace, cli, tmp_pat
     moved = workspace.reports.rename(tmp_path / "möved here")
     shutil.rmtree(workspace.root)
 
-    problems, ids, targets = [], {}, set()
+    problems = []
+    ids = {}  # by each page's address
+    targets = set()
+
+    def note_if_online(request):
+        if not request.url.startswith(("file:", "data:")):
+            problems.append(request.url)
+
     pending = [(moved / "index.html").as_uri(), (tmp_path / "out/report.html").as_uri()]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
         page.on("console", lambda message: problems.append(message.text))
         page.on("requestfailed", lambda request: problems.append(request.url))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+        page.on("request", note_if_online)
         while pending:
-            if (address := pending.pop()) in ids:
+            address = pending.pop()
+            if address in ids:
                 continue
             page.goto(address)
             seen = page.evaluate(LOOK)
-            assert (seen["broken"], seen["scripts"]) == (0, 0), address
+            assert seen["broken"] == 0, address
+            assert seen["scripts"] == 0, address
             for width in (390, 1280):
                 page.set_viewport_size({"width": width, "height": 900})
                 assert page.evaluate(OVERFLOW) == 0, (address, width)

@@ -15,13 +15,13 @@ from reports.claims import interval_text
 from reports.render.layout import Forest
 from tests.filled import filled, report_of, text_of, trained_by_magic, with_troubles
 from tests.helpers import CATALOG, finish, start, states
-from tests.verdicts.test_papers import trained
+from tests.verdicts.test_papers import off_by, trained
 
 
 def commands_on(file):
-    """Each as its words after `run`."""
-    found = re.findall(r'<code class="command">(.*?)</code>', file.read_text())
-    return [shlex.split(html.unescape(text))[4:] for text in found]
+    """Gives each command on a page as its words after `run`."""
+    commands = re.findall(r'<code class="command">(.*?)</code>', file.read_text())
+    return [shlex.split(html.unescape(command))[4:] for command in commands]
 
 
 def planned(cli, words):
@@ -34,76 +34,95 @@ def left(plan):
     return {run["id"] for run in plan["runs"] if run["state"] not in ("finished", "collapsed")}
 
 
+def unfinished(page):
+    return {run.id for run in page.runs if run.state != "finished"}
+
+
+def artifacts_in(plan):
+    return {name for run in plan["runs"] for name in run["artifacts"]}
+
+
+def methods_that_train(artifact):
+    """A rival trains only when it is asked for, and a table of costs trains nothing."""
+    if not (artifact.datasets and artifact.rows):
+        return set()
+    return {row.method.name for row in CATALOG.artifacts[artifact.id].rows if row.method and row.role != "rival"}
+
+
 def test_a_real_night_that_is_stopped_shows_its_true_state_and_the_command_that_goes_on(workspace, manifest, cli):
     words = ("ssrl/table4", "--dataset", manifest, "--profile", "demo", "--device", "cpu", "--set", "epochs=9000")
     soon = f"{datetime.now() + timedelta(seconds=25):%H:%M:%S}"
     finish(start(workspace, "run", *words, "--set", "steps_per_epoch=1", "--seeds", 3, "--until", soon))
-    said, interrupted = text_of(workspace.reports / "index.html"), states(workspace).count("interrupted")
-    assert ("9 of 9 runs to train" in said, "complete" in said, interrupted > 0) == (True, False, True)
-    assert f"0 of 9 runs, {interrupted} interrupted" in said
-    assert left(planned(cli, commands_on(workspace.reports / "index.html")[0])) == {r.id for r in workspace.runs()}
+    interrupted = states(workspace).count("interrupted")
+    assert interrupted > 0
+    index = text_of(workspace.reports / "index.html")
+    assert "9 of 9 runs to train" in index
+    assert "complete" not in index
+    assert f"0 of 9 runs, {interrupted} interrupted" in index
+    goes_on = commands_on(workspace.reports / "index.html")[0]
+    assert left(planned(cli, goes_on)) == {run.id for run in workspace.runs()}
 
 
 def test_every_printed_command_plans_the_runs_that_its_page_promised(workspace, cli, monkeypatch, tmp_path):
-    (data := tmp_path / "my data").mkdir()
+    data = tmp_path / "my data"
+    data.mkdir()
     trained_by_magic(monkeypatch, lambda spec: 50 + spec.seed / 10, most=12)
     assert cli("run", "table3", "--data-root", "my data", "--seeds", 3).code == 0
     trained_by_magic(monkeypatch, most=1)
     cli("run", "ssrl/table1", "--data-root", data, "--row", "SSRL", "--dataset", "sysu", "--profile", "quick")
     cli("run", "ssrl/table4", "--data-root", data, "--row", "Dual-Branch", "--set", "stripes=2,3")
     monkeypatch.chdir(data)
-    report, seen = report_of(workspace), set()
+    report = report_of(workspace)
 
     index = text_of(workspace.reports / "index.html")
     assert re.findall(r"(\d+) of (\d+) runs to train , for", index) == [("27", "39"), ("1", "2")]
     assert [len(left(planned(cli, words))) for words in commands_on(workspace.reports / "index.html")] == [27, 1]
     assert "for one worker (a GPU)" in index
 
+    seen = set()
     for page in report.pages:
         file = workspace.reports / f"{page.name}.html"
         promised = re.search(r"(\d+) of \d+ runs to train", text_of(file))
         for number, words in enumerate(commands_on(file)):
             plan = planned(cli, words)
-            assert (plan["profile"], plan["blocked"]) == (page.request.setting.profile, []), words
+            assert plan["profile"] == page.request.setting.profile, words
+            assert plan["blocked"] == [], words
             if "--reading" in words:
-                kind = "reading"
-                assert {name for run in plan["runs"] for name in run["artifacts"]} == {page.artifact.id}
+                seen.add("reading")
+                assert artifacts_in(plan) == {page.artifact.id}
                 assert left(plan).isdisjoint(run.id for run in page.runs)
             elif words[0] == "assumptions":
-                kind = "assumptions"
+                seen.add("assumptions")
             elif number == 0 and promised:
-                kind = "goes on"
-                assert left(plan) == {run.id for run in page.runs if run.state != "finished"}
+                seen.add("goes on")
+                assert left(plan) == unfinished(page)
                 assert len(left(plan)) == int(promised[1])
             else:
-                kind, rows = "whole", page.artifact.rows if page.artifact.datasets else ()
-                assert {name for run in plan["runs"] for name in run["artifacts"]} <= {page.artifact.id}
-                assert {run["dataset"] for run in plan["runs"]} == set(page.artifact.datasets if rows else ())
-                assert {run["method"]["name"] for run in plan["runs"]} == {
-                    r.method.name
-                    for r in CATALOG.artifacts[page.artifact.id].rows
-                    if r.method and rows and r.role != "rival"
-                }
-            seen.add(kind)
+                seen.add("whole")
+                datasets = set(page.artifact.datasets) if page.artifact.rows else set()
+                assert artifacts_in(plan) <= {page.artifact.id}
+                assert {run["dataset"] for run in plan["runs"]} == datasets
+                assert {run["method"]["name"] for run in plan["runs"]} == methods_that_train(page.artifact)
     assert seen == {"reading", "assumptions", "goes on", "whole"}
 
     for run in workspace.runs()[::7]:
         (words,) = commands_on(workspace.reports / f"run-{run.id}.html")
         runs = planned(cli, words)["runs"]
-        assert (len({json.dumps(r["method"]) for r in runs}), runs[-1]["id"]) == (1, run.id)
+        assert len({json.dumps(entry["method"]) for entry in runs}) == 1
+        assert runs[-1]["id"] == run.id
 
 
 def test_the_index_answers_for_each_paper_and_counts_as_check_does(workspace, cli, monkeypatch):
     monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
-    trained(workspace, "ssrl/table3", lambda label, spec: -5 * (label == "Base+DB+IAL"), seeds=3)
+    trained(workspace, "ssrl/table3", off_by({"Base+DB+IAL": -5}), seeds=3)
     trained(workspace, "ssrl/table4", seeds=3)
     trained(workspace, "ssrl/headline", lambda label, spec: -9)
-    checked, said = cli("report", "--check").out, text_of(workspace.reports / "index.html")
-    assert "Its headline, 72.68 Rank-1 on SYSU-MM01, all search, is reproduced: ours is 72.68 (" in said
-    assert "Contradicted: “IAL helps”." in said
-    assert (
-        "Of its 65 numbers, 15 are reproduced, 3 are lower and 47 are not run." in said
-    )  # two rows are in both tables
+    checked = cli("report", "--check").out
+    index = text_of(workspace.reports / "index.html")
+    assert "Its headline, 72.68 Rank-1 on SYSU-MM01, all search, is reproduced: ours is 72.68 (" in index
+    assert "Contradicted: “IAL helps”." in index
+    # Two rows are in both tables.
+    assert "Of its 65 numbers, 15 are reproduced, 3 are lower and 47 are not run." in index
     assert "18 numbers, 2 of controls and 5 claims judged: 6 failures." in checked
     assert answers(report_of(workspace).sections[0])["SSRL"].controls["DEEN"] == ("missed", "2 lower")
 
@@ -112,14 +131,17 @@ def test_the_index_answers_for_each_paper_and_counts_as_check_does(workspace, cl
 def test_another_precision_or_reading_gives_one_answer(workspace, cli, choices):
     filled(workspace, "ssrl/table3", "ssrl/table6", **choices)
     (section,) = report_of(workspace).sections
-    assert (section.was_requested, len(section.pages)) == (True, 32)
+    assert section.was_requested
+    assert len(section.pages) == 32
 
 
 def test_a_score_on_generated_data_has_no_gap_anywhere(workspace, cli, monkeypatch):
     trained_by_magic(monkeypatch)
     done = cli("run", "ssrl/table3")
     (page,) = workspace.reports.glob("demo-*-table3.html")
-    assert ("70.00" in done.out, "gap" in done.out, "gap" in text_of(page).lower()) == (True, False, False)
+    assert "70.00" in done.out
+    assert "gap" not in done.out
+    assert "gap" not in text_of(page).lower()
     assert {cell["gap"] for cell in json.loads((workspace.reports / "results.json").read_text())["cells"]} == {None}
     assert "the first has 20 epochs" in text_of(page)
 
@@ -141,15 +163,18 @@ def test_one_wide_interval_does_not_flatten_the_forest_plot():
     effects = [Effect(2, -900, 904), Effect(-4, -5, -3)]
     claims = [SimpleNamespace(metric="map", effect=effect, judged=judged, request=request) for effect in effects]
     forest = Forest(claims)
-    assert (forest.ticks, forest.x(-900), forest.x(904)) == ([-5, 0, 5], "0.00%", "100.00%")
+    assert forest.ticks == [-5, 0, 5]
+    assert forest.x(-900) == "0.00%"
+    assert forest.x(904) == "100.00%"
 
 
 def test_rivals_are_not_called_controls_and_a_cost_is_not_called_a_figure(workspace, cli, monkeypatch):
     trained_by_magic(monkeypatch)
     cli("run", "rivals/table1", "--data-root", ".", "--seeds", 1)
-    said = text_of(workspace.reports / "index.html")
-    assert re.search("Each against its own paper: [^:]* SSRL", said)
-    assert ("the cost in 1 table to count" in said, "to draw" in said) == (True, False)
+    index = text_of(workspace.reports / "index.html")
+    assert re.search("Each against its own paper: [^:]* SSRL", index)
+    assert "the cost in 1 table to count" in index
+    assert "to draw" not in index
 
 
 def test_a_table_that_shows_unfinished_rivals_prints_the_command_that_trains_them(workspace, cli, monkeypatch):
@@ -159,7 +184,8 @@ def test_a_table_that_shows_unfinished_rivals_prints_the_command_that_trains_the
     cli("run", "rivals", "--data-root", ".")
     (page,) = (page for page in report_of(workspace).pages if page.artifact.id == "ssrl/table2")
     (words,) = (words for words in commands_on(workspace.reports / f"{page.name}.html") if "rivals" in words[0])
-    assert left(planned(cli, words)) == {run.id for run in page.runs if run.state != "finished"} != set()
+    assert unfinished(page)
+    assert left(planned(cli, words)) == unfinished(page)
 
 
 def test_the_index_says_that_runs_failed(workspace, cli, monkeypatch):

@@ -8,52 +8,49 @@ from dataclasses import replace
 
 import pytest
 
-from tests.filled import AWKWARD, filled, results_of, spoil, with_awkward_names, with_troubles
+from tests.filled import AWKWARD, cells_of, filled, matching, results_of, spoil, with_awkward_names, with_troubles
 
 
-def cell(workspace, artifact, row, metric="rank1", protocol=None):
-    found = [
-        c
-        for c in results_of(workspace)["cells"]
-        if (c["artifact"], c["row"], c["metric"]) == (artifact, row, metric) and protocol in (None, c["protocol"])
-    ]
-    return found[0]
+def cell(workspace, artifact, row, metric="rank1", **more):
+    return cells_of(workspace, artifact=artifact, row=row, metric=metric, **more)[0]
 
 
 def claims(workspace):
     return {claim["claim"]: claim for claim in results_of(workspace)["claims"]}
 
 
-def test_seeds_show_as_mean_spread_and_count_with_a_verdict(workspace):
+def test_seeds_show_as_mean_standard_deviation_and_count_with_a_verdict(workspace):
     filled(workspace, "ssrl/table3")
     base = cell(workspace, "ssrl/table3", "Base")
-    assert [base[key] for key in ("published", "reproduced", "seed_deviation")] == pytest.approx([58.69, 58.7, 0.2])
-    assert (base["seeds"], len(base["runs"]), base["verdict"], base["trial_deviation"]) == (3, 3, "reproduced", None)
-    verdicts = [cell(workspace, "ssrl/table3", row)["verdict"] for row in ("Base+DB+IAL", "Base+DB+IAL+ISL")]
-    assert verdicts == ["lower", "higher"]
+    assert base["published"] == pytest.approx(58.69)
+    assert base["reproduced"] == pytest.approx(58.7)
+    assert base["seed_deviation"] == pytest.approx(0.2)
+    assert base["trial_deviation"] is None
+    assert base["seeds"] == 3
+    assert len(base["runs"]) == 3
+    assert base["verdict"] == "reproduced"
+    assert cell(workspace, "ssrl/table3", "Base+DB+IAL")["verdict"] == "lower"
+    assert cell(workspace, "ssrl/table3", "Base+DB+IAL+ISL")["verdict"] == "higher"
 
 
 def test_claims_hold_fail_or_end_within_noise(workspace):
     filled(workspace, "ssrl/table3")
     judged = claims(workspace)
     dual = judged["The dual branch helps"]
-    assert (dual["verdict"], dual["published_effect"], dual["effect"]) == (
-        "holds",
-        pytest.approx(10.12),
-        pytest.approx(10.1),
-    )
+    assert dual["verdict"] == "holds"
+    assert dual["published_effect"] == pytest.approx(10.12)
+    assert dual["effect"] == pytest.approx(10.1)
     assert judged["IAL helps"]["verdict"] == "contradicted"
-    assert (judged["ISL helps"]["verdict"], judged["ISL helps"]["qualifier"]) == (
-        "inconclusive",
-        "within noise",
-    )
+    assert judged["ISL helps"]["verdict"] == "inconclusive"
+    assert judged["ISL helps"]["qualifier"] == "within noise"
     assert judged["TPFI helps"]["verdict"] == "not run"
 
 
 def test_one_seed_is_labelled_and_earns_nothing(workspace):
     filled(workspace, "ssrl/table3", seeds=1)
     base = cell(workspace, "ssrl/table3", "Base")
-    assert (base["evidence"], base["verdict"]) == ("one seed", "inconclusive")
+    assert base["evidence"] == "one seed"
+    assert base["verdict"] == "inconclusive"
     assert claims(workspace)["The dual branch helps"]["verdict"] == "inconclusive"
 
 
@@ -69,37 +66,43 @@ def test_a_claim_does_not_hold_while_a_rival_is_missing(workspace):
     for seed in range(3):
         spoil(workspace, replace(job.first_specs()["Base+DB+ISL"], seed=seed))
     judged = claims(workspace)["IAL and ISL together beat either alone"]
-    assert (judged["verdict"], judged["caveats"][0]) == ("inconclusive", "no number for Base+DB+ISL")
+    assert judged["verdict"] == "inconclusive"
+    assert judged["caveats"][0] == "no number for Base+DB+ISL"
 
 
 def test_trials_and_seeds_are_kept_apart_and_a_partial_seed_does_not_count(workspace):
     (job,) = filled(workspace, "hiw/table1")
     spoil(workspace, replace(job.specs["regdb"]["HIW-Net"][9], seed=2))
-    found = cell(workspace, "hiw/table1", "HIW-Net")
-    assert found["values"] == pytest.approx([78.5, 78.7])
-    assert (found["trial_deviation"], len(found["runs"])) == (pytest.approx(3.02765 / 3), 20)
+    hiw = cell(workspace, "hiw/table1", "HIW-Net")
+    assert hiw["values"] == pytest.approx([78.5, 78.7])
+    assert hiw["trial_deviation"] == pytest.approx(3.02765 / 3)
+    assert len(hiw["runs"]) == 20
 
 
 def test_what_is_missing_is_named_and_never_a_zero_or_a_pass(workspace, cli):
     with_troubles(workspace)
-    partial, failed = cell(workspace, "hiw/table1", "HIW-Net"), cell(workspace, "ssrl/table3", "Base+DB")
-    assert ("3 of 10 trials" in partial["evidence"], partial["verdict"]) == (True, "inconclusive")
-    assert (failed["state"], failed["reproduced"], failed["verdict"]) == ("failed", None, None)
+    partial = cell(workspace, "hiw/table1", "HIW-Net")
+    assert "3 of 10 trials" in partial["evidence"]
+    assert partial["verdict"] == "inconclusive"
+    failed = cell(workspace, "ssrl/table3", "Base+DB")
+    assert failed["state"] == "failed"
+    assert failed["reproduced"] is None
+    assert failed["verdict"] is None
     assert cell(workspace, "hiw/table1", "RCC")["published"] is None
     assert cli("report").code == 0
     pages = {file.name.split("-", 2)[2]: file.read_text() for file in workspace.reports.glob("paper-*.html")}
-    assert all(
-        text in pages["hiw-table1.html"]
-        for text in ("3 of 10", "not available", "not run", "No number is known", "doi.org")
-    )
-    assert all(text in pages["ssrl-table3.html"] for text in (">failed<", ">collapsed<", "<dd>+0.01</dd>"))
+    for text in ("3 of 10", "not available", "not run", "No number is known", "doi.org"):
+        assert text in pages["hiw-table1.html"]
+    for text in (">failed<", ">collapsed<", "<dd>+0.01</dd>"):
+        assert text in pages["ssrl-table3.html"]
     assert "not published" in pages["ssrl-table1.html"]
 
 
 def test_a_guess_and_a_derived_number_are_said_in_the_verdict(workspace):
     filled(workspace, "hiw/table3")
     caveats = cell(workspace, "hiw/table3", "Base")["caveats"]
-    assert ("our guess" in caveats[0], "the published number is derived" in caveats) == (True, True)
+    assert "our guess" in caveats[0]
+    assert "the published number is derived" in caveats
 
 
 def test_only_hiw_nets_own_number_is_set_against_the_full_gallery(workspace):
@@ -113,13 +116,12 @@ def test_other_settings_are_shown_apart_with_no_verdict(workspace, choices):
     filled(workspace, "ssrl/table3", seeds=2)
     filled(workspace, "ssrl/table3", **choices)
     cells = results_of(workspace)["cells"]
-    both = [
-        (c["seeds"], c["verdict"] is None)
-        for c in cells
-        if (c["artifact"], c["row"], c["metric"]) == ("ssrl/table3", "Base", "rank1")
-    ]
-    assert both == [(2, False), (3, True)]
-    assert [c["published"] for c in cells].count(58.69) == 4  # Tables 3, 4 and 5, and again beside the other setting
+    as_published, other = matching(cells, artifact="ssrl/table3", row="Base", metric="rank1")
+    assert as_published["seeds"] == 2
+    assert as_published["verdict"] is not None
+    assert other["seeds"] == 3
+    assert other["verdict"] is None
+    assert len(matching(cells, published=58.69)) == 4  # Tables 3, 4 and 5, and again beside the other setting
 
 
 def test_check_fails_on_a_number_or_claim_that_does(workspace, cli):
@@ -128,7 +130,9 @@ def test_check_fails_on_a_number_or_claim_that_does(workspace, cli):
     assert cli("report", "--check").code == 0
     filled(workspace, "ssrl/table3")
     done = cli("report", "--check")
-    assert (done.code, "contradicted: IAL helps" in done.out, "Rank-1 is lower (-6.42)" in done.out) == (1, True, True)
+    assert done.code == 1
+    assert "contradicted: IAL helps" in done.out
+    assert "Rank-1 is lower (-6.42)" in done.out
     assert "is lower" not in cli("report", "--check", "--tolerance", 50).out
 
 
@@ -141,10 +145,8 @@ def test_a_users_numbers_fill_cells_add_rows_and_stay(workspace, cli, tmp_path):
     (tmp_path / "hiw.csv").write_text("\n".join(lines))
     assert cli("report", "--published", "hiw.csv").code == 0
     (tmp_path / "hiw.csv").unlink()
-    assert (
-        cell(workspace, "hiw/table1", "RCC")["published"],
-        cell(workspace, "hiw/table1", "New", "map")["source"],
-    ) == (90.5, "hiw.csv")
+    assert cell(workspace, "hiw/table1", "RCC")["published"] == 90.5
+    assert cell(workspace, "hiw/table1", "New", "map")["source"] == "hiw.csv"
 
 
 def test_a_moved_workspace_rebuilds_with_the_same_numbers(workspace, cli, tmp_path):
@@ -167,17 +169,18 @@ def exported(workspace, cli, tmp_path):
 
 def test_users_text_stays_text_and_local_paths_stay_home(exported, workspace):
     for file in (*exported.glob("*.html"), *exported.glob("*.md"), *workspace.reports.rglob("*.*")):
-        assert "<script>" not in file.read_text() or file.suffix in (".json", ".svg"), file
-    assert not any(
-        "<script>" in line and "<!--" not in line
-        for svg in workspace.reports.rglob("*.svg")
-        for line in svg.read_text().splitlines()
-    )
+        if file.suffix == ".svg":
+            for line in file.read_text().splitlines():
+                assert "<script>" not in line or "<!--" in line, file
+        elif file.suffix != ".json":
+            assert "<script>" not in file.read_text(), file
     with (exported / "results.csv").open(encoding="utf-8") as table:
         assert {row["row"] for row in csv.DictReader(table)} >= {AWKWARD[0], "'=1+1", AWKWARD[2]}
-    assert {c["row"] for c in json.loads((exported / "results.json").read_text())["cells"]} >= set(AWKWARD)
+    results = json.loads((exported / "results.json").read_text())
+    assert {entry["row"] for entry in results["cells"]} >= set(AWKWARD)
     assert r"| a\_b\&c% |" in (exported / "tables.md").read_text()
-    assert not any(workspace.root.parent.name.encode() in file.read_bytes() for file in exported.iterdir())
+    for file in exported.iterdir():
+        assert workspace.root.parent.name.encode() not in file.read_bytes(), file
     assert "my data" not in (exported / "report.html").read_text()
     assert all(file.read_bytes().startswith(b"%PDF") for file in exported.glob("*.pdf"))
 
@@ -186,7 +189,8 @@ def test_users_text_stays_text_and_local_paths_stay_home(exported, workspace):
 def test_the_exported_latex_compiles(exported):
     subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "tables.tex"], cwd=exported, check=True)
     text = subprocess.run(["pdftotext", "tables.pdf", "-"], cwd=exported, capture_output=True, text=True).stdout
-    assert all(shown in text for shown in ("<script>alert(1)</script>", "=1+1", "b&c%", "58.69"))
+    for shown in ("<script>alert(1)</script>", "=1+1", "b&c%", "58.69"):
+        assert shown in text
 
 
 def test_an_export_is_never_replaced_by_an_empty_one(exported, cli):
@@ -200,13 +204,16 @@ def test_an_export_is_never_replaced_by_an_empty_one(exported, cli):
 @pytest.mark.parametrize("listing", [{"files": ["thesis.tex"]}, {"format": 1, "files": ["thesis.tex"]}])
 def test_somebody_elses_export_json_deletes_nothing(workspace, cli, tmp_path, listing):
     filled(workspace, "ssrl/table4", seeds=1)
-    (out := tmp_path / "out").mkdir()
+    out = tmp_path / "out"
+    out.mkdir()
     (out / "thesis.tex").write_text("mine")
     (out / "export.json").write_text(json.dumps(listing))
-    assert (cli("report", "--export", out).code, (out / "thesis.tex").read_text()) == (2, "mine")
+    assert cli("report", "--export", out).code == 2
+    assert (out / "thesis.tex").read_text() == "mine"
 
 
 def test_an_export_never_overwrites_other_files(workspace, cli, tmp_path):
     filled(workspace, "ssrl/table4", seeds=1)
     (tmp_path / "results.csv").write_text("mine")
-    assert (cli("report", "--export", ".").code, (tmp_path / "results.csv").read_text()) == (2, "mine")
+    assert cli("report", "--export", ".").code == 2
+    assert (tmp_path / "results.csv").read_text() == "mine"

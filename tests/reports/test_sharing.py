@@ -26,8 +26,10 @@ def alices(workspace, tmp_path):
     setting = replace(job.setting, dataset="alice/manifest.csv", manifest="/home/alice/manifest.csv")
     fill(workspace, [replace(job, setting=setting)], made_up)
     (other,) = filled(workspace, "ssrl/table4", seeds=1)
-    spoil(workspace, failed := list(other.first_specs().values())[-1], "failed", "No /home/alice/my data/1.jpg (cut).")
-    record = json.loads((file := workspace.run(failed.id).folder / "spec.json").read_text())
+    failed = list(other.first_specs().values())[-1]
+    spoil(workspace, failed, "failed", "No /home/alice/my data/1.jpg (cut).")
+    file = workspace.run(failed.id).folder / "spec.json"
+    record = json.loads(file.read_text())
     file.write_text(json.dumps(record | {"command": shlex.join(["run", "--data-root", "/data/of alice"])}))
     (tmp_path / "numbers.csv").write_text(
         "artifact,row,dataset,protocol,metric,value,source\n"
@@ -71,5 +73,7 @@ def test_a_read_only_workspace_can_be_checked_and_exported(workspace, cli, tmp_p
     monkeypatch.setattr(Workspace, "lock", read_only)
     assert cli("report", "--export", "out").code == 0
     checked = cli("report", "--check")
-    assert (checked.code, "Base+DB+IAL" in checked.out + checked.err) == (1, True)
-    assert ((tmp_path / "out/report.html").exists(), set(workspace.root.rglob("*"))) == (True, before)
+    assert checked.code == 1
+    assert "Base+DB+IAL" in checked.out + checked.err
+    assert (tmp_path / "out/report.html").exists()
+    assert set(workspace.root.rglob("*")) == before

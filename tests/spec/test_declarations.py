@@ -41,7 +41,7 @@ class Forgetful(Method):
         (Unnamed, "Unnamed needs @dataclass"),
         (lambda: Recipe(resize_filter="Lanczos"), "Did you mean 'lanczos'"),
         (lambda: Recipe(decay_epochs=20), "takes tuple"),
-        (lambda: type("Cosine", (Recipe,), {"rate": lambda self, epoch: 1}), "Cosine subclasses Recipe"),
+        (lambda: type("Cosine", (Recipe,), {"learning_rate_at": lambda self, epoch: 1}), "Cosine subclasses Recipe"),
         (lambda: type("Twin", (Forgetful,), {"name": "forgetful"}), "'forgetful' is taken"),
         (lambda: Row("A", SSRL), "Row's method takes Method | None"),
         (lambda: Claim("text", "A", "B", RANK_1), "over takes tuple"),

@@ -12,7 +12,7 @@ from harness.spec.published import by_key, published_for
 from harness.workspace.problems import write_record
 from harness.workspace.records import BestEpoch, DrawingRecord, IdentityScores
 from harness.workspace.requests import save_request
-from tests.filled import results_of
+from tests.filled import cells_of, results_of
 from tests.helpers import CATALOG, jobs_for
 
 NUMBERS = by_key(CATALOG.published())
@@ -20,6 +20,7 @@ NUMBERS = by_key(CATALOG.published())
 # github.com/Joey623/DNS, MIT licence). Its paper reports recipe B, as 93.49.
 RECIPE_A = [89.32, 91.94, 90.24, 91.84, 92.23, 90.92, 90.1, 89.61, 92.28, 90.68]
 RECIPE_B = [91.84, 94.56, 92.18, 93.93, 92.33, 92.67, 91.21, 92.57, 94.08, 93.4]
+NOISE = (0.1, -0.1, 0)
 
 
 def printed_for(table, label, dataset):
@@ -33,40 +34,47 @@ def printed_for(table, label, dataset):
 
 
 def trained(workspace, target, off=lambda label, spec: 0, best=0.0, **options):
-    """The planned runs, each scoring what the paper prints, plus a little noise and `off`."""
+    """Finishes the planned runs. Each scores what the paper prints, plus a little noise and `off`.
+
+    At its best epoch, a run scores `best` more.
+    """
     workspace.create()
-    for job in (jobs := jobs_for(target, **options)):
+    jobs = jobs_for(target, **options)
+    for job in jobs:
         save_request(workspace, job.request())
         for repeat, label, spec in job.runs():
-            if (run := workspace.run(spec.id)).found_record:
+            run = workspace.run(spec.id)
+            if run.found_record:
                 continue
             run.create(spec, label, "")
-            shift = off(label, spec) + (0.1, -0.1, 0)[(repeat + spec.trial) % 3]
+            shift = off(label, spec) + NOISE[(repeat + spec.trial) % 3]
             finish_with(run, spec, 50 + shift, epochs=2)
             scores = run.result().scores
             for column, printed in printed_for(job.artifact, label, spec.dataset):
                 value = min(100, printed.value + shift)
                 scores[column.protocol] = changed(scores[column.protocol], **{column.metric: value})
-            at_best = {
-                p: BestEpoch(epoch=1, **{m: min(100, s[m] + best) for m in METRIC_TITLES}) for p, s in scores.items()
-            }
+            at_best = {protocol: better_by(best, last) for protocol, last in scores.items()}
             run.write("result", changed(run.result(), scores=scores, best_on_test=at_best))
     return jobs
 
 
+def better_by(gain, scores):
+    return BestEpoch(epoch=1, **{metric: min(100, scores[metric] + gain) for metric in METRIC_TITLES})
+
+
+def off_by(shifts):
+    """Makes an `off` for `trained`, which moves the rows with these labels."""
+    return lambda label, spec: shifts.get(label, 0)
+
+
 def claim(workspace, start):
-    return next(
-        found
-        for found in results_of(workspace)["claims"]
-        if found["claim"].startswith(start) and found["effect"] is not None
-    )
+    claims = results_of(workspace)["claims"]
+    return next(judged for judged in claims if judged["claim"].startswith(start) and judged["effect"] is not None)
 
 
-def number(workspace, artifact, row, protocol=None):
-    cells = [
-        c for c in results_of(workspace)["cells"] if (c["artifact"], c["row"], c["metric"]) == (artifact, row, "rank1")
-    ]
-    return next(c for c in cells if protocol in (None, c["protocol"]) and c["reproduced"] is not None)
+def number(workspace, artifact, row, **more):
+    cells = cells_of(workspace, artifact=artifact, row=row, metric="rank1", **more)
+    return next(cell for cell in cells if cell["reproduced"] is not None)
 
 
 @pytest.mark.parametrize("paper", ["ssrl", "hiw"])
@@ -74,7 +82,7 @@ def test_an_exact_reproduction_passes_check_and_the_default_plan_gives_verdicts(
     for table in ("table1", "table2", "table3"):
         trained(workspace, f"{paper}/{table}")
     assert cli("report", "--check").code == 0
-    judged = [c for c in results_of(workspace)["cells"] if c["verdict"] and c["artifact"] != "hiw/table3"]
+    judged = [cell for cell in cells_of(workspace) if cell["verdict"] and cell["artifact"] != "hiw/table3"]
     assert {cell["verdict"] for cell in judged} == {"reproduced"}
     assert claim(workspace, {"ssrl": "The dual branch helps", "hiw": "TPFI raises mAP"}[paper])["verdict"] == "holds"
 
@@ -82,24 +90,31 @@ def test_an_exact_reproduction_passes_check_and_the_default_plan_gives_verdicts(
 @pytest.mark.parametrize(("trials", "verdict"), [(RECIPE_B, "reproduced"), (RECIPE_A, "inconclusive")])
 def test_ten_real_trials_are_ten_trainings(workspace, trials, verdict):
     def real(label, spec):  # HIW-Net's 94.32 stands in for DNS's 93.49
-        return trials[spec.trial - 1] - 93.49 - (0.1, -0.1, 0)[spec.trial % 3]
+        return trials[spec.trial - 1] - 93.49 - NOISE[spec.trial % 3]
 
     trained(workspace, "hiw/table1", real, best=0.4, row="HIW-Net")
-    found = number(workspace, "hiw/table1", "HIW-Net", "i2v")
-    assert (found["gap"], found["verdict"]) == (pytest.approx(np.mean(trials) - 93.49), verdict)
-    assert (found["qualifier"] == "lower only at the last epoch") == (trials is RECIPE_A)
+    cell = number(workspace, "hiw/table1", "HIW-Net", protocol="i2v")
+    assert cell["gap"] == pytest.approx(np.mean(trials) - 93.49)
+    assert cell["verdict"] == verdict
+    assert (cell["qualifier"] == "lower only at the last epoch") == (trials is RECIPE_A)
 
 
 def test_hiw_nets_repeats_are_trials_and_its_rows_are_compared_trial_by_trial(workspace):
     (job,) = trained(workspace, "hiw/table3", lambda label, spec: (-9, 3)[spec.trial - 1])
     assert {(spec.trial, spec.seed) for _, _, spec in job.runs()} == {(1, 0), (2, 0)}
-    judged, base = claim(workspace, "Shapes help"), number(workspace, "hiw/table3", "Base")
-    assert (judged["verdict"], judged["high"] - judged["low"] < 1) == ("holds", True)
-    assert (base["gap"], base["verdict"]) == (pytest.approx(-3, abs=0.1), "inconclusive")  # two trials are not the ten
+    judged = claim(workspace, "Shapes help")
+    assert judged["verdict"] == "holds"
+    assert judged["high"] - judged["low"] < 1
+    base = number(workspace, "hiw/table3", "Base")
+    assert base["gap"] == pytest.approx(-3, abs=0.1)
+    assert base["verdict"] == "inconclusive"  # two trials are not the ten
 
 
 def test_the_primitive_feature_is_judged_from_figure_6s_runs_and_the_figure_from_its_numbers(workspace):
-    (job,) = trained(workspace, "hiw/fig6", lambda label, spec: 2 * (spec.method.interaction == "tpfi") + spec.seed)
+    def off(label, spec):
+        return spec.seed + (2 if spec.method.interaction == "tpfi" else 0)
+
+    (job,) = trained(workspace, "hiw/fig6", off)
     for name in ("picture.png", "picture.pdf"):
         write_record(workspace.drawing_folder(job.drawing) / name, "")
     numbers = {
@@ -107,72 +122,94 @@ def test_the_primitive_feature_is_judged_from_figure_6s_runs_and_the_figure_from
     }
     write_record(workspace.drawing_folder(job.drawing) / "record.json", DrawingRecord(caption="", numbers=numbers))
     assert claim(workspace, "The primitive feature helps")["verdict"] == "holds"
-    found = claim(workspace, "TPFI keeps more")
-    assert (found["verdict"], found["qualifier"], found["effect"]) == ("inconclusive", "the figure disagrees", -5)
+    judged = claim(workspace, "TPFI keeps more")
+    assert judged["verdict"] == "inconclusive"
+    assert judged["qualifier"] == "the figure disagrees"
+    assert judged["effect"] == -5
 
 
 def test_a_number_that_two_tables_print_has_one_interval_and_verdict(workspace):
     def off(label, spec):
-        return {0: -1.5, 1: -1.3, 2: -0.7}[spec.seed] * (label in ("SSRL", "Base+DB+IAL+ISL"))
+        if label in ("SSRL", "Base+DB+IAL+ISL"):
+            return (-1.5, -1.3, -0.7)[spec.seed]
+        return 0
 
     trained(workspace, "ssrl/table3", off)
     assert number(workspace, "ssrl/table3", "Base+DB+IAL+ISL")["verdict"] == "inconclusive"
     trained(workspace, "ssrl/table1", off, dataset="sysu")
-    ablation, comparison = (
-        [number(workspace, *place, "all")[key] for key in ("seeds", "low", "high", "verdict")]
-        for place in (("ssrl/table3", "Base+DB+IAL+ISL"), ("ssrl/table1", "SSRL"))
-    )
-    assert (ablation, ablation[0]) == (comparison, 3)
+    ablation = number(workspace, "ssrl/table3", "Base+DB+IAL+ISL", protocol="all")
+    comparison = number(workspace, "ssrl/table1", "SSRL", protocol="all")
+    for key in ("seeds", "low", "high", "verdict"):
+        assert ablation[key] == comparison[key], key
+    assert ablation["seeds"] == 3
 
 
 def test_small_effects_end_as_within_noise_and_a_shrunken_one_is_said(workspace):
-    trained(workspace, "ssrl/fig8", lambda label, spec: 0.4 * (label == "lambda2=1.5"))
-    trained(workspace, "ssrl/table4", lambda label, spec: 9.3 * (label == "Specific Branch"))
-    tie, shrunken = claim(workspace, "λ2"), claim(workspace, "Two branches")
-    assert (tie["verdict"], tie["qualifier"], tie["more_seeds"]) == ("inconclusive", "within noise", None)
-    assert (shrunken["verdict"], shrunken["qualifier"]) == ("holds", "smaller than published")
+    trained(workspace, "ssrl/fig8", off_by({"lambda2=1.5": 0.4}))
+    trained(workspace, "ssrl/table4", off_by({"Specific Branch": 9.3}))
+    tie = claim(workspace, "λ2")
+    assert tie["verdict"] == "inconclusive"
+    assert tie["qualifier"] == "within noise"
+    assert tie["more_seeds"] is None
     assert "8 to 48 times weaker than Eq. 6" in tie["caveats"][-1]
+    shrunken = claim(workspace, "Two branches")
+    assert shrunken["verdict"] == "holds"
+    assert shrunken["qualifier"] == "smaller than published"
 
 
 def test_a_control_that_falls_short_does_not_lift_the_paper(workspace):
-    trained(workspace, "hiw/table2", lambda label, spec: {"DEEN": -30, "HIW-Net": -12}.get(label, 0))
+    trained(workspace, "hiw/table2", off_by({"DEEN": -30, "HIW-Net": -12}))
     judged = claim(workspace, "HIW-Net beats its rivals on SYSU-MM01, all")
-    assert (judged["verdict"], judged["effect"]) == ("contradicted", pytest.approx(73.05 - 78.53))
+    assert judged["verdict"] == "contradicted"
+    assert judged["effect"] == pytest.approx(73.05 - 78.53)
 
 
-@pytest.mark.parametrize(("seeds", "verdict", "against"), [(1, "holds", "CIFT†"), (None, "contradicted", "DEEN")])
-def test_a_rival_stands_on_its_better_number_but_not_on_one_run(workspace, seeds, verdict, against):
-    (job,) = trained(workspace, "ssrl/table1", lambda label, spec: 6 * (label == "DEEN"), dataset="regdb")
-    for spec in job.specs["regdb"]["DEEN"][1:] if seeds else []:
-        (workspace.run(spec.id).folder / "result.json").unlink()
-        workspace.run(spec.id).note(state="pending")
+@pytest.mark.parametrize(
+    ("has_one_run", "verdict", "against"), [(True, "holds", "CIFT†"), (False, "contradicted", "DEEN")]
+)
+def test_a_rival_stands_on_its_better_number_but_not_on_one_run(workspace, has_one_run, verdict, against):
+    (job,) = trained(workspace, "ssrl/table1", off_by({"DEEN": 6}), dataset="regdb")
+    if has_one_run:
+        for spec in job.specs["regdb"]["DEEN"][1:]:
+            (workspace.run(spec.id).folder / "result.json").unlink()
+            workspace.run(spec.id).note(state="pending")
     judged = claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")
-    assert (judged["verdict"], judged["against"]) == (verdict, against)
+    assert judged["verdict"] == verdict
+    assert judged["against"] == against
 
 
 def test_unknown_rivals_keep_a_lead_from_holding_and_a_supplied_one_counts(workspace, cli, tmp_path):
     trained(workspace, "hiw/table1")
     judged = claim(workspace, "HIW-Net beats its rivals on RegDB, visible")
-    assert (judged["verdict"], judged["qualifier"]) == ("inconclusive", "ahead of the known rivals")
+    assert judged["verdict"] == "inconclusive"
+    assert judged["qualifier"] == "ahead of the known rivals"
     (tmp_path / "hiw.csv").write_text("table,row,dataset,protocol,metric,value\ntable1,Newer,regdb,v2i,rank1,97")
     cli("report", "--published", "hiw.csv")
     judged = claim(workspace, "HIW-Net beats its rivals on RegDB, visible")
-    assert (judged["verdict"], judged["against"]) == ("contradicted", "Newer")
+    assert judged["verdict"] == "contradicted"
+    assert judged["against"] == "Newer"
 
 
-@pytest.mark.parametrize(("best", "verdicts"), [(0.5, ("lower", "contradicted")), (2.2, ("inconclusive",) * 2)])
-def test_nothing_fails_against_a_published_best_epoch_unless_our_best_does(workspace, best, verdicts):
+@pytest.mark.parametrize(
+    ("best", "of_number", "of_claim"), [(0.5, "lower", "contradicted"), (2.2, "inconclusive", "inconclusive")]
+)
+def test_nothing_fails_against_a_published_best_epoch_unless_our_best_does(workspace, best, of_number, of_claim):
     trained(workspace, "ssrl/table1", lambda label, spec: -3, best=best, dataset="regdb", row="SSRL")
-    found = number(workspace, "ssrl/table1", "SSRL", "v2i"), claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")
-    assert tuple(one["verdict"] for one in found) == verdicts
-    assert all(one["qualifier"].endswith("only at the last epoch") for one in found if one["verdict"] == "inconclusive")
+    cell = number(workspace, "ssrl/table1", "SSRL", protocol="v2i")
+    lead = claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")
+    assert cell["verdict"] == of_number
+    assert lead["verdict"] == of_claim
+    for judged in (cell, lead):
+        if judged["verdict"] == "inconclusive":
+            assert judged["qualifier"].endswith("only at the last epoch")
 
 
 @pytest.mark.parametrize(("off", "verdict"), [(1.5, "holds"), (-3, "contradicted")])
 def test_second_best_on_most_measures(workspace, off, verdict):
-    trained(workspace, "ssrl/table1", lambda label, spec: off * (label == "SSRL"), dataset="sysu")
+    trained(workspace, "ssrl/table1", off_by({"SSRL": off}), dataset="sysu")
     judged = claim(workspace, "SSRL is second best on most")
-    assert (judged["verdict"], judged["published_effect"]) == (verdict, pytest.approx(96.42 - 96.39))
+    assert judged["verdict"] == verdict
+    assert judged["published_effect"] == pytest.approx(96.42 - 96.39)
 
 
 def test_lower_names_the_untried_readings_and_a_reading_gets_verdicts(workspace, cli):
@@ -183,8 +220,8 @@ def test_lower_names_the_untried_readings_and_a_reading_gets_verdicts(workspace,
     assert words == ["--reading", "hct-unscaled"]
 
     trained(workspace, "ssrl/table3", reading="hct-unscaled")
-    cells = [c for c in results_of(workspace)["cells"] if (c["row"], c["metric"]) == ("Base+DB+IAL", "rank1")]
-    assert [(c["setting"], c["verdict"]) for c in cells] == [
+    cells = cells_of(workspace, row="Base+DB+IAL", metric="rank1")
+    assert [(cell["setting"], cell["verdict"]) for cell in cells] == [
         ("Paper profile", "lower"),
         ("Paper profile, reading hct-unscaled", "reproduced"),
     ]
@@ -195,20 +232,28 @@ def test_lower_names_the_untried_readings_and_a_reading_gets_verdicts(workspace,
 @pytest.mark.parametrize(("share", "verdict"), [(0.05, "inconclusive"), (0.6, "holds")])
 def test_a_claim_about_an_idle_term_is_not_tested(workspace, share, verdict):
     trained(workspace, "ssrl/table3")
-    for run in (run for run in workspace.runs() if run.record.spec.method.fields["isl"]):
-        run.write(
-            "history", [changed(e, losses=e.losses | {"isl": 0.01}, active={"isl": share}) for e in run.history()]
-        )
+    for run in workspace.runs():
+        if run.record.spec.method.fields["isl"]:
+            history = [
+                changed(epoch, losses=epoch.losses | {"isl": 0.01}, active={"isl": share}) for epoch in run.history()
+            ]
+            run.write("history", history)
+    assert claim(workspace, "The dual")["verdict"] == "holds"
     judged = claim(workspace, "ISL helps")
-    assert (judged["verdict"], claim(workspace, "The dual")["verdict"]) == (verdict, "holds")
-    assert (judged["qualifier"] == "not tested") == ("--reading isl-margin-0" in judged["caveats"][0]) == (share < 0.1)
+    assert judged["verdict"] == verdict
+    is_idle = share < 0.1
+    assert (judged["qualifier"] == "not tested") == is_idle
+    assert ("--reading isl-margin-0" in judged["caveats"][0]) == is_idle
 
 
 @pytest.mark.parametrize(("lead", "share"), [([2] * 10, 1), ([20] + [0] * 9, 1 - 0.9**10)])
-def test_a_lead_that_rests_on_one_person_often_vanishes_when_people_are_resampled(workspace, lead, share):
+def test_a_lead_that_rests_on_one_identity_often_vanishes_when_identities_are_resampled(workspace, lead, share):
     (job,) = trained(workspace, "ssrl/table3")
     assert claim(workspace, "IAL helps")["resampled"] is None
     for _, label, spec in job.runs():
-        scores = {"rank1": (np.arange(60.0, 70) + np.multiply(lead, label == "Base+DB+IAL")).tolist()}
-        workspace.run(spec.id).write("people", {"all": IdentityScores(list("abcdefghij"), [5] * 10, scores)})
+        rank1 = np.arange(60.0, 70)
+        if label == "Base+DB+IAL":
+            rank1 += lead
+        scores = IdentityScores(list("abcdefghij"), [5] * 10, {"rank1": rank1.tolist()})
+        workspace.run(spec.id).write("people", {"all": scores})
     assert claim(workspace, "IAL helps")["resampled"] == pytest.approx(share, abs=0.04)

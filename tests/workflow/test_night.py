@@ -11,7 +11,7 @@ from harness.data.sources import Sources
 from harness.methods.ssrl import SSRL
 from harness.planning.estimates import Clock
 from harness.workflow.deadline import parse_deadline
-from tests.filled import results_of, trained_by_magic
+from tests.filled import matching, results_of, trained_by_magic
 from tests.verdict_rates import TRUTH
 
 PAPER = ("--profile", "paper", "--device", "cpu")
@@ -40,54 +40,57 @@ def test_until_means_the_next_time_that_the_clock_shows_it():
 def test_the_default_plan_repeats_each_row_and_ends_both_main_tables_before_any_sweep(cli):
     runs = planned(cli, "ablations")["runs"]
     assert Counter((run["method"]["name"], run["seed"], run["trial"]) for run in runs) == {
-        ("ssrl", 0, 1): 19, ("ssrl", 1, 1): 19, ("hiw", 0, 1): 15, ("hiw", 0, 2): 15, ("hiw", 0, 3): 2,
-    }  # fmt: skip
-    is_main = [
-        bool({"ssrl/table3", "ssrl/table4", "ssrl/table5", "hiw/table3"} & set(run["artifacts"])) for run in runs
-    ]
+        ("ssrl", 0, 1): 19,
+        ("ssrl", 1, 1): 19,
+        ("hiw", 0, 1): 15,
+        ("hiw", 0, 2): 15,
+        ("hiw", 0, 3): 2,
+    }
+    main_tables = {"ssrl/table3", "ssrl/table4", "ssrl/table5", "hiw/table3"}
+    is_main = [not main_tables.isdisjoint(run["artifacts"]) for run in runs]
     assert is_main == [True] * 32 + [False] * 38
 
 
 def test_headline_is_each_main_number_with_one_shared_control(cli):
-    found = planned(cli, "headline")
-    assert Counter(run["method"]["name"] for run in found["runs"]) == {"deen": 3, "ssrl": 3, "hiw": 3}
-    assert found["outlook"]["numbers"] == {"decidable": 7}
+    plan = planned(cli, "headline")
+    assert Counter(run["method"]["name"] for run in plan["runs"]) == {"deen": 3, "ssrl": 3, "hiw": 3}
+    assert plan["outlook"]["numbers"] == {"decidable": 7}
 
 
 def test_plan_says_what_its_runs_cannot_decide(cli):
-    assert (
-        "These runs can decide 0 of 15 numbers and 0 of 4 claims"
-        in cli("plan", "ssrl/table3", *PAPER, "--seeds", 1).out
-    )
-    said = cli("plan", "table3", *PAPER).out
-    assert "can decide 15 of 27 numbers and 12 of 13 claims" in said
-    assert "12 numbers: not every trial is run" in said
+    output = cli("plan", "ssrl/table3", *PAPER, "--seeds", 1).out
+    assert "These runs can decide 0 of 15 numbers and 0 of 4 claims" in output
+    output = cli("plan", "table3", *PAPER).out
+    assert "can decide 15 of 27 numbers and 12 of 13 claims" in output
+    assert "12 numbers: not every trial is run" in output
     assert "no known number" in cli("plan", "hiw/table1", *PAPER).out
 
 
 def test_plan_says_how_far_a_night_gets(cli, monkeypatch):
     monkeypatch.setattr(Clock, "__init__", lambda self, *_: setattr(self, "slowest", True))
     monkeypatch.setattr(Clock, "seconds", lambda *_: 3600)
-    said = cli("plan", "table3", *PAPER, "--until", in_hours(12.5)).out
-    assert "12 of 26 runs end. Complete: ssrl/table3. Left for later: hiw/table3." in said
+    output = cli("plan", "table3", *PAPER, "--until", in_hours(12.5)).out
+    assert "12 of 26 runs end. Complete: ssrl/table3. Left for later: hiw/table3." in output
     assert "Spare time goes to" in cli("plan", "ssrl/table4", *PAPER, "--until", in_hours(7)).out
 
 
 def test_spare_time_goes_only_to_rows_that_can_still_decide_something(cli, workspace, monkeypatch):
     doubtful = TRUTH | {SSRL(ial=False): TRUTH[SSRL(ial=False, isl=False)] + 0.8}
-    spreads = defaultdict(lambda: cycle([0.5, -0.5]))
+    noise = defaultdict(lambda: cycle([0.5, -0.5]))
 
-    trained_by_magic(monkeypatch, lambda spec: doubtful[spec.method] + next(spreads[spec.method]))
+    trained_by_magic(monkeypatch, lambda spec: doubtful[spec.method] + next(noise[spec.method]))
     monkeypatch.setattr("reports.render.site.Site.write", lambda self: self.folder)
 
     def seeds_and_open_claims(*words):
         assert cli("run", "ssrl/table3", *PAPER, *words).code == 0
         results = results_of(workspace)
-        seeds = {c["row"]: c["seeds"] for c in results["cells"] if c["artifact"] == "ssrl/table3"}
-        return seeds, [c["claim"] for c in results["claims"] if c["verdict"] == "inconclusive" and not c["qualifier"]]
+        seeds = {cell["row"]: cell["seeds"] for cell in matching(results["cells"], artifact="ssrl/table3")}
+        inconclusive = matching(results["claims"], verdict="inconclusive")
+        return seeds, [claim["claim"] for claim in inconclusive if not claim["qualifier"]]
 
     seeds, undecided = seeds_and_open_claims()
-    assert (set(seeds.values()), bool(undecided)) == ({2}, True)
+    assert set(seeds.values()) == {2}
+    assert undecided
     seeds, still_undecided = seeds_and_open_claims("--until", in_hours(1))
     assert len(still_undecided) < len(undecided)
     assert min(seeds.values()) < max(seeds.values()) <= 10

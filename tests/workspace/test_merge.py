@@ -30,14 +30,21 @@ def whole(sources, tmp_path_factory):
 
 def stopped(workspace, sources, epochs):
     set_epoch = Step.set_epoch
+
+    def set_epoch_or_crash(step, epoch):
+        if epoch >= epochs:
+            raise ZeroDivisionError
+        set_epoch(step, epoch)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Step, "set_epoch", lambda self, epoch: set_epoch(self, epoch) if epoch < epochs else 1 / 0)
+        patch.setattr(Step, "set_epoch", set_epoch_or_crash)
         train_here(workspace, sources, short_spec(sources))
     return workspace
 
 
 def test_workspaces_from_two_machines_merge(cli, workspace, tmp_path):
-    other, both = Workspace(tmp_path / "other"), Workspace(tmp_path / "both")
+    other = Workspace(tmp_path / "other")
+    both = Workspace(tmp_path / "both")
     for filling, target, seeds in ((workspace, "ssrl/table3", 1), (other, "ssrl/table3", 2), (other, "hiw/table4", 1)):
         for place in (filling, both):
             filled(place, target, seeds=seeds)
@@ -47,13 +54,17 @@ def test_workspaces_from_two_machines_merge(cli, workspace, tmp_path):
 
 
 def test_an_unfinished_run_goes_on_from_whichever_side_got_further(whole, sources, workspace, tmp_path):
-    behind, ahead = stopped(workspace, sources, 1), stopped(Workspace(tmp_path / "ahead"), sources, 2)
-    assert (merge(ahead, behind).counts["already here"], merge(behind, ahead).counts["copied"]) == (1, 1)
+    behind = stopped(workspace, sources, 1)
+    ahead = stopped(Workspace(tmp_path / "ahead"), sources, 2)
+    assert merge(ahead, behind).counts["already here"] == 1
+    assert merge(behind, ahead).counts["copied"] == 1
     run, _ = train_here(behind, sources, short_spec(sources))
     assert "Resuming after epoch 2" in run.log_file.read_text()
     assert run.result() == whole.runs()[0].result()
-    assert (merge(behind, ahead).counts["already here"], merge(ahead, behind).counts["copied"]) == (1, 1)
-    assert (states(ahead), ahead.runs()[0].checkpoint_files()) == (["finished"], {})
+    assert merge(behind, ahead).counts["already here"] == 1
+    assert merge(ahead, behind).counts["copied"] == 1
+    assert states(ahead) == ["finished"]
+    assert ahead.runs()[0].checkpoint_files() == {}
 
 
 def cut(file):
@@ -62,21 +73,24 @@ def cut(file):
 
 def zeroed(file):
     content = bytearray(file.read_bytes())
-    content[len(content) // 2 : len(content) // 2 + 512] = bytes(512)
+    middle = len(content) // 2
+    content[middle : middle + 512] = bytes(512)
     file.write_bytes(content)
 
 
 @pytest.mark.parametrize("name", ["weights.safetensors", "features.npz", "history.json", "result.json"])
 @pytest.mark.parametrize("spoil", [cut, zeroed])
 def test_a_half_copied_workspace_is_named_and_then_mended(whole, workspace, tmp_path, name, spoil):
-    half, (original,) = Workspace(shutil.copytree(whole.root, tmp_path / "half")), whole.runs()
+    half = Workspace(shutil.copytree(whole.root, tmp_path / "half"))
+    (original,) = whole.runs()
     spoil(half.run(original.id).folder / name)
     assert any(f"{name} is damaged" in warning for warning in merge(workspace, half).warnings)
     for place in (workspace, half):
         assert not any("here" in warning for warning in merge(place, whole).warnings)
         run = place.run(original.id)
         assert (run.folder / name).read_bytes() == (original.folder / name).read_bytes()
-        assert (run.status().state, damaged_files(run)) == ("finished", [])
+        assert run.status().state == "finished"
+        assert damaged_files(run) == []
 
 
 @pytest.mark.parametrize(("spoil", "message"), [(cut, "cut off"), (zeroed, "does not match its checksum")])
@@ -85,16 +99,18 @@ def test_damaged_weights_are_not_exported(whole, workspace, cli, tmp_path, spoil
     (run,) = workspace.runs()
     spoil(run.weights_file)
     done = cli("export-weights", run.id, "model.safetensors")
-    assert (done.code, message in done.err, (tmp_path / "model.safetensors").exists()) == (2, True, False)
+    assert done.code == 2
+    assert message in done.err
+    assert not (tmp_path / "model.safetensors").exists()
 
 
 def test_a_merge_that_mixes_two_machines_masks_says_so(sources, workspace, tmp_path):
-    other, method = Workspace(tmp_path / "other"), HIW(interaction="none", wtdfm=False)
-    here, there = (
-        train_here(place, sources, short_spec(sources, method, seed, epochs=1))[0]
-        for seed, place in enumerate((workspace, other))
-    )
+    other = Workspace(tmp_path / "other")
+    method = HIW(interaction="none", wtdfm=False)
+    here, _ = train_here(workspace, sources, short_spec(sources, method, seed=0, epochs=1))
+    there, _ = train_here(other, sources, short_spec(sources, method, seed=1, epochs=1))
     assert here.environments()[0].mask_content in here.record.spec.masks
-    assert merge(Workspace(shutil.copytree(workspace.root, tmp_path / "copy")), other).warnings == []
+    copy = Workspace(shutil.copytree(workspace.root, tmp_path / "copy"))
+    assert merge(copy, other).warnings == []
     there.write("environment", [replace(there.environments()[0], mask_content="as another SAM made them")])
     assert "not all trained on the same masks" in merge(workspace, other).warnings[0]

@@ -24,7 +24,7 @@ from harness.workspace.merge import merge
 from harness.workspace.requests import save_request
 from harness.workspace.store import Workspace
 from reports.gather import gather
-from tests.filled import filled, results_of, spoil
+from tests.filled import cells_of, filled, matching, results_of, spoil
 from tests.helpers import CATALOG, jobs_of
 
 
@@ -41,7 +41,7 @@ def score_of(run_id):
 
 
 def run(workspace, target="hiw/table3", *, row="", seeds=1, stop_after=None, data="a", masks="supplied-a", code=1):
-    """What `run` stores. Returns the ids of the runs that it finished."""
+    """Stores what the command `run` would, and returns the ids of the runs that it finished."""
     sources = MadeUp(workspace.cache, data=data)
     with patch("harness.planning.inputs.mask_source", lambda *_: masks), patch.object(HIW, "revision", code):
         jobs = Resolver(Choices(row=row, seeds=seeds), sources).jobs(CATALOG.select([target]))
@@ -57,15 +57,16 @@ def run(workspace, target="hiw/table3", *, row="", seeds=1, stop_after=None, dat
 
 
 def shown(workspace):
-    """Each run's Rank-1, wherever a table shows it. No page mixes inputs, and no two pages share a file."""
-    pages, found = gather(StoredScores(workspace), 1.5).pages, {}
+    """Gives the Rank-1 of each run that a table shows. Checks that no page mixes inputs, and no two share a file."""
+    pages = gather(StoredScores(workspace), 1.5).pages
     assert len({page.name for page in pages}) == len(pages)
+    scores = {}
     for page in pages:
         for what in ("data", "masks", "code"):
             assert len({stored.spec.inputs[what] for stored in page.runs} - {""}) <= 1
         for cell in page.cells:
-            found |= {stored.id: stored.score(cell.column) for stored in cell.ours.runs}
-    return found
+            scores |= {stored.id: stored.score(cell.column) for stored in cell.ours.runs}
+    return scores
 
 
 def clean(workspace, *names):
@@ -82,14 +83,16 @@ class TwoWorkspaces(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.workspaces = [Workspace(Path(self.folder.name, name)) for name in "ab"]
-        self.inputs, self.finished = [{}, {}], [set(), set()]
+        self.inputs = [{}, {}]
+        self.finished = [set(), set()]
         for workspace in self.workspaces:
             workspace.create()
 
     @rule(site=sites, asked=asked, seeds=st.integers(1, 2), stop_after=st.sampled_from([None, None, 0, 1]))
     def run_or_stop(self, site, asked, seeds, stop_after):
-        options = {"row": asked[1], "seeds": seeds, "stop_after": stop_after}
-        self.finished[site] |= set(run(self.workspaces[site], asked[0], **options, **self.inputs[site]))
+        target, row = asked
+        finished = run(self.workspaces[site], target, row=row, seeds=seeds, stop_after=stop_after, **self.inputs[site])
+        self.finished[site] |= set(finished)
 
     @rule(site=sites, what=st.sampled_from(["data", "masks", "code"]), version=st.integers(1, 3))
     def edit_an_input(self, site, what, version):
@@ -137,19 +140,23 @@ def test_two_sets_of_masks_stand_side_by_side_and_clean_keeps_both(workspace, cl
     assert sorted(shown(workspace)) == sorted(finished)
     cli("report")
     index = (workspace.reports / "index.html").read_text()
-    assert ("latest: masks supplied-bbbbbb" in index, "earlier: masks supplied-aaaaaa" in index) == (True, True)
+    assert "latest: masks supplied-bbbbbb" in index
+    assert "earlier: masks supplied-aaaaaa" in index
 
-    cli("clean", *(found.id for found in workspace.runs() if found.record.spec.masks.endswith("a")), "--yes")
+    earlier = [stored.id for stored in workspace.runs() if stored.record.spec.masks.endswith("a")]
+    cli("clean", *earlier, "--yes")
     cli("report")
     assert len(list(workspace.reports.glob("paper-*-hiw-table3*.html"))) == 1
 
 
 def test_a_later_untrained_request_from_a_merge_does_not_make_check_pass(workspace, tmp_path, cli):
     run(workspace, "ssrl/table3", seeds=3)
-    failing = cli("report", "--check")
-    run(other := Workspace(tmp_path / "other"), "ssrl/table3", data="b", stop_after=0)
+    assert cli("report", "--check").code == 1
+    other = Workspace(tmp_path / "other")
+    run(other, "ssrl/table3", data="b", stop_after=0)
     cli("merge", other.root)
-    assert (failing.code, cli("report", "--check").code, len(shown(workspace))) == (1, 1, 15)
+    assert cli("report", "--check").code == 1
+    assert len(shown(workspace)) == 15
 
 
 def test_a_row_taken_out_of_a_table_keeps_its_result(workspace):
@@ -161,8 +168,9 @@ def test_a_row_taken_out_of_a_table_keeps_its_result(workspace):
 
 def base_and_claim(workspace):
     results = results_of(workspace)
-    cell = next(c for c in results["cells"] if (c["artifact"], c["row"]) == ("ssrl/table3", "Base"))
-    return cell, next(claim for claim in results["claims"] if claim["claim"] == "The dual branch helps")
+    cell = matching(results["cells"], artifact="ssrl/table3", row="Base")[0]
+    claim = matching(results["claims"], claim="The dual branch helps")[0]
+    return cell, claim
 
 
 @pytest.mark.parametrize("seed", [1, 3])
@@ -181,17 +189,20 @@ def test_a_collapsed_seed_that_is_then_lost_still_withholds_the_verdict(workspac
     spoil(workspace, spec, "collapsed")
     lose(workspace.run(spec.id).folder)
     cell, claim = base_and_claim(workspace)
-    assert (cell["verdict"], claim["verdict"]) == ("inconclusive", "inconclusive")
+    assert cell["verdict"] == "inconclusive"
+    assert claim["verdict"] == "inconclusive"
     assert cell["evidence"] == "3 of 4 seeds, 1 run failed, collapsed or lost"
     assert " lost\n" in cli("report", "--check").out
 
 
 def test_a_copy_of_a_runs_folder_is_ignored_with_a_warning(workspace, cli):
     (job,) = filled(workspace, "ssrl/table3")
-    before, folder = base_and_claim(workspace), workspace.run(job.first_specs()["Base"].id).folder
+    before = base_and_claim(workspace)
+    folder = workspace.run(job.first_specs()["Base"].id).folder
     shutil.copytree(folder, folder.with_name(f"{folder.name} copy"))
     assert base_and_claim(workspace) == before
-    assert all("copy is a copy of another run's folder" in cli(command).err for command in ("report", "status"))
+    for command in ("report", "status"):
+        assert "copy is a copy of another run's folder" in cli(command).err
 
 
 def test_a_score_that_is_not_a_number_is_named_and_the_rest_is_shown(workspace, cli):
@@ -201,29 +212,45 @@ def test_a_score_that_is_not_a_number_is_named_and_the_rest_is_shown(workspace, 
     stored["scores"]["all"]["rank1"] = float("nan")
     file.write_text(json.dumps(stored))
     done = cli("report")
-    assert (done.code, f"{file.parent.name}/result.json is damaged" in done.err) == (0, True)
+    assert done.code == 0
+    assert f"{file.parent.name}/result.json is damaged" in done.err
     assert "scores[...].rank1" in (workspace.reports / "index.html").read_text()
-    assert (base_and_claim(workspace)[0]["verdict"], len(shown(workspace))) == ("inconclusive", 14)
+    base, _ = base_and_claim(workspace)
+    assert base["verdict"] == "inconclusive"
+    assert len(shown(workspace)) == 14
 
 
 def test_a_request_that_is_cut_short_is_named_and_nothing_is_deleted(workspace, cli):
-    run(workspace, "hiw/table4"), run(workspace, "hiw/table4", data="b")
+    run(workspace, "hiw/table4")
+    run(workspace, "hiw/table4", data="b")
     newest = max((workspace.root / "requests").iterdir(), key=lambda file: json.loads(file.read_text())["given"])
     newest.write_text(newest.read_text()[:200])
-    checked, cleaned = cli("report", "--check"), cli("clean", "--yes")
-    assert (checked.code, newest.name in checked.out, cleaned.code, newest.name in cleaned.err) == (1, True, 2, True)
+    checked = cli("report", "--check")
+    assert checked.code == 1
+    assert newest.name in checked.out
+    cleaned = cli("clean", "--yes")
+    assert cleaned.code == 2
+    assert newest.name in cleaned.err
     assert len(workspace.runs()) == 6
 
 
 def test_two_files_of_published_numbers_with_one_name_are_both_kept(workspace, cli, tmp_path):
     def supply(**rows):
+        words = []
         for folder, row in rows.items():
             (tmp_path / folder).mkdir(exist_ok=True)
             (tmp_path / folder / "journal.csv").write_text(f"table,row,dataset,protocol,metric,value\n{row}\n")
-        done = cli("report", *(word for folder in rows for word in ("--published", f"{folder}/journal.csv")))
-        return done, {c["row"] for c in results_of(workspace)["cells"] if c["source"] == "journal.csv"}
+            words += ["--published", f"{folder}/journal.csv"]
+        return cli("report", *words)
 
-    assert supply(a="hiw/table1,RCC,regdb,v2i,rank1,90", b="hiw/table1,MIP,regdb,v2i,rank1,91")[1] == {"RCC", "MIP"}
-    assert supply(a="hiw/table1,CSDN,regdb,v2i,rank1,90")[1] == {"CSDN", "MIP"}
-    done, rows = supply(a="ssrl/table6,Base,,,gmacs,1e999")
-    assert (done.code, "'1e999' is not a number" in done.err, rows) == (2, True, {"CSDN", "MIP"})
+    def supplied_rows():
+        return {cell["row"] for cell in cells_of(workspace, source="journal.csv")}
+
+    supply(a="hiw/table1,RCC,regdb,v2i,rank1,90", b="hiw/table1,MIP,regdb,v2i,rank1,91")
+    assert supplied_rows() == {"RCC", "MIP"}
+    supply(a="hiw/table1,CSDN,regdb,v2i,rank1,90")
+    assert supplied_rows() == {"CSDN", "MIP"}
+    done = supply(a="ssrl/table6,Base,,,gmacs,1e999")
+    assert done.code == 2
+    assert "'1e999' is not a number" in done.err
+    assert supplied_rows() == {"CSDN", "MIP"}
