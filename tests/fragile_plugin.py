@@ -7,7 +7,7 @@ from functools import partial
 
 from harness import Row, Table, columns
 from harness.methods.agw import AGW
-lazy from harness.training import fallback, loop, remembered
+lazy from harness.training import fallback, loop
 lazy from harness.training.capture import CaptureBroke
 
 
@@ -20,7 +20,7 @@ def crash_in_capture(crash):
         os.kill(os.getpid(), signal.Signals[crash])
 
     loop.may_compile = lambda *_: True
-    remembered.choose_rung = partial(fallback.choose_rung, capture=capture)
+    fallback.choose_rung = partial(fallback.choose_rung, capture=capture)
 
 
 @dataclass(frozen=True, kw_only=True)
