@@ -125,8 +125,8 @@ def _check_loss_weights(context: WorkerContext, device: str, specs: Sequence[Run
         if method.needs_masks and not first.masks:  # it cannot be tried, and may have any of them
             terms |= weighted & method.loss_weights().keys()
             continue
-        with suppress(InputError):  # that variant is not asked for
-            terms |= _loss_terms(context, device, replace(first, method=method))
+        with suppress(InputError):  # that variant is not asked for, so not even --debug stops at its errors
+            terms |= _loss_terms(replace(context, debug=False), device, replace(first, method=method))
     for name in sorted(weighted - terms):
         if meant := get_close_matches(name, terms - weighted) or sorted(terms - weighted - {"identity"}):
             raise InputError(

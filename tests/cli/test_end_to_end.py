@@ -89,6 +89,7 @@ def test_a_users_own_reports_or_ablations_file_hides_nothing_of_ours(workspace, 
 
 
 def test_the_shell_completes_targets(cli, monkeypatch):
+    monkeypatch.setattr("__main__.__package__", None)  # or under `python -m pytest` the program is named after that
     monkeypatch.setenv("_HARNESS_COMPLETE", "complete_bash")
     monkeypatch.setenv("COMP_WORDS", "harness run hiw/tab")
     monkeypatch.setenv("COMP_CWORD", "2")

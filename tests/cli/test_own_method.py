@@ -24,14 +24,15 @@ SIMPLE = (PROJECT / "examples/centre_loss.py").read_text()
 
 
 def called(workspace, *words):
-    """In a process of its own, since a plugin's names stay taken."""
+    """Runs a command in a process of its own, since a plugin's names stay taken."""
     return finish(start(workspace, *words))
 
 
 @pytest.fixture(scope="module")
 def paper(tmp_path_factory, generated):
     """The example, run whole with two files of outside features."""
-    folder, dataset = tmp_path_factory.mktemp("paper"), generated.dataset("sysu")
+    folder = tmp_path_factory.mktemp("paper")
+    dataset = generated.dataset("sysu")
     (folder / "outside").mkdir()
     (folder / "mine.py").write_text(EXAMPLE)
     for seed in range(2):
@@ -56,52 +57,38 @@ def test_it_stands_beside_rivals_outside_features_and_a_reranked_column(paper, c
     workspace, runs = paper
     cells = json.loads((workspace.reports / "results.json").read_text())["cells"]
     table = {(c["row"], c["protocol"]): c for c in cells if (c["artifact"], c["metric"]) == ("teacher/table1", "rank1")}
-    assert [table[row, "all"]["published"] for row in ("PMT", "DEEN", "SSRL", "Mean teacher")] == [
-        67.53,
-        74.7,
-        72.68,
-        None,
-    ]
+    for row, published in {"PMT": 67.53, "DEEN": 74.7, "SSRL": 72.68, "Mean teacher": None}.items():
+        assert table[row, "all"]["published"] == published
     assert {c["published"] for (_, protocol), c in table.items() if protocol == "all-reranked"} == {None}
+    outside = sorted(workspace.root.parent.glob("outside/*"))
+    words = ("--dataset", "sysu", "--profile", "demo", "--json", "--workspace", workspace.root)
     for protocol in ("all", "all-reranked"):
-        words = (
-            "--dataset",
-            "sysu",
-            "--profile",
-            "demo",
-            "--protocol",
-            protocol,
-            "--json",
-            "--workspace",
-            workspace.root,
-        )
-        alone = [
-            json.loads(cli("score", file, *words).out)["rank1"]
-            for file in sorted(workspace.root.parent.glob("outside/*"))
-        ]
+        alone = [json.loads(cli("score", file, "--protocol", protocol, *words).out)["rank1"] for file in outside]
         assert table["Our old code", protocol]["values"] == pytest.approx(alone)
     assert table["Our old code", "all"]["evidence"] == "2 seeds, trained elsewhere"
-    assert (
-        table["Mean teacher", "all-reranked"]["reproduced"]
-        == runs["Mean teacher"].result().scores["all-reranked"].rank1
-    )
+    reranked = runs["Mean teacher"].result().scores["all-reranked"]
+    assert table["Mean teacher", "all-reranked"]["reproduced"] == reranked.rank1
     assert len(list(workspace.root.glob("pictures/teacher-fig[12]-*/picture.png"))) == 2
 
 
 def test_it_survives_a_kill_bit_for_bit(paper, workspace, manifest, tmp_path):
     words = ("run", "teacher/table2", "--row", "Base+Exchange+Teacher", "--plugin", paper[0].root.parent / "mine.py")
     words += ("--dataset", manifest, *SHORT[:4], "--set", "epochs=12", "--set", "steps_per_epoch=3")
-    unbroken, process = start(other := Workspace(tmp_path / "unbroken"), *words), start(workspace, *words)
+    other = Workspace(tmp_path / "unbroken")
+    unbroken = start(other, *words)
+    process = start(workspace, *words)
     wait_until(lambda: any(run.status().epoch > 1 for run in workspace.runs()))
     os.killpg(process.pid, signal.SIGKILL)
     finish(process, -signal.SIGKILL)
-    called(workspace, *words), finish(unbroken)
+    called(workspace, *words)
+    finish(unbroken)
     (run,) = workspace.runs()
     assert "Resuming after epoch" in run.log_file.read_text()
     weights = load_file(run.weights_file)
     torch.testing.assert_close(weights, load_file(other.run(run.id).weights_file), rtol=0, atol=0)
     assert weights["updates"] == 36
-    assert not torch.equal(*(weights[f"{net}.stems.visible.conv1.weight"] for net in ("teacher", "backbone")))
+    layer = "stems.visible.conv1.weight"
+    assert not torch.equal(weights[f"teacher.{layer}"], weights[f"backbone.{layer}"])
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -110,61 +97,59 @@ def test_its_latex_compiles_and_its_export_has_no_people(paper, cli, tmp_path):
     subprocess.run(
         ["pdflatex", "-halt-on-error", "-interaction=batchmode", "tables.tex"], cwd=tmp_path / "out", check=True
     )
-    (comparison,), (ablation,) = ([f.read_text() for f in tmp_path.glob(f"out/*table{n}-paper.tex")] for n in (1, 2))
-    assert all(
-        text in comparison for text in ("{DEEN} & {rerun}", "{Our old code} & {trained elsewhere}", "{re-ranked}")
-    )
-    assert (ablation.count("checkmark"), r"\label{tab:teacher-table2}" in ablation) == (4, True)
+    (comparison,) = [file.read_text() for file in tmp_path.glob("out/*table1-paper.tex")]
+    assert "{DEEN} & {rerun}" in comparison
+    assert "{Our old code} & {trained elsewhere}" in comparison
+    assert "{re-ranked}" in comparison
+    (ablation,) = [file.read_text() for file in tmp_path.glob("out/*table2-paper.tex")]
+    assert ablation.count("checkmark") == 4
+    assert r"\label{tab:teacher-table2}" in ablation
     assert [file.name[-8:] for file in tmp_path.glob("out/*fig?.pdf")] == ["fig1.pdf"]
 
 
 def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
     workspace, runs = paper
     pair = runs["Mean teacher"], runs["Base"]
-    found = json.loads(cli("compare", *(run.id for run in pair), "--workspace", workspace.root, "--json").out)
-    assert found["spec"] == {
+    compared = json.loads(cli("compare", *(run.id for run in pair), "--workspace", workspace.root, "--json").out)
+    assert compared["spec"] == {
         "exchange": [True, False],
         "teacher": [True, False],
         "channel_exchange_probability": [0.5, 0],
     }
     scores = [run.result().scores["all"].map for run in pair]
-    for part, count in (("by_protocol", 1), ("by_camera", 2), ("by_identity", 30)):  # each has as many queries
-        assert (len(found[part]), *np.mean([own["map"] for own in found[part].values()], axis=0)) == pytest.approx(
-            (count, *scores)
-        )
-    assert not set(found["only_right"][0]) & set(found["only_right"][1])
-    assert [np.asarray(Image.open(file)).std() > 5 for file in found["pictures"].values()] == [True, True]
-    assert (
-        "Query's camera" in cli("compare", runs["DEEN"].id, runs["Our old code"].id, "--workspace", workspace.root).out
-    )
+    for part, count in (("by_protocol", 1), ("by_camera", 2), ("by_person", 30)):
+        groups = compared[part].values()  # each has as many queries
+        assert len(groups) == count
+        assert np.mean([group["map"] for group in groups], axis=0) == pytest.approx(scores)
+    assert not set(compared["only_right"][0]) & set(compared["only_right"][1])
+    assert len(compared["pictures"]) == 2
+    for file in compared["pictures"].values():
+        assert np.asarray(Image.open(file)).std() > 5
+    printed = cli("compare", runs["DEEN"].id, runs["Our old code"].id, "--workspace", workspace.root)
+    assert "Query's camera" in printed.out
 
 
 def test_search_ranks_as_the_runs_own_features_do(paper, cli, generated, manifest):
-    run, dataset = paper[1]["SSRL"], generated.dataset("sysu")
-    features, query = read_features(run.features_file, dataset, 1), dataset.queries(1, dataset.declared.headline)[0]
+    run = paper[1]["SSRL"]
+    dataset = generated.dataset("sysu")
+    features = read_features(run.features_file, dataset, 1)
+    query = dataset.queries(1, dataset.declared.headline)[0]
     gallery = np.array([i for i in features.shots if dataset.shots[i].path.startswith("cam1/")])
     cosines = (features.unit(gallery) @ features.unit(np.array([query])).T)[:, 0]
-    words = (
-        "search",
-        run.weights_file,
-        dataset.files[query],
-        "--gallery",
-        dataset.folder / "cam1",
-        "--top",
-        999,
-        "--json",
-    )
+    words = ("search", run.weights_file, dataset.files[query], "--gallery", dataset.folder / "cam1")
+    words += ("--top", 999, "--json")
     assert "Give --modality" in cli(*words).err
-    found = json.loads(cli(*words, "--modality", "infrared").out)
-    by_path = {f"cam1/{match['path']}": match["similarity"] for match in found["matches"]}
+    ranking = json.loads(cli(*words, "--modality", "infrared").out)
+    by_path = {f"cam1/{match['path']}": match["similarity"] for match in ranking["matches"]}
     assert [by_path[dataset.shots[i].path] for i in gallery] == pytest.approx(cosines, abs=2e-3)
     assert list(by_path.values()) == sorted(by_path.values(), reverse=True)
-    assert json.loads(cli(*words, "--modality", "infrared").out) == found
+    assert json.loads(cli(*words, "--modality", "infrared").out) == ranking
 
-    listed = json.loads(
-        cli("search", run.weights_file, manifest.parent / "visible/003/0.png", "--gallery", manifest, "--json").out
-    )
-    assert (listed["modality"], listed["searched"], Image.open(listed["picture"]).width > 500) == ("infrared", 42, True)
+    image = manifest.parent / "visible/003/0.png"
+    listed = json.loads(cli("search", run.weights_file, image, "--gallery", manifest, "--json").out)
+    assert listed["modality"] == "infrared"
+    assert listed["searched"] == 42
+    assert Image.open(listed["picture"]).width > 500
 
 
 @pytest.mark.parametrize(
@@ -180,21 +165,64 @@ def test_search_ranks_as_the_runs_own_features_do(paper, cli, generated, manifes
     ],
 )
 def test_a_mistake_is_told_once_before_anything_trains(workspace, manifest, tmp_path, old, new, message):
-    (file := tmp_path / "mine.py").write_text(SIMPLE.replace(old, new))
+    file = tmp_path / "mine.py"
+    file.write_text(SIMPLE.replace(old, new))
     output = finish(start(workspace, "run", "mine", "--plugin", file, "--dataset", manifest, *SHORT), 2)
-    assert (len(re.findall(message, output)), "Traceback" in output, workspace.runs()) == (1, False, []), output
+    assert len(re.findall(message, output)) == 1, output
+    assert "Traceback" not in output
+    assert workspace.runs() == []
+
+
+SWITCHED = """
+@dataclass(frozen=True)
+class Switched(CentrePull):
+    name = "switched"
+    broken: bool = False
+    pulls: bool = True
+
+    def build(self, setup):
+        if self.broken:
+            raise NotImplementedError
+        network = CentrePullNetwork(setup)
+        usual = network.loss_terms
+
+        def loss_terms(batch):
+            terms = usual(batch)
+            terms["unweighted"] = terms["identity"] / 10
+            if not self.pulls:
+                del terms["pull"]
+            return terms
+
+        network.loss_terms = loss_terms
+        return network
+
+
+SWITCHES = Table(id="mine/table2", title="", columns=columns("sysu", "all"), rows=(Row("Off", Switched(pulls=False)),))
+"""
+
+
+def test_a_weighted_term_that_the_row_switches_off_is_not_taken_for_a_misspelling(workspace, manifest, tmp_path):
+    """`broken` comes before `pulls`, so a variant that nobody asked for fails first, which --debug must not raise."""
+    file = tmp_path / "mine.py"
+    file.write_text(SIMPLE + SWITCHED)
+    words = ("run", "mine/table2", "--row", "Off", "--plugin", file, "--dataset", manifest, *SHORT[:4])
+    called(workspace, *words, "--set", "epochs=1", "--set", "steps_per_epoch=1", "--debug")
+    (run,) = workspace.runs()
+    assert run.status().state == "finished"
+    assert run.history()[-1].losses.keys() == {"total", "identity", "unweighted"}
 
 
 def test_under_debug_a_breakpoint_has_the_terminal(workspace, manifest, tmp_path):
     stop = "        if batch.epoch == 2 and not hasattr(self, 'stopped'):\n"
     stop += "            self.stopped = True\n            breakpoint()\n"
-    (file := tmp_path / "mine.py").write_text(
-        SIMPLE.replace("        visible, infrared =", f"{stop}        visible, infrared =")
-    )
+    file = tmp_path / "mine.py"
+    file.write_text(SIMPLE.replace("        visible, infrared =", f"{stop}        visible, infrared ="))
     words = ("run", "mine", "--row", "With the pull", "--plugin", file, "--dataset", manifest, *SHORT, "--debug")
     process = start(workspace, *words, stdin=subprocess.PIPE)
     output, _ = process.communicate("p 'seen', tuple(pooled.shape)\nc\n", timeout=200)
-    assert (process.returncode, "('seen', (32, 256))" in output, states(workspace)) == (0, True, ["finished"]), output
+    assert process.returncode == 0, output
+    assert "('seen', (32, 256))" in output
+    assert states(workspace) == ["finished"]
 
 
 FIGURES = """
@@ -214,29 +242,22 @@ PAPER = harness.Paper(id="own", title="Own", artifacts=(
 def test_every_kind_of_figure_is_drawn_over_its_rows_and_a_row_is_scored_on_another_dataset(
     workspace, tmp_path, generated
 ):
-    (file := tmp_path / "mine.py").write_text(SIMPLE + FIGURES)
+    file = tmp_path / "mine.py"
+    file.write_text(SIMPLE + FIGURES)
     called(workspace, "run", "own", "--plugin", file, *SHORT)
     assert len(list(workspace.root.glob("pictures/own-*/picture.png"))) == 5
     trained, moved = workspace.runs()
-    assert [(run.record.spec.dataset, bool(run.history())) for run in (trained, moved)] == [
-        ("regdb", True),
-        ("llcm", False),
-    ]
-    called(
-        workspace,
-        "embed",
-        trained.weights_file,
-        tmp_path / "f.npz",
-        "--dataset",
-        "llcm",
-        "--profile",
-        "demo",
-        "--plugin",
-        file,
-    )
-    alone, stored = (
-        read_features(f, generated.dataset("llcm"), 1).vectors for f in (tmp_path / "f.npz", moved.features_file)
-    )
-    np.testing.assert_allclose(stored, alone, atol=2e-3)
+    assert trained.record.spec.dataset == "regdb"
+    assert trained.history()
+    assert moved.record.spec.dataset == "llcm"
+    assert not moved.history()
+
+    embedded = tmp_path / "f.npz"
+    words = ("--dataset", "llcm", "--profile", "demo", "--plugin", file)
+    called(workspace, "embed", trained.weights_file, embedded, *words)
+    alone = read_features(embedded, generated.dataset("llcm"), 1)
+    stored = read_features(moved.features_file, generated.dataset("llcm"), 1)
+    np.testing.assert_allclose(stored.vectors, alone.vectors, atol=2e-3)
     cell = json.loads((workspace.reports / "results.json").read_text())["cells"][0]
-    assert (cell["evidence"].endswith("trained on RegDB"), cell["runs"]) == (True, [moved.id])
+    assert cell["evidence"].endswith("trained on RegDB")
+    assert cell["runs"] == [moved.id]
