@@ -20,15 +20,16 @@ ablation = partial(
 )
 feature_maps = partial(Picture, draw="activations.feature_maps", dataset="regdb")
 
+# Ten trials of the first row and the last show how hard each trial is, which places the others from two each.
 _COMPONENTS = (
-    Row("Base", BASE),
+    Row("Base", BASE, repeats=10),
     Row("Base+TPFI", replace(BASE, interaction="tpfi")),
     Row("Base+wtDFM", replace(BASE, wtdfm=True)),
     Row("Base+Shape", replace(BASE, shape=True)),
     Row("Base+TPFI+wtDFM", HIW(shape=False)),
     Row("Base+TPFI+Shape", HIW(wtdfm=False)),
     Row("Base+wtDFM+Shape", HIW(interaction="none")),
-    Row("Base+TPFI+wtDFM+Shape", FULL),
+    Row("Base+TPFI+wtDFM+Shape", FULL, repeats=10),
 )
 TABLE_3 = ablation(
     id="hiw/table3",
@@ -49,7 +50,8 @@ TABLE_3 = ablation(
     notes=("The prose gives numbers for six of the eight combinations, as gains over the baseline.",),
 )
 
-_KERNELS = tuple(Row(f"{a}x{a}+{b}x{b}", HIW(kernels=(a, b))) for a, b in ((3, 5), (3, 7), (5, 7)))
+# One run a row draws these two sweeps: the prose gives no gap in either that repeats could test.
+_KERNELS = tuple(Row(f"{a}x{a}+{b}x{b}", HIW(kernels=(a, b)), repeats=1) for a, b in ((3, 5), (3, 7), (5, 7)))
 TABLE_4 = ablation(
     id="hiw/table4",
     title="Wavelet kernel sizes",
@@ -59,7 +61,9 @@ TABLE_4 = ablation(
     notes=("The prose's list of pairs is garbled. These three are our reading of it.",),
 )
 
-_WEIGHTS = tuple(Row(f"alpha_s={s} alpha_m={1 - s:.1f}", HIW(shape_weight=s)) for s in (0.1, 0.2, 0.3, 0.4, 0.5))
+_WEIGHTS = tuple(
+    Row(f"alpha_s={s} alpha_m={1 - s:.1f}", HIW(shape_weight=s), repeats=1) for s in (0.1, 0.2, 0.3, 0.4, 0.5)
+)
 TABLE_5 = ablation(
     id="hiw/table5",
     title="The weight of the shape loss",

@@ -26,6 +26,8 @@ TABLE_3 = Table(
     ),
     claims=(
         Claim("The dual branch helps", "Base+DB", ("Base",), RANK_1),
+        Claim("The dual branch raises mAP", "Base+DB", ("Base",), Column("sysu", "all", "map")),
+        Claim("IAL and ISL help", "Base+DB+IAL+ISL", ("Base+DB",), RANK_1, ("ial", "isl")),
         Claim("IAL helps", "Base+DB+IAL", ("Base+DB",), RANK_1, ("ial",)),
         Claim("ISL helps", "Base+DB+ISL", ("Base+DB",), RANK_1, ("isl",)),
         Claim(
@@ -65,7 +67,8 @@ TABLE_5 = Table(
 )
 
 WEIGHTS = (0.5, 1.0, 1.5, 2.0, 3.0)
-_LAMBDA_2 = tuple(Row(f"lambda2={weight}", SSRL(ial_weight=weight)) for weight in WEIGHTS)
+# One run a row draws these two sweeps: the best point of each leads by less than the noise between runs.
+_LAMBDA_2 = tuple(Row(f"lambda2={weight}", SSRL(ial_weight=weight), repeats=1) for weight in WEIGHTS)
 FIGURE_8 = Table(
     id="ssrl/fig8",
     title="The weight of IAL, λ2",
@@ -73,10 +76,11 @@ FIGURE_8 = Table(
     rows=_LAMBDA_2,
     plot="lines",
     kind="sweep",
-    claims=(is_best("λ2 = 1 is best", "lambda2=1.0", _LAMBDA_2, RANK_1, "ial"),),
+    # We average IAL where Eq. 6 sums it, so our λ2 is on another scale than the paper's.
+    claims=(replace(is_best("λ2 = 1 is best", "lambda2=1.0", _LAMBDA_2, RANK_1, "ial"), needs_reading="ial-summed"),),
 )
 
-_LAMBDA_3 = tuple(Row(f"lambda3={weight}", SSRL(isl_weight=weight)) for weight in WEIGHTS)
+_LAMBDA_3 = tuple(Row(f"lambda3={weight}", SSRL(isl_weight=weight), repeats=1) for weight in WEIGHTS)
 FIGURE_9 = Table(
     id="ssrl/fig9",
     title="The weight of ISL, λ3",

@@ -1,192 +1,208 @@
-"""What a section's results say about each paper, in counts and plain sentences. `--check` counts the same way."""
+"""What a section's results say about each paper: the answer, what it rests on, and the counts behind it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from harness.base.console import plural
-from harness.scores.versions import Version
 from harness.spec.artifacts import Table
-from harness.workspace.records import TROUBLED
-from reports.cells import Cell
-from reports.claims import ShownClaim
+from harness.spec.dataset import dataset_title
+from harness.verdicts.claims import FAILED
+from harness.verdicts.numbers import MISSED
+from reports.cells import Cell, mask_sources
+from reports.claims import AT_A_FRACTION, ShownClaim
 from reports.pages import Page, Report, Section
+from reports.tallies import distinct_claims, distinct_numbers, listed, numbers_and_claims, tally
 
-MISSED = ("lower", "higher")
-AMONG_COLUMNS = ("reproduced", "inconclusive", *MISSED, None)  # of those that read one number, one that agrees will do
-AMONG_TABLES = (*MISSED, "reproduced", "inconclusive", None)
+AS_PUBLISHED, NOT_AS_PUBLISHED, OPEN = "as published", "not as published", "undecided or not run"
+STANDINGS = frozendict(
+    dict.fromkeys(("reproduced", "holds"), AS_PUBLISHED)
+    | dict.fromkeys((*MISSED, *FAILED, AT_A_FRACTION), NOT_AS_PUBLISHED)
+)
 HEADLINE_VERDICTS = frozendict(reproduced="is reproduced", inconclusive="is not decided")
-
-
-def distinct_numbers(pages: Iterable[Page]) -> list[Cell]:
-    """Picks one cell for each published number of a rerun row, however many tables print it and columns read it."""
-    by_number: dict[tuple[str, ...], dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))  # then by group
-    for page in pages:
-        columns = defaultdict(list)
-        for cell in page.cells:
-            if cell.published and not cell.row.is_quoted:
-                columns[cell.published].append(cell)
-        for number, cells in columns.items():
-            cell = min(cells, key=lambda cell: AMONG_COLUMNS.index(cell.verdict))
-            by_number[number.dataset, number.protocol, number.metric, number.printed][cell.ours.group].append(cell)
-    return [
-        min(cells, key=lambda cell: AMONG_TABLES.index(cell.verdict))
-        for by_group in by_number.values()
-        for group, cells in by_group.items()
-        if group or len(by_group) == 1  # a table that was never asked for counts only if no other has the number
-    ]
+WHAT_TO_CHECK = (
+    "check the data with check-data, the pretrained weights with doctor, and the evaluator with import-checkpoint"
+)
 
 
 @dataclass(frozen=True)
 class Answer:
     """The answer for one paper."""
 
+    report: Report
     pages: list[Page]
 
     @cached_property
     def numbers(self) -> list[Cell]:
         return distinct_numbers(self.pages)
 
-    @property
+    @cached_property
     def own_numbers(self) -> list[Cell]:
-        """A paper with none only compares other papers' methods, which then control nothing."""
         return [cell for cell in self.numbers if cell.row.role == "own"]
 
     @cached_property
+    def under_second_protocol(self) -> list[Cell]:
+        return [cell for cell in distinct_numbers(self.pages, second_protocol=True) if cell.row.role == "own"]
+
+    @cached_property
     def claims(self) -> list[ShownClaim]:
-        """A claim counts once, if several versions of its table rest on the same runs."""
-        distinct: dict[tuple, ShownClaim] = {}
-        for page in self.pages:
-            for claim in page.claims:
-                distinct.setdefault((page.artifact.id, claim.text, claim.measure, claim.effect, claim.verdict), claim)
-        return list(distinct.values())
+        return distinct_claims(self.pages)
+
+    @cached_property
+    def scored(self) -> list[Cell]:
+        """These are the cells of the paper's own rows that have runs."""
+        return [cell for page in self.pages for cell in page.cells if cell.row.role == "own" and cell.ours.runs]
+
+    @cached_property
+    def controls(self) -> dict[str, Cell | None]:
+        """Gives the control of each dataset on which the paper has scores, if that control has a verdict."""
+        controls = {cell.ours.set_up: cell for cell in self.report.controls}
+        return {cell.column.dataset: controls.get(cell.ours.set_up) for cell in self.scored}
 
     @property
-    def sentences(self) -> list[str]:
-        on_claims = _tally("claim", [claim.outcome for claim in self.claims])
-        contradicted = dict.fromkeys(_quotation(claim) for claim in self.claims if claim.verdict == "contradicted")
-        if contradicted:
-            on_claims += f" Contradicted: {', '.join(contradicted)}."
-        on_numbers = _tally("number", [cell.verdict for cell in self.own_numbers])
-        if any(page.inputs for page in self.pages):
-            on_numbers += " Results on different inputs are counted apart."
-        return [sentence for sentence in (self._on_the_headline(), on_claims, on_numbers) if sentence]
+    def answer(self) -> str:
+        """This is the one sentence that a reader may stop at, so it counts all that failed or is open."""
+        if missed := [cell for cell in self.controls.values() if cell and cell.verdict == "missed"]:
+            shortfalls = listed([describe_control(cell) for cell in missed])
+            return f"The set-up is in doubt, so no score counts against this paper: {shortfalls}; {WHAT_TO_CHECK}."
+        if not (self.own_numbers or self.claims):
+            return ""
+        if not (self.scored or any(cell.verdict for cell in self.own_numbers) or any(c.effect for c in self.claims)):
+            return "Nothing of it has been run."
+        numbers = Counter(STANDINGS.get(cell.verdict or "", OPEN) for cell in self.own_numbers)
+        claims = Counter(STANDINGS.get(claim.outcome or "", OPEN) for claim in self.claims)
+        clauses = [self._on_the_headline(self._headline)] if self._headline else []
+        for standing in (AS_PUBLISHED, NOT_AS_PUBLISHED, OPEN):
+            if total := numbers[standing] + claims[standing]:
+                verb = "is" if total == 1 else "are"
+                clauses.append(f"{numbers_and_claims(numbers[standing], claims[standing])} {verb} {standing}")
+        sentence = "; ".join(clauses)
+        return f"{sentence[0].upper()}{sentence[1:]}."
 
-    def _on_the_headline(self) -> str:
-        def best_first(cell: Cell) -> tuple[bool, float, bool]:
-            return cell.column.metric != "rank1", -cell.published.value if cell.published else 0, not cell.ours.values
-
+    @cached_property
+    def _headline_tables(self) -> list[Table]:
         paper = self.pages[0].version.paper
-        main_columns = [table.columns[0] for table in paper.headline if isinstance(table, Table)] if paper else []
-        scores = sorted((cell for cell in self.own_numbers if not cell.column.is_cost), key=best_first)
-        headline = next((cell for cell in scores if cell.published_column in main_columns), None)
-        if headline and headline.ours.values:
-            return f"Its headline, {_against_ours(headline)}"
-        sentences = [f"Its headline, {_printed(headline)}, has no result yet."] if headline else []
-        if best := next((cell for cell in scores if cell.ours.values), None):
-            sentences.append(f"Its best number that has one, {_against_ours(best)}")
-        return " ".join(sentences)
+        return [table for table in paper.headline if isinstance(table, Table)] if paper else []
+
+    @cached_property
+    def _headline(self) -> Cell | None:
+        """Of the numbers in its headline's first column, this is the highest, which is the full method's."""
+        columns = [table.columns[0] for table in self._headline_tables]
+        cells = [cell for cell in self.own_numbers if cell.column in columns]
+        return max(cells, key=lambda cell: (float(cell.published_text), bool(cell.ours.runs)), default=None)
+
+    def _on_the_headline(self, cell: Cell) -> str:
+        headline = f"its headline, {cell.published_text} {cell.column.title} on {cell.column.heading},"
+        if not cell.ours.runs:
+            return f"{headline} has no result yet"
+        clause = f"{headline} {self._against_ours(cell)}"
+        for second in self.under_second_protocol:
+            if second.published_column == cell.column and second.ours.group == cell.ours.group and second.ours.runs:
+                clause += f", and under “{second.column.protocol_title}” it {self._against_ours(second)}"
+        return clause
+
+    def _against_ours(self, cell: Cell) -> str:
+        details = [f"ours is {cell.range_text}"]
+        if cell.is_short_of_runs or len(cell.ours.runs) == 1:
+            details.append(cell.evidence)
+        beside = {row.label for table in self._headline_tables for row in table.rows if row.role == "control"}
+        cells = [other for page in self.pages for other in page.cells if other.column == cell.column]
+        scores = {other.row.label: other.range_text for other in cells if other.row.label in beside and other.ours.runs}
+        details += [f"{label}'s is {text}" for label, text in scores.items()]
+        return f"{HEADLINE_VERDICTS.get(cell.verdict or '', 'is not reproduced')} ({'; '.join(details)})"
 
     @property
-    def controls(self) -> dict[str, tuple[str, str]]:
-        """Gives, by name, `passed`, `missed`, `inconclusive` or `not run`, and the counts behind that."""
-        by_label: dict[str, list[str | None]] = defaultdict(list)
-        for cell in self.numbers:
-            if cell.row.role != "own":
-                by_label[cell.row.label].append(cell.verdict)
-        return {label: _control_state(Counter(filter(None, verdicts))) for label, verdicts in by_label.items()}
+    def rests_on(self) -> str:
+        """This sentence names all that a reader should weigh the answer by."""
+        if not self.scored:
+            return ""
+        parts = [f"a tolerance of {self.report.tolerance:g} points around the range from our last epoch to our best"]
+        if reading := self._on_the_reading():
+            parts.append(reading)
+        if masks := mask_sources([*cell.ours.runs for cell in self.scored]):
+            parts.append(f"{listed(masks)} in place of its own")
+        if any(cell.verdict for cell in self.under_second_protocol):
+            parts.append(f"the usual gallery, though it may have tested under {self._second_protocols}")
+        judged = [cell for cell in self.own_numbers if cell.verdict]
+        if derived := sum(cell.published is not None and cell.published.provenance == "derived" for cell in judged):
+            parts.append(f"{plural(derived, 'number')} that we derived from its prose")
+        if fitted := sum(cell.judged.qualifier == "fitted" for cell in judged):
+            parts.append(f"{plural(fitted, 'count')} that our reading was fitted to")
+        datasets = defaultdict(list)
+        for dataset, control in self.controls.items():
+            state = f"a control that {control.verdict}" if control and control.is_control else "no control"
+            datasets[state].append(dataset_title(dataset))
+        parts += [f"{state} on {listed(titles)}" for state, titles in datasets.items()]
+        states = {run.id: run.state for page in self.pages for run in page.runs}
+        states |= {name: "lost" for page in self.pages for name in page.version.missing}
+        if (finished := list(states.values()).count("finished")) < len(states):
+            parts.append(f"{finished} of {plural(len(states), 'run')} finished")
+        return f"This rests on {'; '.join(parts)}."
+
+    @property
+    def _second_protocols(self) -> str:
+        return listed(list(dict.fromkeys(f"“{cell.column.protocol_title}”" for cell in self.under_second_protocol)))
+
+    def _on_the_reading(self) -> str:
+        """The more readings were tried, the less it means that one of them agrees."""
+        setting, paper = self.pages[0].request.setting, self.pages[0].artifact.paper
+        readings = {*readings for page in self.pages for readings in page.request.readings.values()}
+        if not (readings or setting.reading):
+            return ""
+        names = {reading.text: reading.name for reading in readings}  # a table of readings labels its rows by text
+        tried = set()
+        for page in self.report.pages:
+            if page.artifact.paper == paper and page.request.setting.is_reproduction:
+                labels = [cell.row.label for cell in page.cells if cell.ours.runs]
+                if page.artifact.kind == "readings":
+                    tried |= {names.get(label, label) for label in labels if label != page.lines[0].row.label}
+                elif labels:
+                    tried.add(page.request.setting.reading)
+        others = len(tried - {setting.reading})
+        reading = f"the reading {setting.reading}" if setting.reading else "our reading of it"
+        return f"{reading}, with {plural(others, 'other') if others else 'no other'} tried"
+
+    @property
+    def details(self) -> list[str]:
+        sentences = []
+        if self.claims:
+            sentences.append(f"Of its {plural(len(self.claims), 'claim')}, {tally([c.outcome for c in self.claims])}.")
+        for outcome in (*reversed(FAILED), AT_A_FRACTION):
+            if quoted := [_quotation(claim) for claim in self.claims if claim.outcome == outcome]:
+                sentences.append(f"{outcome.capitalize()}: {', '.join(quoted)}.")
+        if doomed := [f"“{claim.text}”" for claim in self.claims if claim.judged.is_against_its_own_numbers]:
+            sentences.append(f"False by the paper's own numbers: {', '.join(doomed)}.")
+        if self.own_numbers:
+            sentences.append(f"Of its {plural(len(self.own_numbers), 'number')}, {_tally_of(self.own_numbers)}.")
+        if any(cell.verdict for cell in self.under_second_protocol):
+            cells = self.under_second_protocol
+            sentences.append(f"Of {len(cells)} of them under {self._second_protocols}, {_tally_of(cells)}.")
+        if others := [cell for cell in self.numbers if cell.row.role != "own" and cell.verdict and not cell.is_control]:
+            labels = listed(list(dict.fromkeys(cell.row.label for cell in others)))
+            sentences.append(f"Of {plural(len(others), 'number')} of {labels}, rerun, {_tally_of(others)}.")
+        if any(page.inputs for page in self.pages):
+            sentences.append("Results on different inputs are counted apart.")
+        return sentences
 
 
-def _control_state(verdicts: Counter[str]) -> tuple[str, str]:
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
-    if not verdicts:
-        return "not run", ""
-    if verdicts.keys() & MISSED:
-        return "missed", counts
-    if "inconclusive" not in verdicts:
-        return "passed", counts
-    return "inconclusive", counts if "reproduced" in verdicts else ""
+def _tally_of(cells: list[Cell]) -> str:
+    return tally([cell.outcome for cell in cells])
 
 
 def _quotation(claim: ShownClaim) -> str:
-    return f"“{claim.text}” (by its own numbers too)" if claim.judged.is_against_its_own_numbers else f"“{claim.text}”"
+    if claim.outcome == AT_A_FRACTION:
+        return f"“{claim.text}” ({claim.share_of_published:.0%} of its published size)"
+    return f"“{claim.text}”"
 
 
-def _printed(cell: Cell) -> str:
-    return f"{cell.published_text} {cell.column.title} on {cell.published_column.heading}"
+def describe_control(cell: Cell) -> str:
+    number = f"{cell.column.title} on {cell.column.heading}"
+    return f"the control, {cell.row.label}, gets {cell.range_text} {number}, against a published {cell.published_text}"
 
 
-def _against_ours(cell: Cell) -> str:
-    verdict = HEADLINE_VERDICTS.get(cell.verdict or "", "is not reproduced")
-    details = [cell.interval_text or cell.evidence]
-    if cell.judged.qualifier:
-        details.append(cell.judged.qualifier)
-    if cell.column.published_as:
-        details.append(cell.column.protocol_title)
-    return f"{_printed(cell)}, {verdict}: ours is {cell.ours.mean:.2f} ({'; '.join(details)})."
-
-
-def _tally(noun: str, verdicts: Sequence[str | None]) -> str:
-    if not verdicts:
-        return ""
-    counts = Counter(verdict or "not run" for verdict in verdicts)
-    order = ["holds", "reproduced", "contradicted", *MISSED, *sorted(counts.keys() - {"not run"}), "not run"]
-    *others, last = [_count_of(verdict, counts[verdict]) for verdict in dict.fromkeys(order) if counts[verdict]]
-    listed = f"{', '.join(others)} and {last}" if others else last
-    return f"Of its {plural(len(verdicts), noun)}, {listed}."
-
-
-def _count_of(verdict: str, count: int) -> str:
-    if verdict == "holds":
-        return "1 holds" if count == 1 else f"{count} hold"
-    return f"1 is {verdict}" if count == 1 else f"{count} are {verdict}"
-
-
-def answers(section: Section) -> dict[str, Answer]:
+def answers(report: Report, section: Section) -> dict[str, Answer]:
     """Gives each paper's answer, by its title."""
     by_paper = defaultdict(list)
     for page in section.pages:
         by_paper[page.paper_title].append(page)
-    return {title: Answer(pages) for title, pages in by_paper.items()}
-
-
-def check(report: Report) -> tuple[list[str], str]:
-    """Lists what `report --check` fails on, and says what it judged."""
-    every_answer = [*answers(section).values() for section in report.sections]
-    numbers = [cell for answer in every_answer for cell in answer.numbers if cell.verdict]
-    claims = [claim for answer in every_answer for claim in answer.claims if claim.verdict not in (None, "not run")]
-
-    failures = []
-    for cell in numbers:
-        if cell.verdict in MISSED:
-            number = f"{cell.row.label}, {cell.column.heading}, {cell.column.title}"
-            failures.append(f"{_place(cell.version)}: {number} is {cell.verdict} ({cell.gap_text})")
-    for claim in claims:
-        if claim.verdict == "contradicted" and not claim.judged.is_against_its_own_numbers:
-            failures.append(f"{_place(claim.version)}: contradicted: {claim.text}")
-    for page in report.pages:
-        failures += [f"{_place(page.version)}: {trouble}" for trouble in _troubled_runs(page)]
-    for path in report.workspace.problems:
-        if path.parent.name in ("requests", "published", "papers"):
-            failures.append(f"{path.parent.name}/{path.name} is damaged")
-
-    controls = sum(cell.row.role != "own" for cell in numbers)
-    judged = plural(len(numbers) - controls, "number")
-    if controls:
-        judged += f", {controls} of controls"
-    return failures, f"{judged} and {plural(len(claims), 'claim')} judged: {plural(len(failures), 'failure')}."
-
-
-def _troubled_runs(page: Page) -> Iterator[str]:
-    for run in page.runs:
-        is_expected = run.state == "collapsed" and page.artifact.kind == "readings"
-        if run.state in TROUBLED and not is_expected:
-            yield f"{run.label} {run.state}"
-    if page.runs:
-        yield from (f"{name} lost" for name in page.version.missing)
-
-
-def _place(version: Version) -> str:
-    request = version.request
-    return f"{request.artifact.id} ({', '.join(filter(None, [request.setting.title, version.inputs]))})"
+    return {title: Answer(report, pages) for title, pages in by_paper.items()}

@@ -6,12 +6,14 @@ from functools import cached_property
 from statistics import fmean, stdev
 
 from harness.base.console import plural
+from harness.data.masks.sources import SAM
 from harness.scores.runs import Group, StoredRun
 from harness.scores.versions import Version
 from harness.spec.artifacts import Column, Row
 from harness.spec.published import LITERATURE, Published
 from harness.verdicts.measurements import Measurement, mean_of
-from harness.verdicts.numbers import NumberVerdict
+from harness.verdicts.numbers import IN_DOUBT, NOT_TESTED, NumberVerdict
+from harness.verdicts.statistics import Effect
 from harness.workspace.records import Metrics
 from harness.workspace.requests import Request
 
@@ -27,6 +29,7 @@ PROVENANCES = frozendict(
     }
 )
 TELLING_STATES = ("running", "collapsed", "failed", "lost", "interrupted")  # a cell with no score shows the first
+ON_THE_CONTROL = "this dataset's control missed its own number, so no absolute score counts against the paper"
 
 
 def signed(value: float) -> str:
@@ -61,6 +64,32 @@ class Cell:
         return self.judged.verdict
 
     @property
+    def outcome(self) -> str | None:
+        """A number that was not tested is counted apart from those that more runs could decide."""
+        return NOT_TESTED if self.judged.qualifier == NOT_TESTED else self.verdict
+
+    @property
+    def is_control(self) -> bool:
+        """It is then its dataset's control number, in whichever table."""
+        return self.verdict in ("passed", "missed")
+
+    @property
+    def is_adjusted(self) -> bool:
+        """It lacks some trials, and other rows have shown how much harder or easier those are."""
+        last, mean = self.judged.last, self.ours.mean
+        return last is not None and mean is not None and abs(last.mean - mean) > 1e-6
+
+    @property
+    def mean(self) -> float | None:
+        """This is our number: the last epoch's mean over all the dataset's trials, or a cost."""
+        return self.judged.last.mean if self.judged.last and self.is_adjusted else self.ours.mean
+
+    @property
+    def is_short_of_runs(self) -> bool:
+        """Some run that was asked for has failed, collapsed, been lost, or not finished."""
+        return bool(self.ours.lost) or any(run.state != "finished" for run in self.all_runs)
+
+    @property
     def groups(self) -> Sequence[Group]:
         return self.version.groups.get((self.column.dataset, self.row.label), ())
 
@@ -92,9 +121,9 @@ class Cell:
     def gap(self) -> float | None:
         """A score on other data than the paper's has none."""
         is_comparable = self.request.setting.is_on_published_data or self.column.is_cost
-        if self.ours.mean is None or self.published is None or not is_comparable:
+        if self.mean is None or self.published is None or not is_comparable:
             return None
-        return self.ours.mean - self.published.value
+        return self.mean - self.published.value
 
     @cached_property
     def standard_deviation_over_trials(self) -> float | None:
@@ -123,16 +152,25 @@ class Cell:
 
     @property
     def text(self) -> str:
-        if self.ours.mean is None:
+        if self.mean is None:
             return self.state
         if self.ours.standard_deviation is None:
-            return f"{self.ours.mean:.2f}"
-        return f"{self.ours.mean:.2f} ± {self.ours.standard_deviation:.2f}"
+            return f"{self.mean:.2f}"
+        return f"{self.mean:.2f} ± {self.ours.standard_deviation:.2f}"
+
+    @property
+    def range_text(self) -> str:
+        """Gives both ends of the range that a published number is set against: the last epoch, and the best."""
+        last, best = (f"{end.mean:.2f}" if end else "" for end in (self.judged.last, self.judged.best))
+        return last if best == last else f"{last} to {best}"
 
     @property
     def interval_text(self) -> str:
-        _, low, high = self.judged.interval or (None, None, None)
-        return "" if low is None or high is None else f"{max(low, 0):.2f} to {min(high, 100):.2f}"
+        return _interval_text(self.judged.last)
+
+    @property
+    def best_interval_text(self) -> str:
+        return _interval_text(self.judged.best)
 
     @property
     def published_text(self) -> str:
@@ -163,6 +201,8 @@ class Cell:
             parts.append(f"{len(ours.runs)} runs on {ours.trials} trials")
         elif ours.trials > 1:
             parts.append(f"{len(ours.seeds[0])} of {ours.trials} trials")
+        if self.is_adjusted:
+            parts.append("adjusted to all of them")
         if ours.lost:
             parts.append(f"{plural(len(ours.lost), 'run')} failed, collapsed or lost")
         if any(run.scores[self.column.protocol].near_chance for run in ours.runs):
@@ -182,7 +222,10 @@ class Cell:
             caveats.append("it is one trial's score, and the published one is taken to be a mean")
         if self.judged.qualifier == "fitted":
             caveats.append("our reading was chosen to match this number")
+        if self.judged.qualifier == IN_DOUBT:
+            caveats.append(ON_THE_CONTROL)
         caveats += departures(self.request, [self.row.label])
+        caveats += on_masks(self.ours.runs)
         if self.published.provenance == "derived":
             caveats.append("the published number is derived")
         if self.published.artifact == LITERATURE:
@@ -199,6 +242,22 @@ def departures(request: Request, labels: Iterable[str]) -> list[str]:
     """Gives the caveat on where these rows are not as their paper prints them, if there is any such place."""
     places = dict.fromkeys([*request.departures.get(label, ()) for label in labels])
     return [f"our reading departs from print ({'; '.join(places)})"] if places else []
+
+
+def mask_sources(runs: Iterable[StoredRun]) -> list[str]:
+    sources = {run.spec.masks for run in runs} - {""}
+    return sorted({"SAM's masks" if source == SAM else "supplied masks" for source in sources})
+
+
+def on_masks(runs: Iterable[StoredRun]) -> list[str]:
+    """Gives the caveat on these runs' masks, if they use any. No paper here has released its own."""
+    sources = mask_sources(runs)
+    return [f"it uses {' and '.join(sources)} in place of the paper's"] if sources else []
+
+
+def _interval_text(effect: Effect | None) -> str:
+    _, low, high = effect or (None, None, None)
+    return "" if low is None or high is None else f"{max(low, 0):.2f} to {min(high, 100):.2f}"
 
 
 def reading_advice(request: Request, reading: str) -> str:

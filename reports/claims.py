@@ -7,11 +7,14 @@ from harness.base.console import plural
 from harness.base.errors import some
 from harness.scores.versions import Version
 from harness.spec.artifacts import Claim, FigureClaim
-from harness.verdicts.claims import NOT_TESTED, WITHIN_NOISE, ClaimVerdict, Lineup
+from harness.verdicts.claims import SMALLER, WITHIN_NOISE, ClaimVerdict, Lineup
+from harness.verdicts.numbers import IN_DOUBT, NOT_TESTED
 from harness.verdicts.statistics import Effect
 from harness.workspace.requests import Request
-from reports.cells import Cell, departures, reading_advice, signed
+from reports.cells import ON_THE_CONTROL, Cell, departures, on_masks, reading_advice, signed
 from reports.resampling import share_leading
+
+AT_A_FRACTION = "holds at a fraction"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +39,23 @@ class ShownClaim:
         return self.judged.effect
 
     @property
-    def is_final(self) -> bool:
-        return self.judged.qualifier in (WITHIN_NOISE, NOT_TESTED)
+    def outcome(self) -> str | None:
+        """Three qualifiers say more than their verdict does, and so are counted in its place."""
+        if self.judged.qualifier == SMALLER:
+            return AT_A_FRACTION
+        return self.judged.qualifier if self.judged.qualifier in (WITHIN_NOISE, NOT_TESTED) else self.verdict
 
     @property
-    def outcome(self) -> str | None:
-        """A final qualifier says more than "inconclusive" does, and so stands for it."""
-        return self.judged.qualifier if self.is_final else self.verdict
+    def share_of_published(self) -> float | None:
+        published = self.judged.published_effect
+        return self.effect.mean / published if self.effect and published else None
+
+    @property
+    def remark(self) -> str:
+        """Says what the outcome leaves out."""
+        if self.outcome == AT_A_FRACTION:
+            return f"{self.share_of_published:.0%} of its published size"
+        return self.more_runs or ("" if self.outcome == self.judged.qualifier else self.judged.qualifier)
 
     @property
     def verdict_text(self) -> str:
@@ -90,6 +103,8 @@ class ShownClaim:
             return None
         rerun = [rival for rival in lineup.rerun if rival.row.label not in self.judged.absent]
         quoted = [rival.published.value for rival in lineup.quoted if rival.published]
+        if lineup.quoted and lineup.winner.published:  # it is at its best epoch, of which we keep no scores by identity
+            return None
         return share_leading(lineup.winner, rerun, quoted, claim.place)
 
     @cached_property
@@ -105,6 +120,11 @@ class ShownClaim:
             caveats.append(f"a run of {some(lineup.with_lost_runs)} failed, collapsed or was lost")
         for term, share in reversed(list(judged.idle_terms.items())):
             caveats.append(self._on_idle_term(claim, term, share))
+        if claim.needs_reading not in ("", self.request.setting.reading):
+            advice = reading_advice(self.request, claim.needs_reading)
+            caveats.append(f"this reading of the paper does not test it. This would: {advice}")
+        if judged.qualifier == IN_DOUBT:
+            caveats.append(ON_THE_CONTROL)
         if lineup.winner.is_partial:
             caveats.append(f"so far: {Cell(self.version, lineup.winner).evidence}")
         if self.effect:
@@ -131,6 +151,7 @@ class ShownClaim:
             caveats.append("the published effect is derived")
         strongest = [rival.row.label for rival in lineup.rerun if rival.row.label == self.judged.against]
         caveats += departures(self.request, [winner.row.label, *strongest])
+        caveats += on_masks([*cell.runs for cell in (winner, *lineup.rerun)])
         if unknown := [rival.row.label for rival in lineup.unknown]:
             caveats.append(f"{len(unknown)} of {len(lineup.rivals)} rivals have no known number: {some(unknown)}")
         return caveats
@@ -139,6 +160,4 @@ class ShownClaim:
 def interval_text(effect: Effect) -> str:
     if effect.low is None or effect.high is None:
         return "one run"
-    if effect.high - effect.low > 100:
-        return "too few runs"
     return f"{signed(effect.low)} to {signed(effect.high)}"

@@ -205,6 +205,11 @@ class Report:
         return [*section.pages for section in sections]
 
     @cached_property
+    def controls(self) -> list[Cell]:
+        """These are the control numbers that have a verdict."""
+        return [cell for page in self.pages if page.artifact.kind == "control" for cell in page.cells if cell.verdict]
+
+    @cached_property
     def rows_by_run(self) -> dict[str, list[tuple[Page, str]]]:
         """Gives each page that shows a run, with its row there."""
         places = defaultdict(list)

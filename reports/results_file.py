@@ -41,6 +41,9 @@ class CellResult(Struct, kw_only=True):
     runs: list[str]
     inputs: str | None
     qualifier: str | None
+    best_low: float | None
+    best_high: float | None
+    tolerance: float | None
 
 
 class ClaimResult(Struct, kw_only=True):
@@ -95,7 +98,8 @@ def results_of(report: Report) -> Results:
 
 def _cell_result(cell: Cell) -> CellResult:
     setting, ours, published = cell.request.setting, cell.ours, cell.published
-    _, low, high = cell.judged.interval or (None, None, None)
+    _, low, high = cell.judged.last or (None, None, None)
+    _, best_low, best_high = cell.judged.best or (None, None, None)
     return CellResult(
         artifact=cell.request.artifact.id,
         row=cell.row.label,
@@ -107,7 +111,7 @@ def _cell_result(cell: Cell) -> CellResult:
         reproduction=setting.is_reproduction,
         state=cell.state,
         published=published.value if published else None,
-        reproduced=ours.mean,
+        reproduced=cell.mean,
         gap=cell.gap,
         verdict=cell.verdict,
         caveats=cell.caveats,
@@ -127,6 +131,9 @@ def _cell_result(cell: Cell) -> CellResult:
         runs=[run.id for run in ours.runs or cell.all_runs],
         inputs=cell.version.inputs or None,
         qualifier=cell.judged.qualifier or None,
+        best_low=best_low,
+        best_high=best_high,
+        tolerance=cell.judged.tolerance,
     )
 
 

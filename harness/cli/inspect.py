@@ -11,6 +11,7 @@ from harness.execution.progress import describe_progress, share_done
 from harness.planning.catalog import GATHERING_TARGETS
 from harness.planning.plan import Plan, PlannedRun
 from harness.workflow import forecast
+from harness.workflow.run import plan_of
 from harness.workspace.requests import all_requests, requests_by_group
 
 
@@ -35,7 +36,7 @@ def list_artifacts(options: Options, as_json: AsJson = False) -> None:
 def plan(options: Options, targets: Targets, until: Until = "", as_json: AsJson = False) -> None:
     """Show what `run` would do, what that can decide, what is done already, and what would block it."""
     asked = options.command(targets, until)
-    work = asked.plan(asked.resolve())
+    work = plan_of(asked)
     decidable = forecast.decidable(asked, work)
     blockers = forecast.all_blockers(asked, work)
     in_time = work.within(asked.deadline - time.time()) if until and work.seconds is not None else None

@@ -20,6 +20,7 @@ from harness.planning.catalog import GATHERING_TARGETS, Catalog
 from harness.planning.plugins import load_plugins
 from harness.planning.resolve import Choices
 from harness.runtime.devices import gpu_indices
+from harness.spec.artifacts import MOST_SEEDS
 from harness.spec.dataset import MANIFEST, Dataset, dataset_typed_as
 from harness.verdicts.judging import TOLERANCE
 from harness.workflow.command import Command
@@ -29,7 +30,6 @@ from harness.workspace.requests import Arguments
 from harness.workspace.store import Workspace
 
 SETTINGS_FILE = Path("harness.toml")
-MOST_SEEDS = 100
 PATH_SETTINGS = ("workspace", "data_root", "masks", "weights", "plugin", "published")
 # Users type these each time: in a file they would silently narrow or alter every later command.
 NOT_SETTINGS = {"targets", "row", "set", "reading", "as_json", "debug", "yes", "with_people", "with_paths"}

@@ -12,7 +12,7 @@ from typer import Option
 from harness.base.errors import require
 from harness.cli.options import REPORTING, Options, command
 from harness.cli.output import warn_of_problems
-lazy from reports import answers
+lazy from reports.check import check as checked
 lazy from reports.render import exports
 
 
@@ -44,6 +44,6 @@ def report(
     if open_it:
         webbrowser.open(index.as_uri())
     if check:
-        failures, summary = answers.check(rendered)
+        failures, summary = checked(rendered)
         print(*failures, summary, sep="\n")
         raise typer.Exit(1 if failures else 0)

@@ -22,6 +22,7 @@ from harness.spec.run import changed_fields
 GATHERING_TARGETS = frozendict(
     headline="each paper's main number, with a control",
     ablations="the papers' ablations and sweeps",
+    controls="the number that tests the set-up on each dataset",
     all="every table and figure",
     assumptions="the papers under their other readings",
     rivals="every rival, under one protocol and where the papers quote it",
@@ -85,6 +86,7 @@ class Catalog:
         ids["ablations"] = [artifact.id for paper in papers for artifact in paper.listed if artifact in paper.ablations]
         ids["assumptions"] = [table.id for paper in papers for table in paper.assumptions]
         ids["headline"] = [table.id for paper in papers for table in paper.headline]
+        ids["controls"] = [table.id for paper in papers for table in paper.controls]
         ids["rivals"] = [table.id for paper in papers for table in paper.rivals]
 
         whole = {name: Target.of(artifact) for name, artifact in self.artifacts.items()}

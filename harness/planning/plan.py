@@ -16,7 +16,7 @@ from harness.workspace.records import SETTLED, RunState
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
-LATER_KINDS = frozendict(sweep=1, picture=2)  # their runs wait for those of the main tables
+TURNS = frozendict(control=-1, sweep=1, picture=2)  # by kind; the main tables have turn 0
 
 
 @dataclass
@@ -140,7 +140,7 @@ def make_plan(jobs: list[Job], workspace: Workspace, sources: Sources, device: s
 
 
 def _ordered_runs(jobs: list[Job], workspace: Workspace, by_repeat: bool) -> list[PlannedRun]:
-    """Main tables come first, then sweeps, then pictures, and among those the nearest to complete.
+    """Controls come first, then main tables, then sweeps, then pictures, and among those the nearest to complete.
 
     With `by_repeat`, all first repeats come before any second. Without, each artifact reaches its verdicts in turn.
     """
@@ -153,7 +153,7 @@ def _ordered_runs(jobs: list[Job], workspace: Workspace, by_repeat: bool) -> lis
                 planned[spec.id] = PlannedRun(spec, run, job, label, repeat, status=run.status())
             if job.artifact.id not in planned[spec.id].artifacts:
                 planned[spec.id].artifacts.append(job.artifact.id)
-            turn = repeat if by_repeat else 0, LATER_KINDS.get(job.artifact.kind, 0)
+            turn = repeat if by_repeat else 0, TURNS.get(job.artifact.kind, 0)
             needs[turn][number].append(spec.id)
 
     ordered: dict[str, PlannedRun] = {}

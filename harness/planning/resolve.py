@@ -21,7 +21,7 @@ from harness.spec.profiles import recipe_for, trials
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET, Precision, RunSpec
 from harness.spec.setting import Setting
-from harness.verdicts.repeats import repeats_for_verdicts
+from harness.verdicts.repeats import default_repeats
 from harness.workspace.store import Workspace
 
 DRAWING_REVISION = 2  # raise it when a picture would now be drawn differently
@@ -238,7 +238,7 @@ class Resolver:
                 return len(row.method.files) * repeats_in_a_file
             if self.choices.seeds or not job.setting.is_reproduction:
                 return self.choices.seeds or 1
-            return repeats_for_verdicts(artifact, row, dataset, groups[dataset])
+            return default_repeats(artifact, row, dataset, groups[dataset])
 
         return {
             (dataset, row.label): count(row, dataset)

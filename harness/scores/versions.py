@@ -69,6 +69,7 @@ class Version:
             supplied_rows=self.supplied_rows,
             figure_numbers=self.record.numbers if self.record else {},
             is_reproduction=self.request.setting.is_reproduction,
+            reading=self.request.setting.reading,
             published_in_full=self.published_in_full,
         )
 
@@ -79,6 +80,7 @@ class Version:
         if not (trials := self.groups.get((column.dataset, row.label))):
             return Measurement(row, column, published)
         seeds = self.counted_seeds(column.dataset, row.label, column.protocol)
+        asked = sum(group.seeds_asked for group in trials)
         troubled = [run.id for group in trials for run in group.runs if run.state in TROUBLED]
         return Measurement(
             row,
@@ -90,7 +92,8 @@ class Version:
             lost=(*troubled, *(name for group in trials for name in group.missing)),
             group=trials[0].name,
             pool=self._pool(seeds[0][0]) if seeds else None,
-            interim_size=interim_size(row, column.dataset, request.groups[column.dataset]),
+            set_up=(column.dataset, seeds[0][0].spec.data, request.setting.precision) if seeds else None,
+            interim_size=interim_size(request.artifact, row, column.dataset, request.groups[column.dataset], asked),
         )
 
     def _published(self, row: Row, column: Column) -> Published | None:

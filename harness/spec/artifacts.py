@@ -28,6 +28,7 @@ COST_TITLES = {
 BUILT_IN_DRAWERS = ("activations", "distributions", "examples", "schematics", "sketches")
 DRAWERS_OF_NO_IMAGE = ("distributions", "schematics", "sketches")
 DRAWERS_WITHOUT_ROWS = ("examples.grayscale", "examples.masks")
+MOST_SEEDS = 100
 Changes = tuple[tuple[str, Any], ...]
 
 Source = Literal[
@@ -47,6 +48,7 @@ Kind = Literal[
     "comparison",  # different papers' methods, so a rival may stand on its published number
     "sweep",  # values of one option; it is trained after the main tables
     "readings",  # other readings of a paper, each shown as its difference from the first row
+    "control",  # one number of a method with released code, which tests the set-up on its dataset
     "cost",  # sizes of models, with no scores
 ]
 
@@ -105,6 +107,7 @@ class Row:
     trained_on: str = ""  # a dataset whose model is scored in the other datasets' columns too
     source: Source = field(default="quoted", init=False)  # follows from those, and outlives a stored row's method
     changes: Changes = ()  # fields of the method or the recipe that this row sets
+    repeats: int = 0  # that a reproduction gives it without --seeds; 0 for the fewest that can give verdicts
     published_as: str = ""  # its label in the published numbers, where that differs
     printed_in: tuple[tuple[str, str], ...] = ()  # other tables that have its method's numbers, and its label there
     layer: str = ""  # in a picture: the module to look at
@@ -119,6 +122,7 @@ class Row:
             _derive(self, source="transferred")
         elif self.method:
             _derive(self, source="trained")
+        require(0 <= self.repeats <= MOST_SEEDS, f"The row {self.label!r} can have up to {MOST_SEEDS} repeats.")
         _derive(self, role=self.role or ("rival" if self.is_quoted else "own"))
         require(
             self.source == "transferred" or not self.trained_on,
@@ -175,6 +179,7 @@ class Claim:
     place: int = 1  # 2: one rival may be ahead
     also: tuple[Column, ...] = ()  # it must then hold in at least half of all its columns
     is_best: bool = False  # it is also set against rows that a user's published numbers add to its table
+    needs_reading: str = ""  # under any other reading of the paper, it is not tested
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -271,6 +276,10 @@ class Table(Artifact):
         require(
             not (self.kind == "readings" and self.claims),
             f"{self.id} is a table of readings, which get too few runs for a claim.",
+        )
+        require(
+            self.kind != "control" or (len(self.rows), len(self.columns), self.claims) == (1, 1, ()),
+            f"{self.id} is a control, so it has one row, one column and no claim.",
         )
 
     def _declared_kind(self) -> Kind:

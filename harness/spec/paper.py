@@ -20,6 +20,7 @@ class Paper:
     assumptions: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # the tables of that target
     headline: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # likewise
     rivals: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # likewise
+    controls: tuple[Artifact, ...] = field(default=(), metadata=NOT_STORED)  # likewise: one for each dataset
     curves: Path | None = field(default=None, metadata=NOT_STORED)  # a CSV file of released logs' test mAP
     published: tuple[Path, ...] = field(default=(), metadata=NOT_STORED)  # CSV files
     published_from: str = ""  # a sentence on where those numbers were read
@@ -46,7 +47,7 @@ class Paper:
     @property
     def unlisted(self) -> list[Declared]:
         """These are tables of ours about it, which the paper does not print."""
-        return _declared(*self.assumptions, *self.headline, *self.rivals)
+        return _declared(*self.assumptions, *self.headline, *self.rivals, *self.controls)
 
     def numbers(self) -> list[Published]:
         ids = [artifact.id for artifact in (*self.listed, *self.unlisted)]

@@ -1,18 +1,21 @@
 """Judges a paper's claim from the cells of its table, or from the numbers of its figure."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.spec.artifacts import Claim, Column, FigureClaim
-from harness.verdicts.evidence import Evidence, at_best_epochs
+from harness.spec.published import LITERATURE
+from harness.verdicts.evidence import Evidence
 from harness.verdicts.measurements import Measured, Measurement
+from harness.verdicts.numbers import NOT_TESTED
 from harness.verdicts.repeats import RunsNeeded, runs_needed
-from harness.verdicts.statistics import Contest, Effect, claim_verdict, difference, exactly
+from harness.verdicts.statistics import Effect, Quantity
 
 IDLE_BELOW = 0.1  # of a run's steps in which a loss term is not zero
-WITHIN_NOISE, NOT_TESTED = "within noise", "not tested"
-BEST_FIRST = ("holds", WITHIN_NOISE, "inconclusive", "not run", "contradicted")
+WITHIN_NOISE, SMALLER = "within noise", "smaller than published"
+FAILED = ("not reproduced", "contradicted")
+BEST_FIRST = ("holds", WITHIN_NOISE, "inconclusive", "not run", *FAILED)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class ClaimVerdict:
     def is_against_its_own_numbers(self) -> bool:
         """Then even an exact reproduction contradicts it, which says nothing about ours."""
         return self.published_effect is not None and self.published_effect < 0
+
+    @property
+    def is_against_a_quoted_number(self) -> bool:
+        """Then it rests on our absolute score, and not on a difference between two of our rows."""
+        return self.lineup is not None and any(rival.row.label == self.against for rival in self.lineup.quoted)
+
+    @property
+    def set_up(self) -> Hashable:
+        return self.lineup.winner.set_up if self.lineup else None
 
     def closed_as(self, verdict: str | None, qualifier: str = "") -> ClaimVerdict:
         return replace(self, verdict=verdict, qualifier=qualifier, runs_needed=None, open_cells=())
@@ -98,14 +110,15 @@ class Judge:
     def _in_column(self, claim: Claim, column: Column, comparisons: int) -> ClaimVerdict:
         lineup = self._lineup(claim, column)
         judged = ClaimVerdict(claim=claim, lineup=lineup, published_effect=self._published_effect(claim, lineup))
-        contests = self._contests(claim, lineup)
-        if len(contests) >= claim.place:
-            judged = self._weighed(judged, claim, lineup, contests, comparisons)
+        leads = self._leads(claim, lineup)
+        if len(leads) >= claim.place:
+            judged = self._weighed(judged, claim, lineup, leads, comparisons)
             if lineup.unknown and judged.verdict == "holds":
                 judged = judged.closed_as("inconclusive", "ahead of the known rivals")
-            if idle := _idle_terms(claim, lineup):
+            idle = _idle_terms(claim, lineup)
+            if idle or claim.needs_reading not in ("", self.measured.reading):
                 judged = replace(judged, idle_terms=idle).closed_as("inconclusive", NOT_TESTED)
-        if lineup.with_lost_runs:
+        if lineup.with_lost_runs and judged.qualifier != NOT_TESTED:
             judged = judged.closed_as("inconclusive")
         return judged
 
@@ -132,63 +145,80 @@ class Judge:
             return False
         if self.measured.artifact.kind != "comparison":
             return rival.row.is_quoted
-        if rival.is_whole and self.evidence.sample(rival).has_interim_analysis:
+        if rival.is_whole and self.evidence.level(rival).interim:
             return rival.mean is None or rival.mean <= rival.published.value
         return True
 
     def _published_effect(self, claim: Claim, lineup: Lineup) -> float | None:
-        """A comparison prints dashes for some rivals. Any other table has this effect only if it prints every row."""
-        printed = sorted(rival.published.value for rival in lineup.rivals if rival.published)
-        needed = claim.place if self.measured.artifact.kind == "comparison" else len(lineup.rivals)
-        if lineup.winner.published is None or len(printed) < needed:
+        """The effect is from the paper's own numbers alone. A comparison may print dashes for some rivals."""
+        numbers = [rival.published for rival in lineup.rivals if rival.published]
+        printed = sorted(number.value for number in numbers if number.artifact != LITERATURE)
+        is_all_known = self.measured.artifact.kind == "comparison" and self.measured.published_in_full
+        if lineup.winner.published is None or len(printed) < (claim.place if is_all_known else len(lineup.rivals)):
             return None
         return lineup.winner.published.value - printed[-claim.place]
 
-    def _contests(self, claim: Claim, lineup: Lineup) -> dict[str, Contest]:
-        winner, by_trial = lineup.winner, self.measured.artifact.repeats_are_trials
+    def _leads(self, claim: Claim, lineup: Lineup) -> dict[str, Quantity]:
+        """Estimates the winner's score less each rival's, by the rival's label."""
+        winner = lineup.winner
         if not winner.is_finished:
             return {}
-        contests = {}
+        leads = {}
         for rival in lineup.rerun:
-            if rival.is_finished and (contest := self.evidence.contest(winner, rival, repeats_are_trials=by_trial)):
-                contests[rival.row.label] = contest
+            if rival.is_finished and (lead := self.evidence.lead(winner, rival)):
+                leads[rival.row.label] = lead
         printed = {rival.row.label: rival.published.value for rival in lineup.quoted if rival.published}
         for label in sorted(printed, key=printed.__getitem__)[-claim.place :]:  # exact, so only the best can matter
-            ours = self.evidence.sample(winner)
-            contests[label] = Contest(ours, exactly(printed[label]), at_best_epochs(ours, winner))
-        return contests
+            # A paper that we reproduce may have set its best epoch against these. A new method gets no such help.
+            ours = self.evidence.level(winner, "best" if winner.published else "last")
+            leads[label] = ours.less_quoted(printed[label])
+        return leads
 
     def _weighed(
-        self, judged: ClaimVerdict, claim: Claim, lineup: Lineup, contests: Mapping[str, Contest], comparisons: int
+        self, judged: ClaimVerdict, claim: Claim, lineup: Lineup, leads: Mapping[str, Quantity], comparisons: int
     ) -> ClaimVerdict:
-        leads = {label: difference(contest.winner, contest.rival) for label, contest in contests.items()}
-        against = sorted(leads, key=lambda label: leads[label].mean)[claim.place - 1]
-        effect = leads[against]
-        verdict = claim_verdict(contests, self.tolerance, claim.place, comparisons)
-        absent = tuple(rival.row.label for rival in lineup.rerun if rival.row.label not in contests)
+        published = judged.published_effect
+        verdict, against = claim_verdict(leads, published, self.tolerance, claim.place, comparisons)
+        effect = leads[against].interval()
+        absent = tuple(rival.row.label for rival in lineup.rerun if rival.row.label not in leads)
         judged = replace(judged, verdict=verdict, effect=effect, against=against, absent=absent)
 
-        if absent and verdict != "contradicted":
+        if absent and verdict not in FAILED:
             return judged.closed_as("inconclusive")
-        if verdict == "holds":
-            return judged.closed_as("holds", self._size_beside(judged.published_effect, effect))
+        if verdict == "holds" and published and effect.is_below(published - min(self.tolerance, published / 2)):
+            return judged.closed_as("holds", SMALLER)
         if verdict != "inconclusive":
             return judged
-        if contests[against].winner_at_best and effect.is_below(0):
-            return judged.closed_as("inconclusive", "behind only at the last epoch")
-        undecided = [label for label, lead in leads.items() if not (lead.is_above(0) or lead.is_within(self.tolerance))]
+        undecided = {label: lead for label, lead in leads.items() if not lead.interval().is_above(0)}
         return replace(
             judged,
             open_cells=(lineup.winner, *(rival for rival in lineup.rerun if rival.row.label in undecided)),
-            runs_needed=runs_needed([contests[label] for label in undecided or [against]], self.tolerance),
+            runs_needed=runs_needed(list(undecided.values()) or [leads[against]], published or self.tolerance),
         )
 
-    def _size_beside(self, published: float | None, effect: Effect) -> str:
-        if published is not None and effect.is_below(published - self.tolerance):
-            return "smaller than published"
-        if published is not None and effect.is_above(published + self.tolerance):
-            return "larger than published"
-        return ""
+
+def claim_verdict(
+    leads: Mapping[str, Quantity], published: float | None, tolerance: float, place: int = 1, comparisons: int = 1
+) -> tuple[str, str]:
+    """Tests whether fewer than `place` rivals are ahead. Gives the verdict, and the rival that decides it.
+
+    Any rival can make it fail, so they share that error rate. `comparisons` counts its chances in other columns.
+    """
+    by_lead = sorted(leads, key=lambda label: leads[label].final.mean)
+    strongest = by_lead[place - 1]
+    to_hold = [lead.interval(place * comparisons) for lead in leads.values()]
+    unbeaten = [interval for interval in to_hold if not interval.is_above(0)]
+    if len(unbeaten) < place:
+        return "holds", strongest
+
+    to_fail = {label: lead.interval(len(leads) * comparisons) for label, lead in leads.items()}
+    ahead = [label for label in by_lead if to_fail[label].is_below(0)]
+    if len(ahead) >= place:
+        return "contradicted", ahead[place - 1]
+    if published is not None and published > 0:
+        return "not reproduced" if to_fail[strongest].is_below(published) else "inconclusive", strongest
+    is_close = sum(not interval.is_within(tolerance) for interval in unbeaten) < place
+    return WITHIN_NOISE if is_close else "inconclusive", strongest
 
 
 def _best_first(judged: ClaimVerdict) -> tuple[int, float]:

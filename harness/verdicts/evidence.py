@@ -1,91 +1,101 @@
-"""Turns measurements into samples, with noise shared among all of a method's rows on one dataset."""
+"""Turns measurements into estimates, by fitting all of a method's rows on one dataset together."""
 
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from statistics import fmean
+from typing import Literal
 
 from harness.spec.artifacts import Column
 from harness.verdicts.measurements import Measurement, ScoredRun
-from harness.verdicts.statistics import Contest, Noise, Sample, noise_within_trials, shared_noise
+from harness.verdicts.statistics import GROSS_ERROR, Estimate, Fit, Quantity
+
+Epoch = Literal["last", "best"]  # the best is picked on the test set, as the field's papers pick theirs
+Scores = list[tuple[int, float]]  # of a row: each training's trial and score
 
 
 class Evidence:
     def __init__(self, cells: Iterable[Measurement]) -> None:
         """`cells` are those of every table. A row that several tables show counts once, with the most runs."""
-        self.runs: dict[Hashable, dict[str, Sequence[ScoredRun]]] = defaultdict(dict)  # by pool and group
-        self.interim_sizes: dict[str, set[int]] = defaultdict(set)  # by group: those of the tables that show it
+        self.pools: dict[Hashable, dict[str, Measurement]] = defaultdict(dict)  # then by group
+        sizes = defaultdict(set)
         for cell in sorted(cells, key=lambda cell: len(cell.runs)):
             if cell.runs:
-                self.runs[cell.pool][cell.group] = cell.runs
-                self.interim_sizes[cell.group].add(cell.interim_size)
-        self._noises = cache(self._estimate_noises)
+                self.pools[cell.pool][cell.group] = cell
+                sizes[cell.pool, cell.group].add(cell.interim_size)
+        # A row has one interim analysis, or one number could have two verdicts: the latest that it has reached.
+        self.interim_sizes = {}
+        for (pool, group), of_the_row in sizes.items():
+            reached = [size for size in of_the_row if size <= self.pools[pool][group].trainings]
+            self.interim_sizes[pool, group] = max(reached, default=min(of_the_row))
+        self._fit = cache(self._fit_pools)
 
-    def number_sample(self, cell: Measurement) -> Sample:
-        """This is the same in each table that shows the row, or one number could have two verdicts."""
-        sizes = self.interim_sizes[cell.group]
-        reached = [size for size in sizes if size <= len(cell.runs)]
-        return self._mean_sample(cell, max(reached, default=min(sizes)))
+    def level(self, cell: Measurement, epoch: Epoch = "last") -> Quantity:
+        """Estimates a row's mean over all the dataset's trials."""
 
-    def sample(self, cell: Measurement) -> Sample:
-        return self._mean_sample(cell, cell.interim_size)
+        def estimate(is_interim: bool) -> Estimate | None:
+            fit = self._fit((cell.pool,), cell.column, epoch, is_interim, self._apart(cell))
+            trials = 1 if cell.shares_one_model else cell.trials
+            level = fit.level(cell.group) if fit.trial_count == trials else None
+            if level and level.parts:
+                return level
+            # No other row shows how hard the trials are, so that counts as noise. Some trials are no sample of all.
+            scores = self._scores(cell, cell.column, epoch, is_interim)
+            if is_interim and len({trial for trial, _ in scores}) < trials:
+                return None
+            return Fit({"": [(0, score) for _, score in scores]}).level("")
 
-    def contest(self, winner: Measurement, rival: Measurement, *, repeats_are_trials: bool) -> Contest | None:
-        """On a dataset with several trials, only those that both rows have count, and each one's difficulty cancels."""
-        if winner.trials == 1 or winner.shares_one_model or rival.shares_one_model:
-            return Contest(self.sample(winner), self.sample(rival))
-        common = {(run.seed, run.trial) for run in winner.runs} & {(run.seed, run.trial) for run in rival.runs}
-        if not common:
-            return None
-        size = max(winner.interim_size, rival.interim_size)
-        if not repeats_are_trials:
-            size = _in_whole_rounds(size, winner.trials)
+        quantity = self._quantity([cell], estimate)
+        assert quantity is not None
+        return quantity
+
+    def lead(self, winner: Measurement, rival: Measurement) -> Quantity | None:
+        """Estimates one row's last epoch less another's. Rows that no trial connects give None."""
+        if winner.trials == 1 or winner.shares_one_model or rival.shares_one_model or winner.group == rival.group:
+            return self.level(winner).less(self.level(rival))
         pools = tuple(dict.fromkeys([winner.pool, rival.pool]))
+        apart = self._apart(winner, rival)
 
-        def paired(cell: Measurement) -> Sample:
-            scores = [run.score(cell.column) for run in cell.runs if (run.seed, run.trial) in common]
-            return self._pooled_sample(cell, scores, size, pools)
+        def estimate(is_interim: bool) -> Estimate | None:
+            return self._fit(pools, winner.column, "last", is_interim, apart).lead(winner.group, rival.group)
 
-        return Contest(paired(winner), paired(rival))
+        return self._quantity([winner, rival], estimate)
 
-    def _mean_sample(self, cell: Measurement, interim_size: int) -> Sample:
-        """Rows are tested on the same trials, so the variance over those is each row's own to show."""
+    def _quantity(self, cells: list[Measurement], estimate: Callable[[bool], Estimate | None]) -> Quantity | None:
+        if (final := estimate(False)) is None:
+            return None
+        runs_and_sizes = [(cell.trainings, self.interim_sizes[cell.pool, cell.group]) for cell in cells]
+        has_interim = all(runs >= size for runs, size in runs_and_sizes)
+        widest = sum(GROSS_ERROR + max(cell.scores) - min(cell.scores) for cell in cells)
+        return Quantity(final, estimate(True) if has_interim else None, widest, *min(runs_and_sizes))
+
+    def _apart(self, *cells: Measurement) -> tuple[Measurement, ...]:
+        """Picks those that count other runs than the pool has for their row, as a re-ranked column may."""
+        return tuple(cell for cell in cells if cell.runs != self.pools[cell.pool][cell.group].runs)
+
+    def _fit_pools(
+        self,
+        pools: tuple[Hashable, ...],
+        column: Column,
+        epoch: Epoch,
+        is_interim: bool,
+        apart: tuple[Measurement, ...],
+    ) -> Fit:
+        cells = {**self.pools[pool] for pool in pools} | {cell.group: cell for cell in apart}
+        return Fit(
+            {
+                group: self._scores(cell, column, epoch, is_interim)
+                for group, cell in cells.items()
+                if all(run.has_score(column) for run in cell.runs)
+            }
+        )
+
+    def _scores(self, cell: Measurement, column: Column, epoch: Epoch, is_interim: bool) -> Scores:
+        def score(run: ScoredRun) -> float:
+            return run.score(column) + run.gain_at_best_epoch(column) if epoch == "best" else run.score(column)
+
         if cell.shares_one_model:
-            return _lone_sample(cell.values, interim_size)
-        if cell.trials > 1:
-            return _lone_sample(cell.scores, _in_whole_rounds(interim_size, cell.trials))
-        return self._pooled_sample(cell, cell.scores, interim_size, (cell.pool,))
-
-    def _pooled_sample(self, cell: Measurement, scores: list[float], size: int, pools: tuple[Hashable, ...]) -> Sample:
-        noise = self._noises(pools, cell.column, None).get(cell.group, Noise())
-        interim_noise = self._noises(pools, cell.column, size).get(cell.group, Noise())
-        return Sample(scores, noise, size, interim_noise)
-
-    def _estimate_noises(self, pools: tuple[Hashable, ...], column: Column, most: int | None) -> dict[str, Noise]:
-        rows = {
-            group: [(run.trial, run.score(column)) for run in runs[:most]]
-            for pool in pools
-            for group, runs in self.runs[pool].items()
-            if all(run.has_score(column) for run in runs)
-        }
-        if len({trial for runs in rows.values() for trial, _ in runs}) > 1:
-            noises = noise_within_trials(list(rows.values()))
+            scores = [(0, fmean(map(score, trials))) for trials in cell.seeds]
         else:
-            noises = shared_noise([[score for _, score in runs] for runs in rows.values()])
-        return dict(zip(rows, noises, strict=True))
-
-
-def at_best_epochs(sample: Sample, cell: Measurement) -> Sample:
-    """The field publishes the epoch that is best on the test set."""
-    gain = fmean(run.gain_at_best_epoch(cell.column) for run in cell.runs)
-    return sample._replace(values=[value + gain for value in sample.values])
-
-
-def _lone_sample(values: list[float], interim_size: int) -> Sample:
-    (noise,), (interim_noise,) = shared_noise([values]), shared_noise([values[:interim_size]])
-    return Sample(values, noise, interim_size, interim_noise)
-
-
-def _in_whole_rounds(runs: int, trials: int) -> int:
-    return trials * math.ceil(runs / trials)
+            scores = [(run.trial, score(run)) for run in cell.runs]
+        return scores[: self.interim_sizes[cell.pool, cell.group]] if is_interim else scores

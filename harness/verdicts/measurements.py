@@ -37,7 +37,8 @@ class Measurement[Run: ScoredRun]:
     lost: tuple[str, ...] = ()  # the ids of its runs that failed, collapsed or were lost
     group: str = ""  # its first trial's, and so the same wherever this row is shown
     pool: Hashable = None  # rows of one pool share their estimate of the noise
-    interim_size: int = 0  # the number of runs at its interim analysis
+    set_up: Hashable = None  # the data and the precision, which a control tests
+    interim_size: int = 0  # the number of trainings at its interim analysis
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -78,6 +79,10 @@ class Measurement[Run: ScoredRun]:
         """A seed's trials then all test the same model, and so say nothing about the noise of training."""
         return self.trials > 1 and self.row.source_on(self.column.dataset) == "transferred"
 
+    @property
+    def trainings(self) -> int:
+        return len(self.seeds) if self.shares_one_model else len(self.runs)
+
     def active_share(self, term: str) -> float | None:
         return mean_of(run.active_share(term) for run in self.runs)
 
@@ -91,6 +96,7 @@ class Measured[Run: ScoredRun]:
     supplied_rows: tuple[Row, ...]  # that only a user's published numbers have
     figure_numbers: Mapping[str, Mapping[str, float]]  # by what was measured, then by panel
     is_reproduction: bool  # else nothing gets a verdict
+    reading: str  # of the paper, if it is not ours
     published_in_full: bool  # so a rival with no number here has none in the paper either
 
 

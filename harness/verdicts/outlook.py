@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from harness.spec.artifacts import Claim, Column, Declared, Row, Table
 from harness.spec.published import Key, Published, published_for
-from harness.verdicts.repeats import RowGroups, interim_size
+from harness.verdicts.repeats import RowGroups, fewest_runs
 
 SMALL_EFFECT = 1.0  # points; the interim analysis decides most claims above it, with the field's usual noise
 Obstacle = Literal["none", "too few runs", "missing trials", "small effect", "unknown rivals"]
@@ -28,7 +28,7 @@ class Planned:
 
     def has_too_few_runs(self, row: Row, dataset: str) -> bool:
         runs = self.runs(row, dataset)
-        return runs == 0 or runs < interim_size(row, dataset, self.groups[dataset])
+        return runs == 0 or runs < fewest_runs(row, dataset, self.groups[dataset])
 
     def published(self, row: Row, column: Column) -> Published | None:
         if not isinstance(self.artifact, Table):
@@ -47,6 +47,8 @@ def outlook(artifacts: Iterable[Planned]) -> Outlook:
     counts = Outlook(Counter(), Counter())
     for planned in artifacts:
         artifact = planned.artifact
+        if artifact.kind == "control":
+            continue
         for row in artifact.rows:
             for column in artifact.columns:
                 if planned.runs(row, column.dataset) and planned.published(row, column):
@@ -60,7 +62,8 @@ def outlook(artifacts: Iterable[Planned]) -> Outlook:
 def _obstacle_to_number(planned: Planned, row: Row, dataset: str) -> Obstacle:
     if planned.has_too_few_runs(row, dataset):
         return "too few runs"
-    if planned.runs(row, dataset) < len(planned.groups[dataset][row.label]):
+    trials = len(planned.groups[dataset][row.label])
+    if all(planned.runs(other, dataset) < trials for other in planned.artifact.rows):  # one places the others
         return "missing trials"
     return "none"
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from harness.spec.artifacts import Declared, Row
 from harness.spec.run import method_name_of
 from harness.verdicts.measurements import Measurement
-from harness.verdicts.statistics import EXACT, Contest, runs_to_decide
+from harness.verdicts.statistics import Quantity
 
 MOST_REPEATS = 10  # of a row, unless --seeds asks for more
 MOST_ROUNDS = 3  # of all of a dataset's trials
 RowGroups = Mapping[str, Sequence[str]]  # on one dataset, by label: for each trial, the group of that row's runs
 
 
-def interim_size(row: Row, dataset: str, groups: RowGroups) -> int:
+def fewest_runs(row: Row, dataset: str, groups: RowGroups) -> int:
     """This is the fewest runs of a row that can give a verdict: two, if two other rows help to measure the noise."""
     if row.source_on(dataset) != "trained":
         return 3
@@ -23,12 +23,25 @@ def interim_size(row: Row, dataset: str, groups: RowGroups) -> int:
     return 2 if len(of_this_method) >= 3 else 3
 
 
-def repeats_for_verdicts(artifact: Declared, row: Row, dataset: str, groups: RowGroups) -> int:
-    if artifact.kind == "readings":
+def default_repeats(artifact: Declared, row: Row, dataset: str, groups: RowGroups) -> int:
+    """Without --seeds, a row gets the repeats that it declares, or else the fewest that can give verdicts."""
+    if row.repeats:
+        return row.repeats
+    if artifact.kind in ("readings", "control"):
         return 1
-    has_a_model_for_each_trial = row.source_on(dataset) == "trained" and not artifact.repeats_are_trials
-    runs_in_a_repeat = len(groups[row.label]) if has_a_model_for_each_trial else 1
-    return math.ceil(interim_size(row, dataset, groups) / runs_in_a_repeat)
+    return math.ceil(fewest_runs(row, dataset, groups) / _trainings_in_a_repeat(artifact, row, dataset, groups))
+
+
+def interim_size(artifact: Declared, row: Row, dataset: str, groups: RowGroups, runs_asked: int) -> int:
+    """Counts the trainings at a row's interim analysis, which comes at the end of its default repeats."""
+    in_a_repeat = _trainings_in_a_repeat(artifact, row, dataset, groups)
+    declared = min(row.repeats * in_a_repeat, runs_asked)
+    return in_a_repeat * math.ceil(max(fewest_runs(row, dataset, groups), declared) / in_a_repeat)
+
+
+def _trainings_in_a_repeat(artifact: Declared, row: Row, dataset: str, groups: RowGroups) -> int:
+    is_one = artifact.repeats_are_trials or row.source_on(dataset) == "transferred"
+    return 1 if is_one else len(groups[row.label])
 
 
 class RunsNeeded(NamedTuple):
@@ -38,15 +51,22 @@ class RunsNeeded(NamedTuple):
     is_estimate: bool = True  # else they only give it an interval
 
 
-def runs_needed(contests: Sequence[Contest], tolerance: float) -> RunsNeeded:
-    samples = [sample for ours, theirs, _ in contests for sample in (ours, theirs) if sample.noise != EXACT]
-    done = min(len(sample.values) for sample in samples)
-    if not all(sample.has_interval for sample in samples):
-        return RunsNeeded(max(1, max(sample.interim_size for sample in samples) - done), is_estimate=False)
-    totals = [runs_to_decide(contest, tolerance, max(MOST_REPEATS, 3 * done)) for contest in contests]
-    if None in totals:
-        return RunsNeeded(None)
-    return RunsNeeded(max(filter(None, totals)) - done)
+def runs_needed(leads: Sequence[Quantity], size_to_rule_out: float) -> RunsNeeded:
+    """A claim holds once every lead is shown, and fails as soon as one rival is shown to be ahead."""
+    done = min(lead.runs for lead in leads)
+    if done < 2:
+        return RunsNeeded(max(1, max(lead.interim_size for lead in leads) - done), is_estimate=False)
+    most = max(MOST_REPEATS, 3 * done)
+    to_hold = [lead.runs_for(lead.final.mean, most) for lead in leads]
+    to_fail = [lead.runs_for(size_to_rule_out - lead.final.mean, most) for lead in leads]
+    totals = [*filter(None, to_fail)]
+    if None not in to_hold:
+        totals.append(max(filter(None, to_hold)))
+    return RunsNeeded(min(totals) - done if totals else None)
+
+
+def repeats_done(artifact: Declared, cell: Measurement) -> int:
+    return len(cell.runs) if artifact.repeats_are_trials else len(cell.seeds)
 
 
 def next_repeats(artifact: Declared, open_questions: Iterable[Sequence[Measurement]]) -> dict[tuple[str, str], int]:
@@ -59,10 +79,8 @@ def next_repeats(artifact: Declared, open_questions: Iterable[Sequence[Measureme
         cells = [cell for cell in question if cell.row.source != "imported"]  # we cannot make more of their files
         fewest = min((len(cell.runs) for cell in cells), default=0)
         for cell in cells:
-            if artifact.repeats_are_trials:
-                done, most = len(cell.runs), MOST_REPEATS
-            else:
-                done, most = len(cell.seeds), MOST_ROUNDS if cell.trials > 1 else MOST_REPEATS
+            done = repeats_done(artifact, cell)
+            most = MOST_ROUNDS if cell.trials > 1 and not artifact.repeats_are_trials else MOST_REPEATS
             if len(cell.runs) == fewest and done < most:
                 repeats[cell.column.dataset, cell.row.label] = done + 1
     return repeats

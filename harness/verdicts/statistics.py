@@ -1,55 +1,57 @@
-"""The statistics behind every verdict. docs/verdicts.md explains them."""
+"""From runs' scores to confidence intervals. docs/verdicts.md states the rule."""
 
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
-from statistics import fmean
 from typing import NamedTuple
 
 lazy import numpy as np
 lazy from scipy.special import fdtrc, stdtrit
 
-INTERIM_ERROR_RATE = 0.0425  # on each side, at a row's interim analysis
+INTERIM_ERROR_RATE = 0.0425  # on each side, at the interim analysis
 LATER_ERROR_RATE = 0.001  # at each other analysis, so that looking again and again stays under 5%
 MOST_BORROWED_DEGREES = 18  # of freedom, from other rows' runs (Smyth 2004)
 OUTLIER_BELOW = 0.045  # the chance of a row's runs disagreeing so, were it like the others
 EXCLUDED_BELOW = 0.001  # then it is left out of the others' estimate too
 LEAST_STANDARD_DEVIATION = 0.1  # points; runs that agree by luck must not give an interval of no width
-ONE_RUN_MARGIN = 5.0  # points beyond the tolerance, before a single run is called higher or lower
+GROSS_ERROR = 5.0  # points, beyond the range of its runs, by which no mean is taken to be wrong
+CEILING_FROM = 96.0  # above this score, differences shrink with the room that is left
 
 
-class Noise(NamedTuple):
-    """How much one run's score varies."""
-
-    standard_deviation: float = 0
-    degrees_of_freedom: float = 0  # 0: unknown
-    is_outlier: bool = False
+def room_below_the_ceiling(score: float) -> float:
+    """This is 1 up to 96, and falls towards 0 at 100. The tolerance and the least noise shrink by it."""
+    return min(1, max(0.05, (100 - score) / (100 - CEILING_FROM)))
 
 
-EXACT = Noise(0, math.inf)
+class Variance(NamedTuple):
+    value: float
+    degrees_of_freedom: float
 
 
-class Sample(NamedTuple):
-    values: Sequence[float]  # one for each run, in the order of their repeats
-    noise: Noise
-    interim_size: int  # the number of runs at which most of the error rate is spent
-    interim_noise: Noise  # from only that many runs of each row, so that later runs give it no second chance
+class Estimate(NamedTuple):
+    """A weighted sum of runs' scores."""
 
-    @property
-    def has_interim_analysis(self) -> bool:
-        """It lapses if later runs show the row to be an outlier, and twice as noisy as it seemed."""
-        if self.noise.is_outlier and self.noise.standard_deviation > 2 * self.interim_noise.standard_deviation:
-            return False
-        return len(self.values) >= self.interim_size and self.interim_noise.degrees_of_freedom > 0
+    mean: float
+    parts: tuple[Variance, ...] | None = ()  # of its variance, one for each row; None if some row's noise is unknown
 
-    @property
-    def has_interval(self) -> bool:
-        return self.noise == EXACT or (len(self.values) > 1 and self.noise.degrees_of_freedom > 0)
+    def less(self, other: Estimate) -> Estimate:
+        """The two must have no run in common."""
+        parts = None if self.parts is None or other.parts is None else self.parts + other.parts
+        return Estimate(self.mean - other.mean, parts)
+
+    def margin(self, error_rate: float) -> float:
+        """Gives Student's margin. Rows share their estimate of the noise, so Welch's degrees of freedom are capped."""
+        if self.parts is None:
+            return math.inf
+        variance = sum(part.value for part in self.parts)
+        welch = variance**2 / sum(part.value**2 / part.degrees_of_freedom for part in self.parts)
+        most = max(part.degrees_of_freedom for part in self.parts)
+        return _student(round(min(welch, most), 2), error_rate) * math.sqrt(variance)
 
 
-def exactly(value: float) -> Sample:
-    """A quoted number is taken as exact, since its noise is unknown."""
-    return Sample([value], EXACT, 1, EXACT)
+@cache
+def _student(degrees_of_freedom: float, error_rate: float) -> float:
+    return float(stdtrit(degrees_of_freedom, 1 - error_rate))
 
 
 class Effect(NamedTuple):
@@ -67,158 +69,117 @@ class Effect(NamedTuple):
         return self.is_above(-tolerance) and self.is_below(tolerance)
 
 
-class Residuals(NamedTuple):
-    """What is left of a row's scores once their level is fitted."""
+class Quantity(NamedTuple):
+    """A row's mean, or the difference of two, under both analyses."""
 
-    sum_of_squares: float
-    degrees_of_freedom: float
+    final: Estimate  # from all the runs
+    interim: Estimate | None  # from each row's first runs, once it has them
+    widest: float  # that its margin can be
+    runs: int  # of the row that has the fewest
+    interim_size: int  # of that row
+
+    def less(self, other: Quantity) -> Quantity:
+        interim = self.interim.less(other.interim) if self.interim and other.interim else None
+        runs, size = min((self.runs, self.interim_size), (other.runs, other.interim_size))
+        return Quantity(self.final.less(other.final), interim, self.widest + other.widest, runs, size)
+
+    def less_quoted(self, number: float) -> Quantity:
+        """A quoted number is taken as exact, since its noise is unknown."""
+        exact = Estimate(number)
+        return self._replace(final=self.final.less(exact), interim=self.interim and self.interim.less(exact))
+
+    def interval(self, comparisons: int = 1) -> Effect:
+        """The interval is where those of the two analyses overlap. `comparisons` share their error rates."""
+        mean = self.final.mean
+        if self.runs < 2:
+            return Effect(mean)
+        margin = min(self.final.margin(LATER_ERROR_RATE / comparisons), self.widest)
+        low, high = mean - margin, mean + margin
+        if self.interim:
+            margin = self.interim.margin(INTERIM_ERROR_RATE / comparisons)
+            if abs(self.interim.mean - mean) <= margin:  # else the later runs have overturned it
+                low, high = max(low, self.interim.mean - margin), min(high, self.interim.mean + margin)
+        return Effect(mean, low, high)
+
+    def runs_for(self, margin: float, most: int) -> int | None:
+        """Counts the runs of each row that would give this margin, if the noise stayed as seen. None: over `most`."""
+        if margin > self.widest:
+            return self.runs + 1
+        for runs in range(self.runs + 1, most + 1):
+            parts = [
+                Variance(value * self.runs / runs, degrees + runs - self.runs)
+                for value, degrees in self.final.parts or ()
+            ]
+            error_rate = INTERIM_ERROR_RATE if runs == self.interim_size else LATER_ERROR_RATE
+            if parts and Estimate(0, tuple(parts)).margin(error_rate) < margin:
+                return runs
+        return None
 
 
-def shared_noise(rows: Sequence[Sequence[float]]) -> list[Noise]:
-    """Estimates each row's noise from its own runs and those of the other rows."""
-    residuals = []
-    for values in rows:
-        mean = fmean(values)
-        residuals.append(Residuals(sum((value - mean) ** 2 for value in values), len(values) - 1))
-    return _moderated(residuals)
+class Fit:
+    """Least squares for the model score = the row's level + the trial's difficulty + noise."""
+
+    def __init__(self, rows: Mapping[str, Sequence[tuple[int, float]]]) -> None:
+        """`rows` has each row's runs, as their trials and scores."""
+        self.names = list(rows)
+        runs = [(number, trial, score) for number, name in enumerate(rows) for trial, score in rows[name]]
+        row, trial, self.scores = np.array(runs).T
+        self.trial_count = len(np.unique(trial))
+        self.in_row = row[:, None] == np.arange(len(rows))
+        self.design = np.hstack([self.in_row, trial[:, None] == np.unique(trial)]).astype(float)
+        self.solver = np.linalg.pinv(self.design)
+
+        hat = self.design @ self.solver
+        squares = (self.scores - hat @ self.scores) ** 2 @ self.in_row
+        degrees = ((1 - hat.diagonal()) @ self.in_row).round(6)
+        means = self.scores @ self.in_row / self.in_row.sum(axis=0)
+        self.noises = moderated(squares.tolist(), degrees.tolist(), means.tolist())
+
+    def level(self, name: str) -> Estimate | None:
+        """Estimates a row's mean over all the fit's trials, those that it has not run too."""
+        return self._estimate({name: 1}, trial_weight=1 / self.trial_count)
+
+    def lead(self, winner: str, rival: str) -> Estimate | None:
+        """Estimates one row's level less another's, in which the trials' difficulty cancels."""
+        return self._estimate({winner: 1, rival: -1}, trial_weight=0)
+
+    def _estimate(self, signs: Mapping[str, int], trial_weight: float) -> Estimate | None:
+        """Gives None if the runs do not determine it, as when two rows have no trial in common."""
+        wanted = np.array([signs.get(name, 0) for name in self.names] + [trial_weight] * self.trial_count)
+        weights = wanted @ self.solver
+        if np.abs(weights @ self.design - wanted).max() > 1e-6:
+            return None
+        mean = round(float(weights @ self.scores), 10)  # or rounding in the solver would show in a plain mean
+        shares = (weights**2 @ self.in_row).tolist()
+        used = [(share, noise) for share, noise in zip(shares, self.noises, strict=True) if share > 1e-12]
+        if not all(noise.degrees_of_freedom for _, noise in used):
+            return Estimate(mean, None)
+        return Estimate(mean, tuple(Variance(share * noise.value, noise.degrees_of_freedom) for share, noise in used))
 
 
-def noise_within_trials(rows: Sequence[Sequence[tuple[int, float]]]) -> list[Noise]:
-    """Does the same from each run's trial and score, after fitting each row's and each trial's own level."""
-    row, trial, value = np.array([(number, *run) for number, runs in enumerate(rows) for run in runs]).T
-    design = np.hstack([levels[:, None] == np.unique(levels) for levels in (row, trial)]).astype(float)
-    hat = design @ np.linalg.pinv(design)
-    squares = (value - hat @ value) ** 2
-    degrees = 1 - hat.diagonal()
-    return _moderated(
-        [
-            Residuals(float(squares[row == number].sum()), round(float(degrees[row == number].sum()), 6))
-            for number in range(len(rows))
-        ]
-    )
+def moderated(squares: Sequence[float], degrees: Sequence[float], means: Sequence[float]) -> list[Variance]:
+    """Estimates each row's noise from its sum of squared residuals and, unless it is an outlier, the other rows'."""
+    rows = range(len(squares))
+    least = [(LEAST_STANDARD_DEVIATION * room_below_the_ceiling(mean)) ** 2 for mean in means]
 
+    def of_the_others(row: int, among: Sequence[int]) -> Variance:
+        others = [other for other in among if other != row]
+        total = sum(degrees[other] for other in others)
+        return Variance(max(sum(squares[other] for other in others) / total, least[row]) if total else 0, total)
 
-def _moderated(rows: Sequence[Residuals]) -> list[Noise]:
-    def pooled_without(number: int, among: Sequence[int]) -> tuple[float, float]:
-        """Gives the other rows' variance, and its degrees of freedom."""
-        squares = sum(rows[other].sum_of_squares for other in among if other != number)
-        degrees = sum(rows[other].degrees_of_freedom for other in among if other != number)
-        return max(squares / degrees, LEAST_STANDARD_DEVIATION**2) if degrees else 0, degrees
+    def f_test(row: int, others: Variance) -> float:
+        """Gives the chance of residuals as large as the row's, if it had the others' variance."""
+        if not (degrees[row] and others.degrees_of_freedom):
+            return 1
+        return float(fdtrc(degrees[row], others.degrees_of_freedom, squares[row] / degrees[row] / others.value))
 
-    everyone = range(len(rows))
-    alike = [
-        number for number in everyone if _f_test(rows[number], *pooled_without(number, everyone)) >= EXCLUDED_BELOW
-    ]
+    alike = [row for row in rows if f_test(row, of_the_others(row, rows)) >= EXCLUDED_BELOW]
     noises = []
-    for number, (squares, degrees) in enumerate(rows):
-        variance, others_degrees = pooled_without(number, alike)
-        is_outlier = _f_test(rows[number], variance, others_degrees) < OUTLIER_BELOW
-        if not is_outlier:
-            borrowed = min(others_degrees, MOST_BORROWED_DEGREES)
-            squares += borrowed * variance
-            degrees += borrowed
-        if degrees:
-            noises.append(Noise(max(math.sqrt(squares / degrees), LEAST_STANDARD_DEVIATION), degrees, is_outlier))
-        else:
-            noises.append(Noise())
+    for row in rows:
+        others = of_the_others(row, alike)
+        is_outlier = f_test(row, others) < OUTLIER_BELOW
+        borrowed = 0 if is_outlier else min(others.degrees_of_freedom, MOST_BORROWED_DEGREES)
+        total = degrees[row] + borrowed
+        variance = (squares[row] + borrowed * others.value) / total if total else 0
+        noises.append(Variance(max(variance, least[row]), total))
     return noises
-
-
-def _f_test(row: Residuals, variance: float, degrees: float) -> float:
-    """Gives the chance of residuals as large as the row's, if it had the others' variance."""
-    if not (degrees and row.degrees_of_freedom):
-        return 1
-    return float(fdtrc(row.degrees_of_freedom, degrees, row.sum_of_squares / row.degrees_of_freedom / variance))
-
-
-def margin(noises: Sequence[Noise], counts: Sequence[int], error_rate: float) -> float:
-    """Gives Student's margin for a difference of means. Rows share their estimate, so Welch's degrees are capped."""
-    parts = [
-        (noise.standard_deviation**2 / count, noise.degrees_of_freedom)
-        for noise, count in zip(noises, counts, strict=True)
-        if noise != EXACT
-    ]
-    variance = sum(part for part, _ in parts)
-    welch = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    most = max(degrees for _, degrees in parts)
-    return _student(round(min(welch, most), 2), error_rate) * math.sqrt(variance)
-
-
-@cache
-def _student(degrees_of_freedom: float, error_rate: float) -> float:
-    return float(stdtrit(degrees_of_freedom, 1 - error_rate))
-
-
-def difference(a: Sample, b: Sample, *, comparisons: int = 1) -> Effect:
-    """Gives the mean of `a` less that of `b`. Its interval is where the interim analysis and all the runs agree."""
-    mean = fmean(a.values) - fmean(b.values)
-    if not (a.has_interval and b.has_interval):
-        return Effect(mean)
-    reach = margin((a.noise, b.noise), (len(a.values), len(b.values)), LATER_ERROR_RATE / comparisons)
-    low, high = mean - reach, mean + reach
-    if a.has_interim_analysis and b.has_interim_analysis:
-        interim = fmean(a.values[: a.interim_size]) - fmean(b.values[: b.interim_size])
-        sizes = a.interim_size, b.interim_size
-        reach = margin((a.interim_noise, b.interim_noise), sizes, INTERIM_ERROR_RATE / comparisons)
-        if abs(interim - mean) <= reach:  # else the later runs have overturned it
-            low, high = max(low, interim - reach), min(high, interim + reach)
-    return Effect(mean, low, high)
-
-
-def number_verdict(ours: Sample, published: float, tolerance: float) -> str:
-    """These are two one-sided tests: the whole interval must lie within the tolerance, so noise never helps."""
-    gap = difference(ours, exactly(published))
-    if gap.is_within(tolerance):
-        return "reproduced"
-    if gap.low is None:
-        gap = Effect(gap.mean, gap.mean - ONE_RUN_MARGIN, gap.mean + ONE_RUN_MARGIN)
-    if gap.is_above(tolerance):
-        return "higher"
-    if gap.is_below(-tolerance):
-        return "lower"
-    return "inconclusive"
-
-
-class Contest(NamedTuple):
-    """A claim's winner against one rival."""
-
-    winner: Sample
-    rival: Sample
-    winner_at_best: Sample | None = None  # its best epochs, where the rival's number is a best epoch too
-
-
-def claim_verdict(contests: Mapping[str, Contest], tolerance: float, place: int = 1, comparisons: int = 1) -> str:
-    """Tests whether fewer than `place` rivals are ahead. Any rival can contradict it, so they share that error rate.
-
-    `comparisons` counts the other chances that the claim has, in other columns.
-    """
-    leads = [difference(ours, theirs, comparisons=place * comparisons) for ours, theirs, _ in contests.values()]
-    unbeaten = [lead for lead in leads if not lead.is_above(0)]
-    if len(unbeaten) < place:
-        return "holds"
-    leads_at_best = [
-        difference(at_best or ours, theirs, comparisons=len(leads) * comparisons)
-        for ours, theirs, at_best in contests.values()
-    ]
-    if sum(lead.is_below(0) for lead in leads_at_best) >= place:
-        return "contradicted"
-    if sum(not lead.is_within(tolerance) for lead in unbeaten) < place:
-        return "within noise"
-    return "inconclusive"
-
-
-def runs_to_decide(contest: Contest, tolerance: float, most: int) -> int | None:
-    """Counts the runs of each row that would end it, if effect and noise stayed as seen. None means over `most`."""
-    samples = contest.winner, contest.rival
-    effect = abs(fmean(contest.winner.values) - fmean(contest.rival.values))
-    done = min(len(sample.values) for sample in samples if sample.noise != EXACT)
-    for count in range(done + 1, most + 1):
-        noises = [
-            noise._replace(degrees_of_freedom=noise.degrees_of_freedom + max(0, count - len(values)))
-            for values, noise, *_ in samples
-        ]
-        is_interim = count == max(sample.interim_size for sample in samples)
-        reach = margin(noises, (count, count), INTERIM_ERROR_RATE if is_interim else LATER_ERROR_RATE)
-        if reach < max(effect, tolerance - effect):
-            return count
-    return None

@@ -16,6 +16,8 @@ from harness.workflow.reporting import Reporter
 from harness.workspace.requests import Arguments, run_command
 from harness.workspace.store import Workspace
 
+WITH_CONTROLS = frozenset({"headline", "ablations", "all"})
+
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
@@ -38,7 +40,20 @@ class Command:
         return self.deadline < math.inf and self.choices.seeds is None
 
     def resolve(self) -> list[Job]:
-        return Resolver(self.choices, self.sources, self.workspace).jobs(self.reporter.catalog.select(self.targets))
+        """A command for a whole night begins with the control of each dataset on which it gives verdicts."""
+        catalog = self.reporter.catalog
+        jobs = Resolver(self.choices, self.sources, self.workspace).jobs(catalog.select(self.targets))
+        if self.choices.row or not {target.lower() for target in self.targets} & WITH_CONTROLS:
+            return jobs
+        judged = {dataset for job in jobs if job.setting.is_reproduction for dataset, _ in job.repeats}
+        asked = {job.artifact.id for job in jobs}
+        controls = [
+            target
+            for target in catalog.select(["controls"])
+            if judged.issuperset(target.artifact.datasets) and target.artifact.id not in asked
+        ]
+        as_published = Choices(profile=self.choices.profile, precision=self.choices.precision)
+        return Resolver(as_published, self.sources, self.workspace).jobs(controls) + jobs
 
     def plan(self, jobs: Sequence[Job], *, is_spare: bool = False) -> Plan:
         by_repeat = is_spare or bool(self.choices.seeds)

@@ -20,8 +20,8 @@ from harness.planning.revisions import code_digest
 from harness.workflow.background import keeping_up
 from harness.workflow.command import Command
 from harness.workflow.forecast import announce
+from harness.workflow.repeats import first_round, plan_spare_time, without_needless_repeats
 from harness.workflow.reporting import SuppliedFiles
-from harness.workflow.spare_time import plan_more
 from harness.workspace.published import save_paper
 from harness.workspace.requests import save_request
 lazy from harness.execution import execute
@@ -30,7 +30,7 @@ lazy from reports.pages import Report
 
 def run(command: Command, supplied: SuppliedFiles) -> tuple[Plan, list[str], Report, Path]:
     """Returns the plan that was asked for, the names of what failed, the report, and its index page."""
-    plan = command.plan(command.resolve())
+    plan = plan_of(command)
     if not plan.can_start:
         raise InputError(" ".join([*plan.blockers, "Nothing was trained."]))
     papers = {paper: published_numbers(paper) for paper in command.reporter.catalog.papers.values()}
@@ -42,16 +42,23 @@ def run(command: Command, supplied: SuppliedFiles) -> tuple[Plan, list[str], Rep
             save_paper(command.workspace, paper, numbers)
         command.reporter.keep_supplied(supplied)
         announce(command, plan)
+        if first := first_round(command, plan.jobs):
+            _carry_out(command, command.plan(first))  # what fails here is tried again below
+            plan = command.plan(without_needless_repeats(command, plan.jobs))
         failures = _carry_out(command, plan)
 
         jobs = plan.jobs
-        while command.uses_spare_time and time.time() < command.deadline and (more := plan_more(command, jobs)):
+        while command.uses_spare_time and time.time() < command.deadline and (more := plan_spare_time(command, jobs)):
             if more.to_train:
                 say(f"There is time to spare: {plural(len(more.to_train), 'more run')} can still decide something.")
                 command.reporter.render()
             failures += _carry_out(command, more, is_spare=True)
             jobs = more.jobs
         return plan, failures, *command.reporter.render()
+
+
+def plan_of(command: Command) -> Plan:
+    return command.plan(without_needless_repeats(command, command.resolve()))
 
 
 def _carry_out(command: Command, plan: Plan, *, is_spare: bool = False) -> list[str]:

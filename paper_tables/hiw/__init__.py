@@ -28,6 +28,7 @@ _ROWS = (
     *quoted("MSCMNet LAReViT"),
     Row("HIW-Net", FULL),
 )
+_ITS_RIVALS = _ROWS[1:-1]  # AGW is our addition
 TABLE_1 = Table(
     id="hiw/table1",
     title="Comparison on RegDB",
@@ -36,13 +37,20 @@ TABLE_1 = Table(
     kind="comparison",
     claims=(
         is_best(
-            "HIW-Net beats its rivals on RegDB, visible to infrared", "HIW-Net", _ROWS, Column("regdb", "v2i", "rank1")
+            "HIW-Net beats its rivals on RegDB, visible to infrared",
+            "HIW-Net",
+            _ITS_RIVALS,
+            Column("regdb", "v2i", "rank1"),
         ),
         is_best(
-            "HIW-Net beats its rivals on RegDB, infrared to visible", "HIW-Net", _ROWS, Column("regdb", "i2v", "rank1")
+            "HIW-Net beats its rivals on RegDB, infrared to visible",
+            "HIW-Net",
+            _ITS_RIVALS,
+            Column("regdb", "i2v", "rank1"),
         ),
         replace(
-            is_best("HIW-Net is second best in mAP on RegDB", "HIW-Net", _ROWS, Column("regdb", "i2v", "map")), place=2
+            is_best("HIW-Net is second best in mAP on RegDB", "HIW-Net", _ITS_RIVALS, Column("regdb", "i2v", "map")),
+            place=2,
         ),
     ),
     notes=(ONLY_PROSE,),
@@ -54,20 +62,22 @@ def _under_both_galleries(search: str) -> tuple[Column, ...]:
     return single_shot + tuple(replace(c, protocol=f"{search}-full", published_as=search) for c in single_shot)
 
 
-_ROWS_2 = (*_ROWS[:-1], Row("(second best)"), _ROWS[-1])
+_RUNNER_UP = Row("(second best)")  # all that we know of the rivals' numbers as the paper prints them
 TABLE_2 = Table(
     id="hiw/table2",
     title="Comparison on SYSU-MM01",
-    rows=_ROWS_2,
+    rows=(*_ROWS[:-1], _RUNNER_UP, _ROWS[-1]),
     columns=_under_both_galleries("all") + _under_both_galleries("indoor"),
     kind="comparison",
     claims=(
         is_best(
-            "HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", _ROWS_2, Column("sysu", "all", "rank1")
+            "HIW-Net beats its rivals on SYSU-MM01, all search", "HIW-Net", [_RUNNER_UP], Column("sysu", "all", "rank1")
         ),
-        is_best("HIW-Net beats its rivals on SYSU-MM01, indoor", "HIW-Net", _ROWS_2, Column("sysu", "indoor", "rank1")),
+        is_best(
+            "HIW-Net beats its rivals on SYSU-MM01, indoor", "HIW-Net", [_RUNNER_UP], Column("sysu", "indoor", "rank1")
+        ),
         *(
-            is_best(f"HIW-Net leads in {c.title} on SYSU-MM01, {c.protocol_title}", "HIW-Net", _ROWS_2, c)
+            is_best(f"HIW-Net leads in {c.title} on SYSU-MM01, {c.protocol_title}", "HIW-Net", [_RUNNER_UP], c)
             for c in (*columns("sysu", "all", "rank10 rank20"), *columns("sysu", "indoor", "rank10 map"))
         ),
     ),
@@ -81,7 +91,7 @@ TABLE_2 = Table(
 
 HEADLINE = Table(
     id="hiw/headline",
-    title="Its main number, with DEEN as control",
+    title="Its main number, beside DEEN's under both galleries",
     rows=(Row("DEEN", DEEN(), role="control"), _ROWS[-1]),
     columns=tuple(column for column in _under_both_galleries("all") if column.metric == "rank1"),
     kind="comparison",

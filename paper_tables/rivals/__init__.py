@@ -14,6 +14,17 @@ from harness.spec.artifacts import Column, Row, Table, columns
 from harness.spec.paper import Paper
 
 _ROWS = {kind: Row(kind.__name__, kind()) for kind in (AGW, HCT, PMT, CAJ, SSRL, DEEN, DNS)}
+# Of these rivals, only DNS has released training logs, and they reach its numbers on all three datasets.
+CONTROLS = tuple(
+    Table(
+        id=f"rivals/control-{column.dataset}",
+        title=f"The control on {column.dataset_title}",
+        kind="control",
+        rows=(_ROWS[DNS],),
+        columns=(column,),
+    )
+    for column in (Column("sysu", "all", "rank1"), Column("regdb", "i2v", "rank1"), Column("llcm", "i2v", "rank1"))
+)
 PAPER = Paper(
     id="rivals",
     title="Rivals",
@@ -44,6 +55,7 @@ PAPER = Paper(
             kind="comparison",
         ),
     ),
+    controls=CONTROLS,
     curves=Path(__file__).with_name("curves.csv"),  # from the logs in github.com/Joey623/DNS at 0c061b8, MIT licence
     published_in_full=False,
 )

@@ -31,6 +31,7 @@ TABLE_1 = Table(
     columns=_ON_SYSU + columns("regdb", "v2i i2v", METRICS),
     kind="comparison",
     claims=(
+        is_best("SSRL is the state of the art on SYSU-MM01", "SSRL", _ROWS_1, _ON_SYSU[0]),
         replace(
             is_best("SSRL is second best on most of SYSU-MM01's measures", "SSRL", _ROWS_1, _ON_SYSU[0]),
             place=2,
@@ -43,14 +44,14 @@ TABLE_1 = Table(
         replace(is_best("SSRL is second best in indoor Rank-10", "SSRL", _ROWS_1, _ON_SYSU[4]), place=2),
     ),
     notes=(
-        "The paper also claims the state of the art on SYSU-MM01, but DEEN leads every one of its own columns. "
-        "We test its other statement, and take three of the six measures as most, since that is what its table shows.",
+        "The paper claims the state of the art on SYSU-MM01, but DEEN leads every one of its own columns. For its "
+        "other statement we take three of the six measures as most, since that is what its table shows.",
     ),
 )
 HEADLINE = Table(
     id="ssrl/headline",
-    title="Its main number, with DEEN as control",
-    rows=_ROWS_1[-2:],
+    title="Its main number",
+    rows=_ROWS_1[-1:],
     columns=columns("sysu", "all"),
     kind="comparison",
     published_in=TABLE_1.id,

@@ -121,11 +121,11 @@ def assumption_effects(pages: Sequence[Page]) -> Grid:
 
 
 def _change(first: Cell, other: Cell) -> str:
-    if other.ours.mean is None:
+    if other.mean is None:
         return other.state
-    if first.ours.mean is None:
+    if first.mean is None:
         return first.state
-    return signed(other.ours.mean - first.ours.mean)
+    return signed(other.mean - first.mean)
 
 
 def literature(numbers: Sequence[Published]) -> Grid:

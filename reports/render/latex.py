@@ -127,14 +127,14 @@ def _entries(page: Page, line: Line, shown: list[int]) -> list[Entry]:
 
 def _ours(cell: Cell) -> Number | None:
     ours = cell.ours
-    if ours.mean is None:
+    if cell.mean is None:
         return None
     is_short = ours.lost or any(len(trials) < ours.trials for trials in ours.seeds)
     mark = SHORT_OF_RUNS if is_short else ""
     if ours.standard_deviation is None:
-        return Number(round(ours.mean, 2), f"{ours.mean:.2f}{mark}")
+        return Number(round(cell.mean, 2), f"{cell.mean:.2f}{mark}")
     after = rf"{{\scriptsize$\,\pm${ours.standard_deviation:.2f}}}{mark}"
-    return Number(round(ours.mean, 2), f"{ours.mean:.2f}", after)
+    return Number(round(cell.mean, 2), f"{cell.mean:.2f}", after)
 
 
 def _left_columns(table: Table, entries: list[Entry]) -> dict[str, list[str]]:
@@ -175,6 +175,8 @@ def _caption(page: Page, entries: list[Entry]) -> str:
         sentences.append("The best is bold, and the second underlined.")
     if any(number and SHORT_OF_RUNS in number.text + number.after for entry in entries for number in entry.numbers):
         sentences.append("* Some trials or seeds are missing.")
+    if any(cell.is_adjusted for cell in scored):
+        sentences.append("Such a row is adjusted by the difficulty of its trials, as the other rows show it.")
     if page.request.notice:
         sentences.append(page.request.notice)
     return " ".join(sentences)

@@ -79,8 +79,8 @@ def _notice(page: Page) -> str:
 def _comparison(page: Page, cells: list[Cell]) -> Chart:
     table, column = page.artifact, cells[0].column
     assert isinstance(table, Table)
-    origin = cells[0].ours.mean if table.kind == "readings" else None
-    repeats = [cell.ours.scores if table.repeats_are_trials else cell.ours.values for cell in cells]
+    origin = cells[0].mean if table.kind == "readings" else None
+    repeats = [_repeats(cell) for cell in cells]
     points = [(row, value - (origin or 0)) for row, values in enumerate(repeats) for value in values]
     published: tuple[float, ...] = ()
     if page.request.setting.is_on_published_data and origin is None and any(cell.published for cell in cells):
@@ -94,6 +94,15 @@ def _comparison(page: Page, cells: list[Cell]) -> Chart:
         published=published,
         notice=_notice(page),
     )
+
+
+def _repeats(cell: Cell) -> list[float]:
+    """Their mean is the table's number, so a row that lacks some trials is moved as that is."""
+    ours = cell.ours
+    if cell.mean is None or ours.mean is None:
+        return []
+    values = ours.scores if cell.request.artifact.repeats_are_trials else ours.values
+    return [value + (cell.mean - ours.mean) for value in values]
 
 
 def _label(cell: Cell) -> str:

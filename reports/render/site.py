@@ -20,7 +20,7 @@ from harness.spec.dataset import dataset_title
 from harness.verdicts import statistics
 from harness.workspace.problems import write_record
 from harness.workspace.records import TROUBLED
-from reports.answers import answers
+from reports.answers import answers, describe_control
 from reports.cells import PROVENANCES
 from reports.pages import Page, Report
 from reports.render import explain, plots, run_details
@@ -29,7 +29,8 @@ from reports.results_file import results_of
 from reports.unfinished import commands_for, unfinished
 
 SYMBOLS = dict.fromkeys(("holds", "reproduced", "passed"), "✓") | {
-    **dict.fromkeys(("contradicted", "missed"), "✗"),
+    **dict.fromkeys(("contradicted", "not reproduced", "missed"), "✗"),
+    "holds at a fraction": "◔",
     "higher": "▲",
     "lower": "▼",
     "inconclusive": "?",
@@ -52,7 +53,9 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.globals |= {"explain": explain, "details": run_details, "plots": plots, "rules": statistics}
-    environment.globals |= {f.__name__: f for f in (answers, commands_for, dataset_title, unfinished, Forest, Layout)}
+    environment.globals |= {
+        f.__name__: f for f in (answers, commands_for, describe_control, dataset_title, unfinished, Forest, Layout)
+    }
     environment.globals |= {
         "SYMBOLS": SYMBOLS,
         "PROVENANCES": PROVENANCES,
