@@ -11,7 +11,7 @@ lazy from scipy.special import fdtrc, stdtrit
 INTERIM_ERROR_RATE = 0.0425  # on each side, at the interim analysis
 LATER_ERROR_RATE = 0.001  # at each other analysis, so that looking again and again stays under 5%
 MOST_BORROWED_DEGREES = 18  # of freedom, from other rows' runs (Smyth 2004)
-OUTLIER_BELOW = 0.045  # the chance of a row's runs disagreeing so, were it like the others
+OUTLIER_BELOW = 0.025  # the chance of a row's runs disagreeing so, were it like the others
 EXCLUDED_BELOW = 0.001  # then it is left out of the others' estimate too
 LEAST_STANDARD_DEVIATION = 0.1  # points; runs that agree by luck must not give an interval of no width
 GROSS_ERROR = 5.0  # points, beyond the range of its runs, by which no mean is taken to be wrong
