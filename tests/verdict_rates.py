@@ -54,7 +54,9 @@ def requests_of(target, seeds):
 
 
 def hours():
-    seconds = (spec.recipe.epochs * steps_per_epoch(spec, RELEASED) * STEP_SECONDS[spec.method.name] for spec in runs_of())
+    seconds = (
+        spec.recipe.epochs * steps_per_epoch(spec, RELEASED) * STEP_SECONDS[spec.method.name] for spec in runs_of()
+    )
     return sum(seconds) / 3600
 
 
@@ -201,7 +203,9 @@ def false_verdicts(count, target="ssrl/table3", *, has_a_noisy_row=False, **nois
     it has exactly its published size. A noisy row is that claim's winner, and only its numbers are then counted.
     """
     (table,) = judged(World().runs(runs_of(target), np.random.default_rng(0)), target)
-    effects = {position: claim.published_effect for position, claim in enumerate(table.claims) if claim.published_effect}
+    effects = {
+        position: claim.published_effect for position, claim in enumerate(table.claims) if claim.published_effect
+    }
     least = min(effects, key=effects.get)
     winner = table.claims[least].lineup.winner
     world = World(gain=0, noisy=winner.row.method if has_a_noisy_row else None, **noise)
@@ -247,7 +251,9 @@ def main(count):
     print(f"Absent effects: {share(absent_effects(count // 4), 'not reproduced'):.1%} not reproduced")
     print(f"All 3 low: the set-up is blamed in {set_up_blamed(World(papers_off=-3, controls_off=-3), count):.1%}")
     for name, noise in EDGES.items():
-        print(f"{name}:", ", ".join(f"{verdict} {rate:.1%}" for verdict, rate in false_verdicts(count, **noise).items()))
+        print(
+            f"{name}:", ", ".join(f"{verdict} {rate:.1%}" for verdict, rate in false_verdicts(count, **noise).items())
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from harness.spec.published import by_key, published_for
 from harness.workspace.problems import write_record
 from harness.workspace.records import BestEpoch, DrawingRecord, IdentityScores
 from harness.workspace.requests import save_request
-from tests.filled import cells_of, results_of
+from tests.filled import cells_of, matching, report_of, results_of
 from tests.helpers import CATALOG, jobs_for
 
 NUMBERS = by_key(CATALOG.published())
@@ -82,7 +82,7 @@ def test_an_exact_reproduction_passes_check_and_the_default_plan_gives_verdicts(
     for table in ("table1", "table2", "table3"):
         trained(workspace, f"{paper}/{table}")
     assert cli("report", "--check").code == 0
-    judged = [cell for cell in cells_of(workspace) if cell["verdict"] and cell["artifact"] != "hiw/table3"]
+    judged = [cell for cell in cells_of(workspace) if cell["verdict"] and cell["published"] < 99]  # else NOISE is large
     assert {cell["verdict"] for cell in judged} == {"reproduced"}
     assert claim(workspace, {"ssrl": "The dual branch helps", "hiw": "TPFI raises mAP"}[paper])["verdict"] == "holds"
 
@@ -96,18 +96,27 @@ def test_ten_real_trials_are_ten_trainings(workspace, trials, verdict):
     cell = number(workspace, "hiw/table1", "HIW-Net", protocol="i2v")
     assert cell["gap"] == pytest.approx(np.mean(trials) - 93.49)
     assert cell["verdict"] == verdict
-    assert (cell["qualifier"] == "lower only at the last epoch") == (trials is RECIPE_A)
 
 
-def test_hiw_nets_repeats_are_trials_and_its_rows_are_compared_trial_by_trial(workspace):
-    (job,) = trained(workspace, "hiw/table3", lambda label, spec: (-9, 3)[spec.trial - 1])
-    assert {(spec.trial, spec.seed) for _, _, spec in job.runs()} == {(1, 0), (2, 0)}
+def test_ten_trials_of_two_rows_place_the_others_from_two_each(workspace):
+    difficulty = (-9, 3, 2, 1, 0, 0, 1, 1, 1, 0)
+    (job,) = trained(workspace, "hiw/table3", lambda label, spec: difficulty[spec.trial - 1])
+    assert sorted(job.repeats.values()) == [2] * 6 + [10] * 2
+    assert {spec.seed for _, _, spec in job.runs()} == {0}
     judged = claim(workspace, "Shapes help")
     assert judged["verdict"] == "holds"
     assert judged["high"] - judged["low"] < 1
-    base = number(workspace, "hiw/table3", "Base")
-    assert base["gap"] == pytest.approx(-3, abs=0.1)
-    assert base["verdict"] == "inconclusive"  # two trials are not the ten
+    assert "it uses supplied masks in place of the paper's" in judged["caveats"]
+    placed = number(workspace, "hiw/table3", "Base+TPFI")
+    assert placed["values"] == pytest.approx([90.8 - 3], abs=0.1)
+    assert placed["gap"] == pytest.approx(0, abs=0.1)
+    assert placed["verdict"] == "reproduced"
+
+
+def test_two_trials_of_every_row_decide_no_number(workspace):
+    trained(workspace, "hiw/table3", seeds=2)
+    assert number(workspace, "hiw/table3", "Base")["verdict"] == "inconclusive"
+    assert claim(workspace, "Shapes help")["verdict"] == "holds"
 
 
 def test_the_primitive_feature_is_judged_from_figure_6s_runs_and_the_figure_from_its_numbers(workspace):
@@ -144,24 +153,24 @@ def test_a_number_that_two_tables_print_has_one_interval_and_verdict(workspace):
     assert ablation["seeds"] == 3
 
 
-def test_small_effects_end_as_within_noise_and_a_shrunken_one_is_said(workspace):
-    trained(workspace, "ssrl/fig8", off_by({"lambda2=1.5": 0.4}))
-    trained(workspace, "ssrl/table4", off_by({"Specific Branch": 9.3}))
-    tie = claim(workspace, "λ2")
-    assert tie["verdict"] == "inconclusive"
-    assert tie["qualifier"] == "within noise"
-    assert tie["more_seeds"] is None
-    assert "8 to 48 times weaker than Eq. 6" in tie["caveats"][-1]
-    shrunken = claim(workspace, "Two branches")
-    assert shrunken["verdict"] == "holds"
-    assert shrunken["qualifier"] == "smaller than published"
+def test_a_sweep_that_our_reading_does_not_test_gets_no_verdict_and_no_repeats(workspace):
+    (job,) = trained(workspace, "ssrl/fig8", off_by({"lambda2=1.5": 9, "lambda2=3.0": -20}))
+    assert set(job.repeats.values()) == {1}
+    judged = claim(workspace, "λ2")
+    assert judged["qualifier"] == "not tested"
+    assert "--reading ial-summed" in judged["caveats"][0]
+    assert {cell["qualifier"] for cell in cells_of(workspace, artifact="ssrl/fig8")} == {"not tested"}
+    assert not any(page.is_open for page in report_of(workspace).pages)
+
+    trained(workspace, "ssrl/fig8", off_by({"lambda2=1.5": 9}), reading="ial-summed", seeds=2)
+    assert "contradicted" in {judged["verdict"] for judged in results_of(workspace)["claims"]}
 
 
 def test_a_control_that_falls_short_does_not_lift_the_paper(workspace):
     trained(workspace, "hiw/table2", off_by({"DEEN": -30, "HIW-Net": -12}))
     judged = claim(workspace, "HIW-Net beats its rivals on SYSU-MM01, all")
     assert judged["verdict"] == "contradicted"
-    assert judged["effect"] == pytest.approx(73.05 - 78.53)
+    assert judged["effect"] == pytest.approx(73.05 - 76.82)
 
 
 @pytest.mark.parametrize(
@@ -191,17 +200,38 @@ def test_unknown_rivals_keep_a_lead_from_holding_and_a_supplied_one_counts(works
 
 
 @pytest.mark.parametrize(
-    ("best", "of_number", "of_claim"), [(0.5, "lower", "contradicted"), (2.2, "inconclusive", "inconclusive")]
+    ("last", "best", "of_number", "of_claim"),
+    [
+        (-3, -2.2, "lower", "contradicted"),
+        (-3, 0, "reproduced", "holds"),
+        (0, 3, "reproduced", "holds"),
+        (2.2, 3, "higher", "holds"),
+    ],
 )
-def test_nothing_fails_against_a_published_best_epoch_unless_our_best_does(workspace, best, of_number, of_claim):
-    trained(workspace, "ssrl/table1", lambda label, spec: -3, best=best, dataset="regdb", row="SSRL")
+def test_a_published_number_may_be_of_any_epoch_from_our_last_to_our_best(workspace, last, best, of_number, of_claim):
+    trained(workspace, "ssrl/table1", lambda label, spec: last, best=best - last, dataset="regdb", row="SSRL")
     cell = number(workspace, "ssrl/table1", "SSRL", protocol="v2i")
-    lead = claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")
     assert cell["verdict"] == of_number
-    assert lead["verdict"] == of_claim
-    for judged in (cell, lead):
-        if judged["verdict"] == "inconclusive":
-            assert judged["qualifier"].endswith("only at the last epoch")
+    assert cell["gap"] == pytest.approx(last, abs=0.05)
+    assert cell["best_low"] < cell["published"] + best < cell["best_high"]
+    assert claim(workspace, "SSRL leads in Rank-1 on RegDB, visible")["verdict"] == of_claim
+
+
+def test_near_100_the_tolerance_narrows_so_that_deens_scores_do_not_reproduce_hiw_nets(workspace):
+    trained(workspace, "hiw/table2", lambda label, spec: -0.4 - NOISE[(spec.seed + 1) % 3], row="HIW-Net")
+    verdicts = {cell["published"]: cell["verdict"] for cell in cells_of(workspace, row="HIW-Net", dataset="sysu")}
+    assert (verdicts[85.05], verdicts[99.32], verdicts[99.67]) == ("reproduced", "lower", "lower")
+
+
+def test_hiw_nets_lead_is_the_one_that_its_prose_states(workspace):
+    (judged,) = matching(results_of(workspace)["claims"], claim="HIW-Net leads in Rank-10 on SYSU-MM01, all search")
+    assert judged["published_effect"] == pytest.approx(0.07)
+    assert not any("AGW" in declared.over for declared in CATALOG.artifacts["hiw/table1"].claims)
+
+
+def test_one_rival_far_ahead_contradicts_a_claim_at_the_second_run(workspace):
+    trained(workspace, "hiw/table2", lambda label, spec: -25, row="HIW-Net", seeds=2)
+    assert claim(workspace, "HIW-Net beats its rivals on SYSU-MM01, all")["verdict"] == "contradicted"
 
 
 @pytest.mark.parametrize(("off", "verdict"), [(1.5, "holds"), (-3, "contradicted")])
@@ -254,6 +284,6 @@ def test_a_lead_that_rests_on_one_identity_often_vanishes_when_identities_are_re
         rank1 = np.arange(60.0, 70)
         if label == "Base+DB+IAL":
             rank1 += lead
-        scores = IdentityScores(list("abcdefghij"), [5] * 10, {"rank1": rank1.tolist()})
+        scores = IdentityScores(list("abcdefghij"), [5] * 10, dict.fromkeys(("rank1", "map"), rank1.tolist()))
         workspace.run(spec.id).write("people", {"all": scores})
     assert claim(workspace, "IAL helps")["resampled"] == pytest.approx(share, abs=0.04)

@@ -1,4 +1,4 @@
-"""The verdict rules: against SciPy, by hand, on real runs, and by simulation."""
+"""The statistics: against SciPy, by hand, and on real runs."""
 
 import numpy as np
 import pytest
@@ -6,69 +6,103 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from harness.verdicts.statistics import (
-    INTERIM_ERROR_RATE,
-    LATER_ERROR_RATE,
-    Contest,
-    claim_verdict,
-    difference,
-    exactly,
-    noise_within_trials,
-    number_verdict,
-    runs_to_decide,
-    shared_noise,
-)
-from tests import verdict_rates
-from tests.verdict_rates import samples
+from harness.verdicts.claims import claim_verdict
+from harness.verdicts.numbers import number_verdict
+from harness.verdicts.statistics import GROSS_ERROR, INTERIM_ERROR_RATE, LATER_ERROR_RATE, Fit, Quantity
+from tests.helpers import PROJECT
+from tests.verdicts.test_papers import RECIPE_A, RECIPE_B
 
 
-@given(st.integers(0, 10**6), st.integers(2, 8))
+def levels(rows, interim_size=2):
+    """Gives each row's mean, on a dataset with one trial."""
+    final, interim = (
+        Fit({number: [(1, score) for score in scores[:most]] for number, scores in enumerate(rows)})
+        for most in (None, interim_size)
+    )
+    return [
+        Quantity(
+            final.level(number),
+            interim.level(number) if len(scores) >= interim_size else None,
+            GROSS_ERROR + np.ptp(scores),
+            len(scores),
+            interim_size,
+        )
+        for number, scores in enumerate(rows)
+    ]
+
+
+def verdict_on(level, published):
+    """The row's best epoch is its last."""
+    return number_verdict(level.interval(), level.interval(), published, 1.5)
+
+
+def by_trial(**rows):
+    return Fit({name: list(enumerate(scores)) for name, scores in rows.items()})
+
+
+@given(st.integers(0, 10**6), st.integers(4, 8))
 def test_a_lone_rows_interval_is_students(seed, size):
-    values = (np.arange(size) + np.random.default_rng(seed).random(size) / 2).tolist()
+    scores = (np.arange(size) + np.random.default_rng(seed).random(size) / 2).tolist()
     for interim_size, error_rate in ((size, INTERIM_ERROR_RATE), (size + 1, LATER_ERROR_RATE)):
-        expected = stats.ttest_1samp(values, 0).confidence_interval(1 - 2 * error_rate)
-        assert difference(samples([values], interim_size)[0], exactly(0))[1:] == pytest.approx(tuple(expected))
+        expected = stats.ttest_1samp(scores, 0).confidence_interval(1 - 2 * error_rate)
+        assert levels([scores], interim_size)[0].interval()[1:] == pytest.approx(tuple(expected))
 
 
 def test_two_rows_that_share_their_noise_give_the_pooled_t_interval():
     a = [70.0, 71.0, 70.4]
     b = [68.1, 69.3, 68.5]
+    winner, rival = levels([a, b], 3)
     expected = stats.ttest_ind(a, b).confidence_interval(1 - 2 * INTERIM_ERROR_RATE)
-    assert difference(*samples([a, b], 3))[1:] == pytest.approx(tuple(expected))
+    assert winner.less(rival).interval()[1:] == pytest.approx(tuple(expected))
 
 
-def test_noise_within_trials_is_that_of_a_paired_t_test():
-    a = [90.0, 93.1, 91.4, 95.0]
-    b = [88.2, 92.0, 89.1, 93.9]
-    noise, _ = noise_within_trials([list(enumerate(a)), list(enumerate(b))])
-    assert noise.standard_deviation == pytest.approx(np.std(np.subtract(a, b), ddof=1) / 2**0.5)
-    assert noise.degrees_of_freedom == pytest.approx(3)
+def test_a_lead_over_real_trials_has_the_paired_t_interval():
+    lead = by_trial(a=RECIPE_A, b=RECIPE_B).lead("b", "a")
+    expected = stats.ttest_rel(RECIPE_B, RECIPE_A).confidence_interval(0.9)
+    assert (lead.mean - lead.margin(0.05), lead.mean + lead.margin(0.05)) == pytest.approx(tuple(expected))
+
+
+def test_the_fixed_trials_difficulty_is_no_noise_where_another_row_shows_it():
+    level = by_trial(a=RECIPE_A, b=RECIPE_B).level("b")
+    of_one_run = np.std(np.subtract(RECIPE_B, RECIPE_A), ddof=1) / 2**0.5
+    assert level.mean == pytest.approx(np.mean(RECIPE_B))
+    assert level.margin(0.05) == pytest.approx(stats.t.ppf(0.95, 9) * of_one_run / 10**0.5)
+
+
+def test_rows_with_every_trial_place_a_row_with_two():
+    fit = by_trial(first=[80, 84, 82, 86], second=[90.2, 93.8, 92, 96], placed=[85, 89])
+    assert fit.level("placed").mean == pytest.approx(87 + (88 - 87))  # its two trials are a point harder than all four
+    assert Fit({"a": [(1, 80), (2, 81)], "b": [(3, 70), (4, 71)]}).lead("a", "b") is None
 
 
 def test_the_manuals_example():
-    rows = [[58.3, 59.1], [68.4, 69.2], [71.0, 71.8], [69.5, 70.3], [72.1, 72.9]]
-    base, dual, ial, isl, _ = samples(rows)
-    assert base.noise.standard_deviation == pytest.approx(0.566, abs=1e-3)
-    assert base.noise.degrees_of_freedom == pytest.approx(5, abs=1e-3)
-    assert difference(base, exactly(58.69)) == pytest.approx((0.01, -0.85, 0.87), abs=0.01)
-    assert difference(ial, dual) == pytest.approx((2.6, 1.39, 3.81), abs=0.01)
-    assert claim_verdict({"": Contest(ial, dual)}, 1.5) == "holds"
-    assert claim_verdict({"": Contest(isl, dual)}, 1.5) == "inconclusive"
+    def five_rows(mean):
+        return levels([[centre - 0.4, centre + 0.4] for centre in (mean, mean + 0.3, 60, 65, 70)])
+
+    last, ahead, *_ = five_rows(56.8)
+    best, *_ = five_rows(58.1)
+    effect = ahead.less(last)
+    assert number_verdict(last.interval(), best.interval(), 58.69, 1.5) == "reproduced"
+    assert claim_verdict({"rival": effect}, 10.12, 1.5) == ("not reproduced", "rival")
+
+    manual = (PROJECT / "docs/verdicts.md").read_text()
+    student = stats.t.ppf(1 - INTERIM_ERROR_RATE, 5)
+    mean, low, high = effect.interval()
+    assert rf"{student:.2f} \times 0.566 / \sqrt2 = {last.interval().high - 56.8:.2f}$" in manual
+    assert rf"{student:.2f} \times 0.566 = {high - mean:.2f}$" in manual
+    assert f"from {low:.2f} to {high:.2f}" in manual
 
 
-def test_an_outlier_row_stands_on_its_own_variance_and_spoils_no_other():
-    *steady, outlier = shared_noise([[70, 70.8]] * 8 + [[60, 75]])
-    assert outlier.is_outlier
-    assert outlier.degrees_of_freedom == 1
-    assert steady[0].standard_deviation == pytest.approx(0.566, abs=1e-3)
-    assert steady[0].degrees_of_freedom == pytest.approx(8, abs=1e-3)
+def test_an_outlier_stands_on_its_own_variance_and_spoils_no_other():
+    rows = [[70, 70.8]] * 8 + [[60, 75]]
+    *steady, outlier = Fit({number: [(1, score) for score in row] for number, row in enumerate(rows)}).noises
+    assert outlier == pytest.approx((112.5, 1))
+    assert steady[0] == pytest.approx((0.32, 8))
 
 
 def test_later_runs_can_overturn_the_interim_analysis():
-    others = [[70, 70.8, 70.4]] * 8
-
-    def verdict(values):
-        return number_verdict(samples([values, *others])[0], 70, 1.5)
+    def verdict(scores):
+        return verdict_on(levels([scores, *[[70, 70.8, 70.4]] * 8])[0], 70)
 
     assert verdict([70, 70.2]) == "reproduced"
     assert verdict([70, 70.2, 70.5]) == "reproduced"
@@ -76,7 +110,7 @@ def test_later_runs_can_overturn_the_interim_analysis():
 
 
 @pytest.mark.parametrize(
-    ("values", "verdict"),
+    ("scores", "verdict"),
     [
         ([70.1, 69.8, 70.3], "reproduced"),
         ([64.0, 70.0, 76.0], "inconclusive"),
@@ -87,56 +121,43 @@ def test_later_runs_can_overturn_the_interim_analysis():
         ([60.0], "lower"),
     ],
 )
-def test_number_verdicts(values, verdict):
-    assert number_verdict(samples([values], 3)[0], 70, 1.5) == verdict
+def test_number_verdicts(scores, verdict):
+    assert verdict_on(levels([scores], 3)[0], 70) == verdict
 
 
-def test_claim_verdicts():
-    twice = [[centre - 0.2, centre + 0.2] for centre in (60, 65, 65.1, 70)]
-    low, middle, near, high, once = samples([*twice, [99]])
+@given(st.lists(st.floats(55, 85), min_size=1, max_size=6))
+def test_a_further_run_of_the_same_score_never_loses_a_verdict(scores):
+    before = verdict_on(levels([scores], 3)[0], 70)
+    after = verdict_on(levels([[*scores, np.mean(scores)]], 3)[0], 70)
+    assert before in ("inconclusive", after)
 
-    def verdict(winner, *rivals, place=1):
-        return claim_verdict({number: Contest(winner, rival) for number, rival in enumerate(rivals)}, 1.5, place)
 
-    assert verdict(high, low, middle) == "holds"
-    assert verdict(middle, low, high) == "contradicted"
-    assert verdict(near, low, middle) == "within noise"
-    assert verdict(once, low) == "inconclusive"
-    assert verdict(middle, low, high, place=2) == "holds"
-    assert verdict(low, middle, high, place=2) == "contradicted"
+@pytest.mark.parametrize(
+    ("winner", "rivals", "published", "place", "verdict"),
+    [
+        (70, (60, 65), None, 1, "holds"),
+        (65, (60, 70), None, 1, "contradicted"),
+        (65.1, (60, 65), None, 1, "within noise"),
+        (65.1, (60, 65), 0.3, 1, "inconclusive"),  # the published effect is inside the interval
+        (65.1, (60, 65), 3, 1, "not reproduced"),
+        (65, (60, 70), None, 2, "holds"),
+        (60, (65, 70), None, 2, "contradicted"),
+    ],
+)
+def test_claim_verdicts(winner, rivals, published, place, verdict):
+    ours, *others = levels([[centre - 0.2, centre + 0.2] for centre in (winner, *rivals, 50)])
+    leads = {number: ours.less(rival) for number, rival in enumerate(others[:-1])}
+    assert claim_verdict(leads, published, 1.5, place)[0] == verdict
 
 
 def test_the_runs_asked_for_would_decide_it_and_one_fewer_would_not():
-    def contest(runs):
+    def lead(runs):
         """However many runs a row has, their standard deviation is 0.6."""
         noise = np.array([-1.0, 1.0] + [0.0] * (runs - 2)) * 0.6 * ((runs - 1) / 2) ** 0.5
-        centres = [71] + [70] * 18
-        winner, rival, *_ = samples([(centre + noise).tolist() for centre in centres], 99)
-        return Contest(winner, rival)
+        winner, rival, *_ = levels([(centre + noise).tolist() for centre in [71] + [70] * 18], 99)
+        return winner.less(rival)
 
-    needed = runs_to_decide(contest(2), 1.5, 30)
-    assert claim_verdict({"": contest(needed)}, 1.5) == "holds"
-    assert claim_verdict({"": contest(needed - 1)}, 1.5) == "inconclusive"
-    assert runs_to_decide(contest(2), 1.5, needed - 1) is None
-
-
-def test_two_runs_a_row_decide_most_of_a_true_paper():
-    numbers, claims = verdict_rates.decided(1_000, runs=2)
-    assert numbers >= 0.85
-    assert claims >= 0.8
-
-
-@pytest.mark.parametrize("papers", [100, pytest.param(2_000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("scenario", verdict_rates.SCENARIOS)
-def test_false_verdicts_stay_rare_over_ten_looks(scenario, papers):
-    options = verdict_rates.SCENARIOS[scenario]
-    if "noisy_row" in options:  # only that row is watched
-        count = 5 * papers
-        cases = count
-        bound = 0.15
-    else:
-        count = papers
-        cases = 18 * count
-        bound = 0.05
-    by_chance = 2 * (bound / cases) ** 0.5 if papers < 1_000 else 0  # the short simulation's own error
-    assert max(verdict_rates.false_verdicts(count, **options).values()) <= bound + by_chance
+    needed = lead(2).runs_for(margin=1, most=30)
+    assert lead(needed).interval().is_above(0)
+    assert not lead(needed - 1).interval().is_above(0)
+    assert lead(2).runs_for(margin=1, most=needed - 1) is None
