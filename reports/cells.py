@@ -9,7 +9,7 @@ from harness.base.console import plural
 from harness.data.masks.sources import SAM
 from harness.scores.runs import Group, StoredRun
 from harness.scores.versions import Version
-from harness.spec.artifacts import Column, Row
+from harness.spec.artifacts import Column, Row, Table
 from harness.spec.published import LITERATURE, Published
 from harness.verdicts.measurements import Measurement, mean_of
 from harness.verdicts.numbers import IN_DOUBT, NOT_TESTED, NumberVerdict
@@ -29,6 +29,7 @@ PROVENANCES = frozendict(
     }
 )
 TELLING_STATES = ("running", "collapsed", "failed", "lost", "interrupted")  # a cell with no score shows the first
+NOT_PUBLISHED, NOT_AVAILABLE = "not published", "not available"
 ON_THE_CONTROL = "this dataset's control missed its own number, so no absolute score counts against the paper"
 
 
@@ -83,6 +84,17 @@ class Cell:
     def mean(self) -> float | None:
         """This is our number: the last epoch's mean over all the dataset's trials, or a cost."""
         return self.judged.last.mean if self.judged.last and self.is_adjusted else self.ours.mean
+
+    @property
+    def best_epoch_mean(self) -> float | None:
+        """This is the other end of our range. Features from elsewhere have no epochs, and so no such end."""
+        has_epochs = any(run.result.best_on_test for run in self.ours.runs)
+        return self.judged.best.mean if self.judged.best and has_epochs else None
+
+    @property
+    def is_best_epoch_estimated(self) -> bool:
+        """Its protocol is not followed during training, so it takes the gain of one that is."""
+        return self.best_epoch_mean is not None and self.best_on_test is None
 
     @property
     def is_short_of_runs(self) -> bool:
@@ -159,6 +171,10 @@ class Cell:
         return f"{self.mean:.2f} ± {self.ours.standard_deviation:.2f}"
 
     @property
+    def best_epoch_text(self) -> str:
+        return "" if self.best_epoch_mean is None else f"{self.best_epoch_mean:.2f}"
+
+    @property
     def range_text(self) -> str:
         """Gives both ends of the range that a published number is set against: the last epoch, and the best."""
         last, best = (f"{end.mean:.2f}" if end else "" for end in (self.judged.last, self.judged.best))
@@ -176,9 +192,26 @@ class Cell:
     def published_text(self) -> str:
         if self.published:
             return self.published.printed
-        paper = self.version.paper
-        is_the_papers_table = not self.request.setting.dataset and self.request.artifact.kind != "readings"
-        return "not available" if paper and not paper.published_in_full and is_the_papers_table else "not published"
+        return NOT_PUBLISHED if self._is_known_to_be_unpublished() else NOT_AVAILABLE
+
+    def _is_known_to_be_unpublished(self) -> bool:
+        """Another paper's method may have a number that we lack, unless this paper prints a dash for it."""
+        version, table = self.version, self.request.artifact
+        is_the_papers_table = version.paper is not None and not self.request.setting.dataset
+        if not is_the_papers_table or table.kind == "readings":
+            return self.row.role == "own"
+        if not version.published_in_full or self.row in version.supplied_rows or not isinstance(table, Table):
+            return False
+        if self.row.role == "own" and table.kind != "cost":  # a table of costs also counts other papers' methods
+            return True
+        printed = [
+            place
+            for place, cell in version.measured.cells.items()
+            if cell.published and cell.published.artifact == (table.published_in or table.id)
+        ]
+        has_the_row = any(label == self.row.label for label, _ in printed)
+        has_the_column = not self.column.published_as and any(column == self.column for _, column in printed)
+        return has_the_row and has_the_column
 
     @property
     def verdict_text(self) -> str:
@@ -211,6 +244,11 @@ class Cell:
             parts.append(origin)
         return ", ".join(parts)
 
+    @property
+    def readings_to_try(self) -> Sequence[str]:
+        """A number that is lower than the paper's may be so because we misread the paper."""
+        return self.untried_readings if self.verdict == "lower" and self.ours.runs else ()
+
     @cached_property
     def caveats(self) -> list[str]:
         """Says what weakens the verdict."""
@@ -232,10 +270,15 @@ class Cell:
             caveats.append("the published number is from another source")
         if self.column.published_as:
             caveats.append("this column is a second reading of the published one")
-        if self.verdict == "lower" and self.ours.runs and self.untried_readings:
-            names, command = ", ".join(self.untried_readings), reading_advice(self.request, self.untried_readings[0])
-            caveats.append(f"these readings are untried: {names}. This tries the first: {command}")
-        return caveats
+        return caveats + on_untried(self.request, self.readings_to_try)
+
+
+def on_untried(request: Request, readings: Sequence[str]) -> list[str]:
+    """Gives the caveat on these readings, if there are any."""
+    if not readings:
+        return []
+    command = reading_advice(request, readings[0])
+    return [f"these readings are untried: {', '.join(readings)}. This tries the first: {command}"]
 
 
 def departures(request: Request, labels: Iterable[str]) -> list[str]:

@@ -5,23 +5,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import paper_tables
 from harness.scores.versions import StoredScores, Version
 from harness.spec.artifacts import Declared, Table
+from harness.spec.paper import Paper
 from harness.spec.setting import Setting
 from harness.verdicts.judging import Verdicts, judge
+from harness.workspace.records import SETTLED
 from harness.workspace.requests import Arguments, Request
 from reports.cells import Cell
 from reports.claims import ShownClaim
-from reports.pages import Line, Page, Report, Section
+from reports.pages import Line, Page, Report, Section, SetAside
 
 TriedReadings = Mapping[tuple[str, str], set[str]]  # by artifact and row
 
 
 def gather(scores: StoredScores, tolerance: float, plugins: Sequence[Path] = ()) -> Report:
     """The papers give the pages' order, and whatever of theirs the workspace lacks shows as not run."""
-    declared = {artifact.id: artifact for paper in scores.papers.values() for artifact in paper.listed}
     stored = scores.versions()
     main = _main_setting(stored)
+    set_aside = _set_aside(scores, main)
+    papers = list(scores.papers.values())
+    shown_papers = [paper for paper in papers if not (set_aside and paper in set_aside.papers)]
+    declared = {artifact.id: artifact for paper in shown_papers for artifact in paper.listed}
     by_setting: dict[Setting, list[Version]] = defaultdict(list)
     for version in stored:
         setting = version.request.setting
@@ -44,8 +50,22 @@ def gather(scores: StoredScores, tolerance: float, plugins: Sequence[Path] = ())
     sections = [
         Section(setting, [pages[version] for version in by_setting[setting]], setting in requested)
         for setting in settings
+        if by_setting[setting]
     ]
-    return Report(sections, scores.runs, scores.requests, tolerance, list(scores.papers.values()), scores.workspace)
+    return Report(sections, scores.runs, scores.requests, tolerance, papers, scores.workspace, set_aside)
+
+
+def _set_aside(scores: StoredScores, main: Setting) -> SetAside | None:
+    """Gives None for an empty workspace, and for one with any request or supplied number of a built-in paper."""
+    built_in = {paper.id for paper in vars(paper_tables).values() if isinstance(paper, Paper)}
+    in_use = {request.artifact.paper for request in scores.requests}
+    in_use |= {number.artifact.partition("/")[0] for number in scores.supplied}
+    papers = [paper for paper in scores.papers.values() if paper.id in built_in and paper.listed]
+    if not scores.requests or in_use & built_in or not papers:
+        return None
+    headlines = [table for paper in papers for table in paper.headline if isinstance(table, Table)]
+    request = next(_requests_for(headlines, main, scores.requests, ()))
+    return SetAside(papers, request.whole_command("headline", plugin=""))
 
 
 def _main_setting(versions: Sequence[Version]) -> Setting:
@@ -76,9 +96,10 @@ def _pages(versions: Sequence[Version], tolerance: float) -> dict[Version, Page]
     tried: dict[tuple[str, str], set[str]] = defaultdict(set)
     for version in versions:
         request = version.request
-        for cell in version.measured.cells.values():
-            if cell.runs and request.setting.is_reproduction:
-                tried[request.artifact.id, cell.row.label].add(request.setting.reading)
+        for (_, label), trials in version.groups.items():
+            has_a_result = any(run.state in SETTLED for group in trials for run in group.runs)
+            if has_a_result and request.setting.is_reproduction:
+                tried[request.artifact.id, label].add(request.setting.reading)
     verdicts = judge([version.measured for version in versions], tolerance)
     return {version: _page(version, judged, tried) for version, judged in zip(versions, verdicts, strict=True)}
 

@@ -1,10 +1,10 @@
 """Everything that a report shows. Pages and exports all render these objects."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 from harness.base.console import plural
@@ -15,6 +15,7 @@ from harness.spec.artifacts import Column, Declared, Picture, Row
 from harness.spec.dataset import dataset_title
 from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Published
+from harness.spec.run import run_id
 from harness.spec.setting import Setting
 from harness.workspace.merge import mixed_masks
 from harness.workspace.records import TROUBLED, DrawingRecord
@@ -22,6 +23,44 @@ from harness.workspace.requests import Request
 from harness.workspace.store import Workspace
 from reports.cells import Cell
 from reports.claims import ShownClaim
+
+UNFINISHED_STATES = frozendict(
+    {state: state for state in ("running", "interrupted", *TROUBLED)} | {"pending": "not started"}
+)
+
+
+@dataclass(frozen=True)
+class DeletedRun:
+    """A run that was asked for, and whose folder or spec is gone. It has no page."""
+
+    id: str
+    label: str
+    seed: int
+    trial: int
+    state: str = "lost"
+
+
+AskedRun = StoredRun | DeletedRun
+
+
+class RunCount:
+    """Every page counts runs through this, so that they all agree."""
+
+    def __init__(self, runs: Iterable[AskedRun]) -> None:
+        self.states = Counter({run.id: run.state for run in runs}.values())
+
+    @property
+    def is_short(self) -> bool:
+        return self.states["finished"] < self.states.total()
+
+    @property
+    def has_trouble(self) -> bool:
+        return any(self.states[state] for state in TROUBLED)
+
+    @property
+    def text(self) -> str:
+        others = [f"{self.states[state]} {word}" for state, word in UNFINISHED_STATES.items() if self.states[state]]
+        return ", ".join([f"{self.states['finished']} of {plural(self.states.total(), 'run')} finished", *others])
 
 
 @dataclass(frozen=True)
@@ -58,6 +97,38 @@ class Page:
     @property
     def runs(self) -> list[StoredRun]:
         return self.version.runs
+
+    @cached_property
+    def runs_by_row(self) -> dict[tuple[str, str], list[AskedRun]]:
+        """Gives, by dataset and row, every run that was asked for. Rows with none are left out."""
+        by_row = {}
+        for (dataset, label), trials in self.version.groups.items():
+            runs: list[AskedRun] = [*(*group.runs for group in trials), *self._deleted_runs(dataset, label)]
+            if runs:
+                by_row[dataset, label] = sorted(runs, key=lambda run: (run.seed, run.trial))
+        return by_row
+
+    def _deleted_runs(self, dataset: str, label: str) -> Iterator[DeletedRun]:
+        trials = self.version.groups[dataset, label]
+        for trial, group in enumerate(trials, 1):
+            parts = [f"{self.artifact.id} {label}"]
+            if self.artifact.datasets != (dataset,):
+                parts.append(dataset)
+            if len(trials) > 1:
+                parts.append(f"trial {trial}")
+            for name in group.missing:
+                seed = next(seed for seed in count() if run_id(group.name, seed) == name)
+                yield DeletedRun(name, ", ".join([*parts, f"seed {seed}"]), seed, trial)
+
+    @cached_property
+    def asked_runs(self) -> list[AskedRun]:
+        """These are its runs, and those that were deleted."""
+        return list({run.id: run for runs in self.runs_by_row.values() for run in runs}.values())
+
+    @property
+    def short_rows(self) -> list[str]:
+        """Names the rows that have a run which failed, collapsed, was lost or is unfinished."""
+        return list(dict.fromkeys(label for (_, label), runs in self.runs_by_row.items() if RunCount(runs).is_short))
 
     @property
     def record(self) -> DrawingRecord | None:
@@ -135,14 +206,11 @@ class Page:
 
     def _lacking(self) -> list[str]:
         groups = self.version.groups
-        states = Counter(run.state for run in self.runs) + Counter({"lost": len(self.version.missing)})
-        lacking = []
-        if states["finished"] < states.total():
-            lacking.append(f"{states['finished']} of {plural(states.total(), 'run')}")
-        lacking += [f"{states[state]} {state}" for state in ("running", "interrupted", *TROUBLED) if states[state]]
+        runs = RunCount(self.asked_runs)
+        lacking = [runs.text] if runs.is_short else []
         lacking += [f"{dataset_title(name)} blocked" for name in self.request.blocked]
-        rows_not_run = {label for (_, label), trials in groups.items() if not any(group.runs for group in trials)}
-        if rows_not_run and states:
+        rows_not_run = {label for _, label in groups.keys() - self.runs_by_row.keys()}
+        if rows_not_run and self.asked_runs:
             lacking.append(f"{plural(len(rows_not_run), 'row')} not run")
         if self.lacks_scores:
             lacking.append("some columns not scored")
@@ -176,6 +244,14 @@ class Section:
 
 
 @dataclass(frozen=True)
+class SetAside:
+    """The built-in papers, in a workspace that holds only a user's own work. They get no pages there."""
+
+    papers: list[Paper]
+    command: str  # that starts on them
+
+
+@dataclass(frozen=True)
 class Report:
     sections: list[Section]
     runs: list[StoredRun]
@@ -183,6 +259,7 @@ class Report:
     tolerance: float
     papers: list[Paper]
     workspace: Workspace
+    set_aside: SetAside | None = None
 
     @property
     def problems(self) -> list[str]:
@@ -191,12 +268,22 @@ class Report:
 
     @property
     def question(self) -> str:
-        *others, last = [paper.title for paper in self.papers if paper.doi or paper.listed]
+        aside = self.set_aside.papers if self.set_aside else []
+        titles = [paper.title for paper in self.papers if (paper.doi or paper.listed) and paper not in aside]
+        if not titles:
+            return "Your results"
+        *others, last = titles
         return f"Do {', '.join(others)} and {last} reproduce?" if others else f"Does {last} reproduce?"
 
     @cached_property
     def pages(self) -> list[Page]:
         return [*section.pages for section in self.sections]
+
+    @cached_property
+    def asked_runs(self) -> list[AskedRun]:
+        """These are the workspace's runs, and the deleted ones that some page still lacks."""
+        deleted = {run.id: run for page in self.pages for run in page.asked_runs if isinstance(run, DeletedRun)}
+        return [*self.runs, *deleted.values()]
 
     @property
     def exported_pages(self) -> list[Page]:
@@ -224,11 +311,6 @@ class Report:
 
     def time_left(self, run_ids: Iterable[str]) -> str:
         return time_left(self.workspace, [self.workspace.run(name) for name in run_ids])
-
-    def with_its_rivals(self, page: Page) -> list[Page]:
-        """Gives the page, and those whose commands train the rows that it only shows."""
-        shown = page.request.all_groups() - page.request.own_groups()
-        return [page, *(other for other in self.pages if shown & other.request.seeds.keys())]
 
     def other_readings(self, page: Page) -> list[Page]:
         """Gives the tables of readings of the same paper and setting."""

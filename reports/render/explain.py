@@ -39,8 +39,9 @@ def _by_epoch(page: Page) -> list[Grid]:
     for heading, (position, *_) in page.headings.items():
         cells = [line.cells[position] for line in page.rerun_lines if line.cells[position].ours.seeds]
         columns = {
-            "Last epoch": [cell.ours.mean for cell in cells],
-            "Best epoch on the test set": [cell.best_on_test for cell in cells],
+            "Last epoch": [cell.mean for cell in cells],
+            "Best epoch on the test set": [cell.best_epoch_mean for cell in cells],
+            "Last epoch, not adjusted": [cell.ours.mean if cell.is_adjusted else None for cell in cells],
             "Untrained": [cell.untrained for cell in cells],
             "Chance": [cell.chance for cell in cells],
             "SD over seeds": [cell.ours.standard_deviation for cell in cells],
@@ -84,7 +85,9 @@ def _by_protocol(page: Page) -> list[Grid]:
         labels = [line.row.label for line in page.lines if scored.get(line.row.label)]
         lines = [[label, *(means(dataset, label, protocol) for protocol in protocols)] for label in labels]
         title = f"Rank-1 / mAP on {dataset_title(dataset)}, under each protocol"
-        grids.append(Grid(title, ["Row", *(protocol_title(dataset, name) for name in protocols)], lines))
+        is_adjusted = any(cell.is_adjusted for cell in page.cells if cell.column.dataset == dataset)
+        note = "These are plain means, not adjusted for the trials that a row lacks." if is_adjusted else ""
+        grids.append(Grid(title, ["Row", *(protocol_title(dataset, name) for name in protocols)], lines, note))
     return grids
 
 

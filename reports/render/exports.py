@@ -106,6 +106,8 @@ def _text_lines(page: Page, line: Line, positions: list[int]) -> list[list[str]]
         return [[line.row.label, "quoted", *printed]]
     ours = f"ours ({cells[0].evidence})" if cells[0].evidence else "ours"
     lines = [[line.row.label, ours, *(cell.text for cell in cells)]]
+    if any(cell.verdict and cell.best_epoch_text for cell in cells):
+        lines.append(["", "best epoch", *(cell.best_epoch_text for cell in cells)])
     if numbers := [cell.published for cell in cells if cell.published]:
         is_comparable = page.request.setting.is_on_published_data or page.artifact.kind == "cost"
         title = "published" if is_comparable else "published, on real data"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.spec.artifacts import Column
-from reports.cells import Cell
+from reports.cells import Cell, on_untried
 from reports.claims import ShownClaim
 from reports.pages import Line, Page
 
@@ -87,6 +87,15 @@ class Layout:
         return ",".join(letter(number) for number, source in enumerate(self.sources, 1) if source in cited)
 
     @cached_property
+    def shown_cells(self) -> list[Cell]:
+        return [line.cells[position] for block in self.blocks for line in block.lines for position in block.positions]
+
+    @cached_property
+    def shows_best_epochs(self) -> bool:
+        is_reproduction = self.page.request.setting.is_reproduction
+        return is_reproduction and any(cell.best_epoch_mean is not None for cell in self.shown_cells)
+
+    @cached_property
     def leading(self) -> dict[Column, list[float]]:
         """Gives the two best published numbers of each column of a comparison."""
         if self.page.artifact.kind != "comparison":
@@ -100,7 +109,17 @@ class Layout:
     @cached_property
     def caveats(self) -> dict[str, str]:
         """Gives each caveat with the rows, or else the claims, whose verdicts it weakens."""
-        caveats = self._with_rows(lambda cell: cell.caveats)
+        request = self.page.request
+        untried = list(dict.fromkeys([*cell.readings_to_try for cell in self.page.cells]))
+
+        def remarks(cell: Cell) -> list[str]:
+            """Rows differ in their untried readings, and one note names them all."""
+            if not cell.readings_to_try:
+                return cell.caveats
+            of_its_row = on_untried(request, cell.readings_to_try)
+            return [caveat for caveat in cell.caveats if caveat not in of_its_row] + on_untried(request, untried)
+
+        caveats = self._with_rows(remarks)
         of_claims = defaultdict(list)
         for claim in self.page.claims:
             for caveat in claim.caveats:

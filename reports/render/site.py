@@ -14,19 +14,22 @@ from markupsafe import Markup
 from PIL import Image
 
 from harness.base.console import plural
+from harness.base.errors import some
 from harness.base.files import replacing, write_text
 from harness.spec.artifacts import Picture
 from harness.spec.dataset import dataset_title
 from harness.verdicts import statistics
+from harness.verdicts.numbers import COST_TOLERANCE, IN_DOUBT
 from harness.workspace.problems import write_record
 from harness.workspace.records import TROUBLED
 from reports.answers import answers, describe_control
-from reports.cells import PROVENANCES
-from reports.pages import Page, Report
+from reports.cells import NOT_AVAILABLE, NOT_PUBLISHED, PROVENANCES
+from reports.pages import UNFINISHED_STATES, DeletedRun, Page, Report, RunCount
 from reports.render import explain, plots, run_details
 from reports.render.layout import Forest, Layout
 from reports.results_file import results_of
-from reports.unfinished import commands_for, unfinished
+from reports.tallies import listed
+from reports.unfinished import collapses, commands_for, unfinished, unfinished_on
 
 SYMBOLS = dict.fromkeys(("holds", "reproduced", "passed"), "✓") | {
     **dict.fromkeys(("contradicted", "not reproduced", "missed"), "✗"),
@@ -53,18 +56,24 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.globals |= {"explain": explain, "details": run_details, "plots": plots, "rules": statistics}
-    environment.globals |= {
-        f.__name__: f for f in (answers, commands_for, describe_control, dataset_title, unfinished, Forest, Layout)
-    }
+    functions = answers, collapses, commands_for, dataset_title, describe_control, listed, some
+    environment.globals |= {f.__name__: f for f in (*functions, unfinished, unfinished_on, Forest, Layout, RunCount)}
     environment.globals |= {
         "SYMBOLS": SYMBOLS,
         "PROVENANCES": PROVENANCES,
         "TROUBLED": TROUBLED,
+        "UNFINISHED_STATES": UNFINISHED_STATES,
+        "COST_TOLERANCE": COST_TOLERANCE,
+        "IN_DOUBT": IN_DOUBT,
+        "NOT_AVAILABLE": NOT_AVAILABLE,
+        "NOT_PUBLISHED": NOT_PUBLISHED,
         "OTHER_PAGES": OTHER_PAGES,
     }
     environment.filters["plural"] = plural
     environment.filters["css_class"] = lambda state: state.replace(" ", "-")  # or "not run" would be styled as a run
+    environment.filters["breakable"] = lambda label: Markup("+<wbr>").join(label.split("+"))
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
+    environment.tests["deleted"] = lambda run: isinstance(run, DeletedRun)
     environment.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return environment
 
@@ -83,8 +92,8 @@ class Site:
         self.curves = {page.name: plots.curves(page) for page in report.pages}
         self.workspace = shlex.quote(str(report.workspace.problems.edited(str(report.workspace.root))))
 
-    def link(self, name: str) -> str:
-        return f"{name}.html"
+    def link(self, name: str, anchor: str = "") -> str:
+        return f"{name}.html#{anchor}" if anchor else f"{name}.html"
 
     def command(self, text: str) -> Markup:
         """Shows a command as it must be typed to work in this workspace, from any folder."""
@@ -166,8 +175,8 @@ class OneFile(Site):
         super().__init__(report, folder)
         self.with_people = with_people
 
-    def link(self, name: str) -> str:
-        return f"#{name}"
+    def link(self, name: str, anchor: str = "") -> str:
+        return f"#{anchor or name}"
 
     def html(self) -> str:
         self.draw_charts()
