@@ -1,6 +1,7 @@
 """Named arrays from an .npz, .mat or .pt file. No code in the file is run."""
 
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 lazy import torch
 lazy from scipy.io.matlab import MatReadError, loadmat
 
-from harness.base.errors import InputError, require
+from harness.base.errors import Damaged, InputError, require
+from harness.workspace.checksums import ZIP_ERRORS
 lazy from harness.runtime.tensor_files import read_tensors
 
 LARGEST_BYTES = 8 * 10**9
@@ -21,8 +23,11 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
     require(file.is_file(), f"{file} does not exist.")
     size = file.stat().st_size
     if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            size = sum(member.file_size for member in archive.infolist())
+        try:
+            with zipfile.ZipFile(file) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+        except ZIP_ERRORS as error:
+            raise Damaged(f"{file} is damaged ({error}). Copy it again.") from error
     require(
         size <= LARGEST_BYTES, f"{file} unpacks to more than the limit of {LARGEST_BYTES // 10**9} GB. Use float16."
     )
@@ -30,16 +35,19 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
 
 
 def _from_numpy(file: Path) -> dict[str, np.ndarray]:
-    require(zipfile.is_zipfile(file), f"Cannot read {file} as an .npz file. Write it with numpy.savez.")
+    require(
+        zipfile.is_zipfile(file),
+        f"Cannot read {file} as an .npz file. If it is cut off, copy it again. If not, write it with numpy.savez.",
+    )
     arrays = {}
-    with np.load(file) as stored:
+    with np.lib.npyio.NpzFile(file) as stored:
         for name in stored.files:
             try:
-                arrays[name] = stored[name]
+                arrays[name] = np.asarray(stored[name])
             except ValueError:  # pickled, which matters only if it is needed
                 arrays[name] = np.array(None)
-            except zipfile.BadZipFile as error:
-                raise InputError(f"Cannot read an array of {file} ({error}). Copy the file again.") from error
+            except (*ZIP_ERRORS, MemoryError) as error:
+                raise Damaged(f"Cannot read an array of {file} ({error}). Copy the file again.") from error
     return arrays
 
 
@@ -48,7 +56,7 @@ def _from_matlab(file: Path) -> dict[str, np.ndarray]:
         stored = loadmat(file, squeeze_me=True)
     except NotImplementedError as error:
         raise InputError(f"{file} is in MATLAB's format 7.3. Save it with -v7, or with scipy.io.savemat.") from error
-    except (MatReadError, OSError, ValueError, TypeError, IndexError) as error:
+    except (MatReadError, OSError, ValueError, TypeError, IndexError, zlib.error) as error:
         raise InputError(f"Cannot read {file} as a .mat file ({error}).") from error
     arrays = {}
     for name, value in stored.items():

@@ -19,11 +19,16 @@ class Ranked(NamedTuple):
 
 
 def rank(
-    similarity: np.ndarray, query_identities: np.ndarray, gallery_identities: np.ndarray, *, by_identity: bool
+    similarity: np.ndarray,
+    query_identities: np.ndarray,
+    gallery_identities: np.ndarray,
+    *,
+    by_identity: bool,
+    lead: float = 0,
 ) -> Ranked:
     """Ranks each query's true matches. `gallery_identities` must be sorted.
 
-    `similarity` is (G, Q), with -inf where an image is ignored. It is overwritten.
+    `similarity` is (G, Q), with -inf where an image is ignored. It is overwritten. `lead` is added to true matches.
 
     Only the true matches' ranks are needed, so each is found by counting the wrong images that score at least as high.
     A tie thus counts against the model, and constant features never score well by the accident of file order.
@@ -35,7 +40,7 @@ def rank(
     present = offsets < counts
     match_rows = np.minimum(first + offsets, len(similarity) - 1)
     match_cells = match_rows * query_count + np.arange(query_count)  # in the flattened matrix
-    matches = np.where(present, similarity.take(match_cells), -np.inf)
+    matches = np.where(present, similarity.take(match_cells) + lead, -np.inf)
     similarity.put(match_cells[present], -np.inf)
     matches = np.ascontiguousarray(np.sort(matches, axis=0)[::-1])
     is_match = np.isfinite(matches)

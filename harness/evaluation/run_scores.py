@@ -2,11 +2,15 @@
 
 from msgspec.structs import replace
 
+from harness.base.errors import InputError
 from harness.data.index import DatasetIndex
 from harness.evaluation.feature_files import read_features, write_features
+from harness.evaluation.keyed import answer_key
 from harness.evaluation.scoring import Features, Scorer
+from harness.workspace.answer_key import add_to_key, write_key
 from harness.workspace.records import BestEpoch, Epoch, Metrics, Result, TrainedOn
 from harness.workspace.run import Run
+from harness.workspace.seal import seal_more_scores, write_seal
 
 
 def write_result(
@@ -27,6 +31,8 @@ def write_result(
         best = {name: best_on_test(history, name) for name in main}
         if history[0].epoch == 0:
             untrained = history[0].scores
+    write_key(run, answer_key(dataset, spec.trial, scorers))
+    write_seal(run, scores)
     run.write("result", Result(scores=scores, best_on_test=best, untrained=untrained))
 
 
@@ -40,10 +46,22 @@ def best_on_test(history: list[Epoch], protocol: str) -> BestEpoch:
 def add_scores(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[str, Scorer]) -> None:
     """Scores the stored features under the protocols that the result lacks, and by identity for a run of format 1."""
     new = {name: scorer for name, scorer in scorers.items() if name not in result.scores}
-    if run.features_file.exists() and (new or not run.scores_by_identity()):
-        features = read_features(run.features_file, dataset, run.record.spec.trial)
-        usable = {name: scorer for name, scorer in scorers.items() if scorer.covers(features)}
-        main = [name for name in dataset.declared.main_protocols if name in usable]
-        run.write("people", {name: scorers[name].by_identity(features) for name in main})
-        added = {name: scorer.beside_chance(features) for name, scorer in new.items() if name in usable}
-        run.write("result", replace(result, scores=result.scores | added))
+    if not new and run.scores_by_identity():
+        return
+    trial = run.record.spec.trial
+    try:
+        features = read_features(run.features_file, dataset, trial)
+    except InputError:
+        fault = "is damaged" if run.features_file.exists() else "is missing"
+        run.problems[run.features_file] = (
+            f"{fault}, so the run gets no new scores. Merge a workspace that has it, or delete the run's result.json "
+            "and repeat the command, which embeds the images again"
+        )
+        return
+    usable = {name: scorer for name, scorer in scorers.items() if scorer.covers(features)}
+    main = [name for name in dataset.declared.main_protocols if name in usable]
+    run.write("people", {name: scorers[name].by_identity(features) for name in main})
+    added = {name: scorer.beside_chance(features) for name, scorer in new.items() if name in usable}
+    add_to_key(run, answer_key(dataset, trial, usable))
+    seal_more_scores(run, added)
+    run.write("result", replace(result, scores=result.scores | added))

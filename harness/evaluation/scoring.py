@@ -59,6 +59,8 @@ class Features:
 class Scorer:
     """One protocol on one split. Galleries are drawn once, whatever is then scored."""
 
+    lead = 0.0  # added to the similarity of each true match, to see how far rounding can move a score
+
     def __init__(self, dataset: DatasetIndex, trial: int, protocol: Protocol) -> None:
         self.dataset = dataset
         self.protocol = protocol
@@ -67,8 +69,8 @@ class Scorer:
         self.ignores_others = _ignored_cameras(protocol, camera_names.tolist(), same_person=False)
         self.ignores_same = _ignored_cameras(protocol, camera_names.tolist(), same_person=True)
 
-        queries = dataset.queries(trial, protocol)
-        galleries = dataset.galleries(trial, protocol)
+        self.queries = queries = dataset.queries(trial, protocol)
+        self.galleries = galleries = dataset.galleries(trial, protocol)
         if protocol.transposed:
             self.searches = [self._search(gallery, [queries]) for gallery in galleries]
         else:
@@ -99,7 +101,10 @@ class Scorer:
             )
 
     def __call__(self, features: Features) -> Scores:
-        draws = np.array([summarise(draw) for draw in self.by_draw(features)])
+        return self.summary(self.by_draw(features))
+
+    def summary(self, ranked: list[Ranked]) -> Scores:
+        draws = np.array([summarise(draw) for draw in ranked])
         by_draw = {f"rank{k}": draws[:, k - 1] for k in RANKS} | {"map": draws[:, -2], "minp": draws[:, -1]}
         standard_deviations = {}
         if len(draws) > 1:
@@ -130,7 +135,10 @@ class Scorer:
         return [draw for search in self.searches for draw in self._rank(search, features)]
 
     def by_identity(self, features: Features) -> IdentityScores:
-        first, precision, penalty, query = joined(self.by_draw(features))
+        return self.per_identity(self.by_draw(features))
+
+    def per_identity(self, ranked: list[Ranked]) -> IdentityScores:
+        first, precision, penalty, query = joined(ranked)
         identities, position, counts = np.unique(self.identities[query], return_inverse=True, return_counts=True)
         by_query = {f"rank{k}": first <= k for k in RANKS} | {"map": precision, "minp": penalty}
         means = {
@@ -168,9 +176,8 @@ class Scorer:
         blocks_by_draw: list[list[Ranked]] = [[] for _ in search.galleries]
         for draw, queries, similarity in similarities(search, features):
             gallery = search.galleries[draw]
-            block = rank(
-                similarity, self.identities[queries], self.identities[gallery], by_identity=self.protocol.ranks_people
-            )
+            identities = self.identities[queries], self.identities[gallery]
+            block = rank(similarity, *identities, by_identity=self.protocol.ranks_people, lead=self.lead)
             blocks_by_draw[draw].append(block._replace(query=queries[block.query]))
         return map(joined, blocks_by_draw)
 

@@ -108,7 +108,7 @@ class RunSpec:
     @cached_property
     def group(self) -> str:
         """Runs share a group if they differ only in their seed."""
-        return f"{self.method.name}-{digest([self.slot, self.revision, self.data, self.masks, self._starts_from])}"
+        return group_name(self.method.name, self.slot, self.revision, self.data, self.masks, self._starts_from)
 
     @property
     def _starts_from(self) -> str:
@@ -140,6 +140,10 @@ class RunSpec:
         if isinstance(method, Imported):
             return replace(spec, features=stored.weights)
         return replace(spec, weights=stored.weights)
+
+
+def group_name(method: str, slot: str, revision: int | str, data: str, masks: str, starts_from: str) -> str:
+    return f"{method}-{digest([slot, revision, data, masks, starts_from])}"
 
 
 def run_id(group: str, seed: int) -> str:

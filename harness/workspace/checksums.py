@@ -17,6 +17,8 @@ from harness.workspace.run import Run
 
 LENGTH_BYTES = 8  # a safetensors file is its header's length, the header in JSON, and the tensors
 METADATA = "__metadata__"
+# What zipfile raises for a damaged file.
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError)
 
 
 def write_weights(file: Path, safetensors: bytes, record: WeightsRecord) -> None:
@@ -60,7 +62,7 @@ def read_archive(file: Path) -> io.BytesIO:
     try:
         with zipfile.ZipFile(content) as archive:
             is_whole = archive.testzip() is None
-    except zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError:
+    except ZIP_ERRORS:
         is_whole = False
     if not is_whole:
         raise Damaged(f"{file} is damaged or cut off.")
