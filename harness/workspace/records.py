@@ -42,6 +42,32 @@ class RunRecord(Record, frozen=True, kw_only=True):
     steps: int = 0  # of an epoch, so that a report can tell its time without the data
 
 
+class StoredPlugin(Record, frozen=True):
+    folder: str  # within code/: its modules are imported from there
+    file: str  # within that folder
+
+
+class CodeRecord(Record, frozen=True, kw_only=True):
+    """code/harness-code.json"""
+
+    format: int = FORMAT
+    command: str  # that repeats the run, but for its --plugin options
+    plugins: list[StoredPlugin]
+    files: dict[str, str]  # each one's SHA-256
+    # The rest is what the digest of a user's method is made from.
+    inherited: int | str = 1  # the nearest revision that was set by hand
+    counted: dict[str, list[Annotated[int, Meta(ge=0)]]] = {}  # by file: the positions of the statements that count
+    unnamed: list[str] = []  # the files whose names do not count
+
+
+class Carried(Record, frozen=True, kw_only=True):
+    """An entry of carried.json: later code that the run stands for."""
+
+    format: int = FORMAT
+    code: str  # its digest
+    changed: list[str] = []  # the files that differ. None do where only an earlier format's digest was another.
+
+
 class CaptureFault(Record, frozen=True):
     """A crash that cost a run one rung."""
 
