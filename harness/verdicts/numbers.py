@@ -30,7 +30,9 @@ def judge_number(cell: Measurement, measured: Measured, evidence: Evidence, tole
     table = measured.artifact
     judged = NumberVerdict()
     if cell.runs:
-        judged = NumberVerdict(evidence.level(cell, "last").interval(), evidence.level(cell, "best").interval())
+        at_last = evidence.level(cell, "last").interval()
+        at_best = evidence.level(cell, "best").interval()
+        judged = NumberVerdict(at_last.as_a_score(), at_best.as_a_score())
     if not (cell.published and cell.values and measured.is_reproduction and isinstance(table, Table)):
         return judged
     published = cell.published.value

@@ -65,6 +65,12 @@ class Effect(NamedTuple):
     def is_below(self, bound: float) -> bool:
         return self.high is not None and self.high < bound
 
+    def as_a_score(self) -> Effect:
+        """No score lies outside 0 to 100, whatever its margin."""
+        if self.low is None or self.high is None:
+            return self
+        return Effect(self.mean, max(self.low, 0), min(self.high, 100))
+
     def is_within(self, tolerance: float) -> bool:
         return self.is_above(-tolerance) and self.is_below(tolerance)
 

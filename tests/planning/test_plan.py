@@ -42,7 +42,8 @@ def test_every_published_number_is_shown_by_some_artifact(workspace):
 
 def test_the_ablations_hold_no_run_twice(cli, data_root):
     runs = planned(cli, "ablations", "--data-root", data_root, "--seeds", 1)["runs"]
-    assert len({run["id"] for run in runs}) == len(runs) == 34
+    assert len({run["id"] for run in runs}) == len(runs) == 45
+    assert [run["method"]["name"] for run in runs[:11]] == ["dns"] * 11  # the controls, with ten trials on RegDB
     assert sum(run["method"]["name"] == "ssrl" for run in runs) == 19
     full = next(run for run in runs if "Base+DB+IAL+ISL" in run["label"])
     assert full["artifacts"] == ["ssrl/table3", "ssrl/fig8", "ssrl/fig9", "ssrl/fig10"]

@@ -21,7 +21,9 @@ def test_a_third_paper_on_a_fourth_dataset_gets_verdicts(workspace, tmp_path):
     results = json.loads((workspace.reports / "results.json").read_text())
     cells = {(cell["row"], cell["metric"]): cell for cell in results["cells"] if cell["artifact"] == "tiny/table1"}
     assert cells["Head only", "rank1"]["verdict"] == "lower"
-    assert cells["TinyNet", "map"]["verdict"] == "reproduced"
+    assert cells["TinyNet", "map"]["reproduced"] == pytest.approx(99.5, abs=1.5)
+    assert cells["TinyNet", "map"]["tolerance"] == 1.5 / 8  # this near 100, three such seeds decide nothing
+    assert cells["TinyNet", "map"]["high"] == 100
     assert cells["TinyNet", "map"]["evidence"] == "3 seeds, 2 of 2 trials"
     assert [claim["verdict"] for claim in results["claims"] if claim["artifact"] == "tiny/table1"] == ["holds"]
     assert [picture["artifact"] for picture in results["pictures"]] == ["tiny/fig1"]

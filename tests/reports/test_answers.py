@@ -47,8 +47,8 @@ def test_a_claim_that_the_papers_own_table_refutes_is_said_before_any_run(worksp
 @pytest.mark.parametrize(("control_off", "verdict"), [(0, "lower"), (-3, "inconclusive")])
 def test_while_the_control_is_missed_no_absolute_score_counts_against_a_paper(workspace, control_off, verdict):
     trained(workspace, "rivals/control-sysu", off_by({"DNS": control_off}))
-    trained(workspace, "ssrl/table3", lambda label, spec: -3)
     trained(workspace, "ssrl/table1", lambda label, spec: -3, row="SSRL")
+    trained(workspace, "ssrl/table3", lambda label, spec: -3)
     assert number(workspace, "ssrl/table3", "Base")["verdict"] == verdict
     assert (claim(workspace, "SSRL is second best on most")["verdict"] == "contradicted") == (verdict == "lower")
     assert claim(workspace, "The dual branch helps")["verdict"] == "holds"
@@ -90,15 +90,15 @@ def test_a_headline_that_only_the_full_gallery_reaches_says_both_with_deens_besi
 
 
 def test_one_sentence_says_what_the_verdicts_rest_on(workspace):
-    trained(workspace, "hiw/table3", seeds=2)
-    trained(workspace, "hiw/assumptions")
-    trained(workspace, "hiw/table3", reading="losses-as-printed", seeds=1)
+    trained(workspace, "hiw/table3", seeds=2)  # eight rows, of which six have two numbers
+    trained(workspace, "hiw/assumptions")  # one more run for each of three readings
+    trained(workspace, "hiw/table3", reading="losses-as-printed", seeds=1)  # one of those three
     spoiled = workspace.runs()[0]
     (spoiled.folder / "result.json").unlink()
     spoiled.note(state="failed")
     report = Reporter(workspace, tolerance=5).report()
     assert answers(report, report.sections[0])["HIW-Net"].rests_on == (
         "This rests on a tolerance of 5 points around the range from our last epoch to our best; our reading of it, "
-        "with 4 others tried; supplied masks in place of its own; 10 numbers that we derived from its prose; no control "
-        "on RegDB; 19 of 20 runs finished."
+        "with 3 others tried; supplied masks in place of its own; 12 numbers that we derived from its prose; no control "
+        "on RegDB; 18 of 19 runs finished."
     )

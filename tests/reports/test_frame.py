@@ -116,7 +116,8 @@ def test_pages_show_the_evidence_the_arithmetic_and_every_name_of_a_run(workspac
     assert cli("report").code == 0
     pages = {file.stem.split("-", 2)[2]: file for file in workspace.reports.glob("paper-*.html")}
     text = text_of(pages["ssrl-table3"])
-    assert "Ours 58.80 ± 0.14 (2 seeds) Interval 58.60 to 59.00 Published 58.69" in text  # t = 1.96 with 8 rows
+    assert "Last epoch 58.80 ± 0.14 (2 seeds), interval 58.60 to 59.00" in text  # t = 1.96 with 8 rows
+    assert "Best epoch 59.39, interval 59.19 to 59.59 Published 58.69" in text
     assert "Tolerance ± 1.5, so 57.19 to 60.19" in text
     assert "Base Rank-1: full model 94.32 - stated gain 6.85" in text_of(pages["hiw-table3"])
     for spec in regdb.specs["regdb"]["Base"][:2]:

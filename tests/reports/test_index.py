@@ -10,8 +10,6 @@ from types import SimpleNamespace
 import pytest
 
 from harness.verdicts.statistics import Effect
-from reports.answers import answers
-from reports.claims import interval_text
 from reports.render.layout import Forest
 from tests.filled import filled, report_of, text_of, trained_by_magic, with_troubles
 from tests.helpers import CATALOG, finish, start, states
@@ -56,9 +54,9 @@ def test_a_real_night_that_is_stopped_shows_its_true_state_and_the_command_that_
     interrupted = states(workspace).count("interrupted")
     assert interrupted > 0
     index = text_of(workspace.reports / "index.html")
-    assert "9 of 9 runs to train" in index
+    assert "9 runs to train" in index
     assert "complete" not in index
-    assert f"0 of 9 runs, {interrupted} interrupted" in index
+    assert f"0 of 9 runs finished, {interrupted} interrupted" in index
     goes_on = commands_on(workspace.reports / "index.html")[0]
     assert left(planned(cli, goes_on)) == {run.id for run in workspace.runs()}
 
@@ -75,14 +73,14 @@ def test_every_printed_command_plans_the_runs_that_its_page_promised(workspace, 
     report = report_of(workspace)
 
     index = text_of(workspace.reports / "index.html")
-    assert re.findall(r"(\d+) of (\d+) runs to train , for", index) == [("27", "39"), ("1", "2")]
+    assert re.findall(r"(\d+) runs? to train , for", index) == ["27", "1"]
     assert [len(left(planned(cli, words))) for words in commands_on(workspace.reports / "index.html")] == [27, 1]
     assert "for one worker (a GPU)" in index
 
     seen = set()
     for page in report.pages:
         file = workspace.reports / f"{page.name}.html"
-        promised = re.search(r"(\d+) of \d+ runs to train", text_of(file))
+        promised = re.search(r"(\d+) runs? to train", text_of(file))
         for number, words in enumerate(commands_on(file)):
             plan = planned(cli, words)
             assert plan["profile"] == page.request.setting.profile, words
@@ -116,15 +114,13 @@ def test_the_index_answers_for_each_paper_and_counts_as_check_does(workspace, cl
     monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
     trained(workspace, "ssrl/table3", off_by({"Base+DB+IAL": -5}), seeds=3)
     trained(workspace, "ssrl/table4", seeds=3)
-    trained(workspace, "ssrl/headline", lambda label, spec: -9)
     checked = cli("report", "--check").out
     index = text_of(workspace.reports / "index.html")
-    assert "Its headline, 72.68 Rank-1 on SYSU-MM01, all search, is reproduced: ours is 72.68 (" in index
+    assert "Its headline, 72.68 Rank-1 on SYSU-MM01, all search, is reproduced (ours is 72.68" in index
     assert "Contradicted: “IAL helps”." in index
     # Two rows are in both tables.
     assert "Of its 65 numbers, 15 are reproduced, 3 are lower and 47 are not run." in index
-    assert "18 numbers, 2 of controls and 5 claims judged: 6 failures." in checked
-    assert answers(report_of(workspace).sections[0])["SSRL"].controls["DEEN"] == ("missed", "2 lower")
+    assert "18 numbers and 6 claims judged: 4 failures." in checked
 
 
 @pytest.mark.parametrize("choices", [{"precision": "fp32"}, {"reading": "ial-summed"}])
@@ -172,7 +168,7 @@ def test_rivals_are_not_called_controls_and_a_cost_is_not_called_a_figure(worksp
     trained_by_magic(monkeypatch)
     cli("run", "rivals/table1", "--data-root", ".", "--seeds", 1)
     index = text_of(workspace.reports / "index.html")
-    assert re.search("Each against its own paper: [^:]* SSRL", index)
+    assert re.search("Rivals Of 29 numbers of [^.]* SSRL, [^.]* rerun", index)
     assert "the cost in 1 table to count" in index
     assert "to draw" not in index
 
@@ -192,9 +188,4 @@ def test_the_index_says_that_runs_failed(workspace, cli, monkeypatch):
     monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
     with_troubles(workspace)
     cli("report")
-    assert "1 run collapsed, 1 run failed. A row" in text_of(workspace.reports / "index.html")
-
-
-@pytest.mark.parametrize(("reach", "text"), [(2, "+18.00 to +22.00"), (5000, "too few runs")])
-def test_an_interval_wider_than_any_score_is_not_printed(reach, text):
-    assert interval_text(Effect(20, 20 - reach, 20 + reach)) == text
+    assert "16 of 35 runs finished, 1 failed, 1 collapsed, 17 not started . A row" in text_of(workspace.reports / "index.html")

@@ -35,8 +35,9 @@ def test_an_added_row_is_trained_in_our_table_and_changes_none_of_its_verdicts(w
     page = page_of(workspace, "ssrl/table1")
     assert page.lines[-1].row.label == "Mine"
     assert page.lines[-1].cells[6].ours.mean == pytest.approx(99.055)
-    assert page.claims[1].verdict == "holds"
-    assert page.claims[1].judged.against == "CIFT†"
+    on_regdb = next(claim for claim in page.claims if claim.effect)
+    assert on_regdb.verdict == "holds"
+    assert on_regdb.judged.against == "CIFT†"
     assert [line.row.label for line in page.rerun_lines if line.row.role == "control"] == ["AGW", "DEEN"]
     assert r"{Mine} & {ours} & -- & -- & -- & -- & -- & -- & \textbf{99.0" in for_a_paper(page)
 
@@ -56,15 +57,15 @@ def test_one_model_tested_on_ten_trials_is_one_training(workspace, tmp_path):
     (job,) = plugin_jobs(tmp_path, text, "mine")
     assert len({spec.id for _, _, spec in job.runs() if spec.trains}) == 3
     fill(workspace, with_seeds([job], 1), lambda job, label, spec: 10 + spec.trial / 100)
-    assert page_of(workspace, "mine/table1").cells[0].judged.interval.low is None
+    assert page_of(workspace, "mine/table1").cells[0].judged.last.low is None
 
 
 @pytest.mark.parametrize(
     ("options", "claims"),
     [
-        ({"overrides": ["epochs=5"]}, 6),
-        ({"overrides": ["epochs=5"], "row": "SSRL"}, 6),
-        ({"overrides": ["epochs=5,6"]}, 12),
+        ({"overrides": ["epochs=5"]}, 7),
+        ({"overrides": ["epochs=5"], "row": "SSRL"}, 7),
+        ({"overrides": ["epochs=5,6"]}, 14),
     ],
 )
 def test_set_keeps_a_tables_claims_and_quoted_rows(options, claims):

@@ -33,7 +33,7 @@ def test_seeds_show_as_mean_standard_deviation_and_count_with_a_verdict(workspac
     assert cell(workspace, "ssrl/table3", "Base+DB+IAL+ISL")["verdict"] == "higher"
 
 
-def test_claims_hold_fail_or_end_within_noise(workspace):
+def test_claims_hold_are_contradicted_or_are_not_reproduced(workspace):
     filled(workspace, "ssrl/table3")
     judged = claims(workspace)
     dual = judged["The dual branch helps"]
@@ -41,8 +41,7 @@ def test_claims_hold_fail_or_end_within_noise(workspace):
     assert dual["published_effect"] == pytest.approx(10.12)
     assert dual["effect"] == pytest.approx(10.1)
     assert judged["IAL helps"]["verdict"] == "contradicted"
-    assert judged["ISL helps"]["verdict"] == "inconclusive"
-    assert judged["ISL helps"]["qualifier"] == "within noise"
+    assert judged["ISL helps"]["verdict"] == "not reproduced"  # 0.1 here, and 0.79 in print
     assert judged["TPFI helps"]["verdict"] == "not run"
 
 

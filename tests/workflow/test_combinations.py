@@ -180,8 +180,9 @@ def test_each_recorded_command_plans_its_run_though_the_options_were_for_other_r
 def test_where_repeats_are_trials_every_run_counts(workspace):
     fill(workspace, jobs_for("hiw/table3", row="Base", seeds=15), lambda job, label, spec: 60 + 3 * spec.seed)
     cell = next(cell for cell in results_of(workspace)["cells"] if cell["runs"])
-    assert (len(cell["runs"]), cell["reproduced"]) == (15, pytest.approx(61))
-    assert cell["evidence"] == "2 seeds, 15 runs on 10 trials"
+    assert len(cell["runs"]) == 15
+    assert cell["reproduced"] == pytest.approx((5 * 61.5 + 5 * 60) / 10)  # each trial weighs the same
+    assert cell["evidence"] == "2 seeds, 15 runs on 10 trials, adjusted to all of them"
     assert harness.results(workspace.root).counted.all()
 
 

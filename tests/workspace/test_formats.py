@@ -83,8 +83,12 @@ def test_the_flags_of_format_2_become_the_sources_roles_and_kinds_that_are_decla
 
     def meaning(artifact):
         rows = [(row.label, row.source, row.role, row.trained_on) for row in artifact.rows]
-        claims = [(claim.winner, claim.over, claim.is_best) for claim in artifact.claims]
-        return artifact.kind, artifact.shows_people, rows, claims
+        return artifact.kind, artifact.shows_people, rows
+
+    def claims(artifact):
+        return [(claim.winner, claim.over, claim.is_best) for claim in artifact.claims]
 
     for artifact in stored:
         assert meaning(artifact) == meaning(declared[artifact.id]), artifact.id
+        if artifact.paper == "mine":  # the built-in papers have other claims than they had then
+            assert claims(artifact) == claims(declared[artifact.id]), artifact.id
