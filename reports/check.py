@@ -7,6 +7,7 @@ from harness.scores.versions import Version
 from harness.verdicts.claims import FAILED
 from harness.verdicts.numbers import MISSED
 from harness.workspace.records import TROUBLED
+from harness.workspace.shown import in_no_table
 from reports.answers import Answer, answers, describe_control
 from reports.cells import Cell
 from reports.pages import Page, Report
@@ -33,8 +34,12 @@ def check(report: Report) -> tuple[list[str], str]:
     for path in report.workspace.problems:
         if path.parent.name in ("requests", "published", "papers"):
             failures.append(f"{path.parent.name}/{path.name} is damaged")
+    if strays := in_no_table([stored.run for stored in report.runs], report.requests):
+        failures.append(f"{plural(len(strays), 'finished run')} in no table, as requests/ is incomplete")
 
     numbers = [cell for answer in every_answer for cell in answer.numbers if cell.verdict]
+    if not (numbers or claims or failures):
+        failures.append("Nothing was judged. Only finished runs of a paper's own recipe and data get verdicts")
     of_others = sum(cell.row.role != "own" for cell in numbers)
     judged = plural(len(numbers) - of_others, "number")
     if of_others:
@@ -52,11 +57,13 @@ def _missed_numbers(answer: Answer) -> list[Cell]:
 
 def _troubled_runs(page: Page) -> Iterator[str]:
     for run in page.runs:
-        is_expected = run.state == "collapsed" and page.artifact.kind == "readings"
+        may_collapse = page.artifact.kind == "readings"
+        is_expected = run.state == "collapsed" and may_collapse
+        if not may_collapse and any(other.result() is None for other in run.run.other_trainings()):
+            yield f"{run.label} collapsed in a workspace that was merged"
         if run.state in TROUBLED and not is_expected:
             yield f"{run.label} {run.state}"
-    if page.runs:
-        yield from (f"{name} lost" for name in page.version.missing)
+    yield from (f"{name} lost" for name in page.version.missing)
 
 
 def _place(version: Version) -> str:

@@ -146,7 +146,7 @@ def _troubled_repeats(report: Report, page: Page, spare: Request) -> Iterator[Re
 
 
 def _runs_of(request: Request) -> set[str]:
-    return {run_id(group, seed) for group, seeds in request.seeds.items() for seed in range(seeds)}
+    return {run_id(group, seed) for group in request.seeds for seed in request.seeds_of(group)}
 
 
 def _work(command: str, requests: dict[Page, Request], settled: set[str], report: Report) -> Work:

@@ -85,7 +85,7 @@ class MadeUpRun:
 
 def versions_of(runs_by_group, target="ablations", seeds=None):
     def group(name):
-        return Group(name, len(runs_by_group[name]), tuple(runs_by_group[name]))
+        return Group(name, set(range(len(runs_by_group[name]))), tuple(runs_by_group[name]))
 
     versions = []
     for request in requests_of(target, seeds):

@@ -8,7 +8,20 @@ from types import FrameType
 from harness.base.console import say
 from harness.base.errors import InputError, RunFailed
 from harness.base.processes import collect_garbage_less_often
-from harness.cli import bench, compare, data, doctor, housekeeping, inspect, models, report, run, search, tracking  # noqa: F401  (they register)
+from harness.cli import (  # noqa: F401  (they register)
+    bench,
+    compare,
+    data,
+    doctor,
+    housekeeping,
+    inspect,
+    models,
+    report,
+    run,
+    search,
+    sharing,
+    tracking,
+)
 from harness.cli.options import app
 from harness.execution.tasks import explain
 

@@ -1,37 +1,23 @@
-"""`merge` and `clean`."""
+"""`clean`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from harness.base.console import disk_size, plural, say
+from harness.base.console import disk_size, plural
 from harness.base.errors import require
 from harness.base.files import size_of
-from harness.cli.options import REPORTING, Options, command
-from harness.cli.output import print_table, warn_of_problems
+from harness.cli.options import Options, command
+from harness.cli.output import print_table
 from harness.workspace.clean import outdated_runs, removable, remove
-from harness.workspace.merge import merge as merge_into
-from harness.workspace.store import Workspace
-
-
-@command(REPORTING)
-def merge(options: Options, others: Annotated[list[Path], Argument(help="Workspaces filled elsewhere.")]) -> None:
-    """Copy other workspaces' runs and pictures into this one."""
-    for other in others:
-        merged = merge_into(options.opened_workspace, Workspace(other))
-        print(f"{other}: " + ", ".join(f"{count} {what}" for what, count in merged.counts.items()))
-        for warning in merged.warnings:
-            say(f"Warning: {other}: {warning}")
-    _, index = options.reporter.render()
-    warn_of_problems(options.opened_workspace)
-    print(f"Report: {index}")
 
 
 @command("workspace")
 def clean(
     options: Options,
-    runs: Annotated[list[str] | None, Argument(help="Runs to delete, by id, instead of the caches.")] = None,
+    runs: Annotated[
+        list[str] | None, Argument(help="Runs to delete, by their whole ids, instead of the caches.")
+    ] = None,
     yes: Annotated[bool, Option("--yes", help="Delete them. Without it they are only listed.")] = False,
 ) -> None:
     """Free the caches, or the runs that you name."""

@@ -13,6 +13,7 @@ from harness.planning.plan import Plan, PlannedRun
 from harness.workflow import forecast
 from harness.workflow.run import plan_of
 from harness.workspace.requests import all_requests, requests_by_group
+from harness.workspace.shown import note_what_tables_omit
 
 
 @command("workspace plugin", "list")
@@ -102,8 +103,10 @@ def _describe_reach(work: Plan, in_time: list[PlannedRun], until: str, *, uses_s
 @command("workspace")
 def status(options: Options, as_json: AsJson = False) -> None:
     """Show every run's state, progress and time left."""
-    requests = requests_by_group(all_requests(options.opened_workspace))
+    stored = all_requests(options.opened_workspace)
+    requests = requests_by_group(stored)
     statuses = [(run, run.status()) for run in options.opened_workspace.runs()]
+    note_what_tables_omit(options.opened_workspace, [run for run, _ in statuses], stored)
     warn_of_problems(options.opened_workspace)
     if as_json:
         runs = [

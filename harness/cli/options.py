@@ -20,7 +20,7 @@ from harness.planning.catalog import GATHERING_TARGETS, Catalog
 from harness.planning.plugins import load_plugins
 from harness.planning.resolve import Choices
 from harness.runtime.devices import gpu_indices
-from harness.spec.artifacts import MOST_SEEDS
+from harness.spec.artifacts import LAST_SEED, MOST_SEEDS
 from harness.spec.dataset import MANIFEST, Dataset, dataset_typed_as
 from harness.verdicts.judging import TOLERANCE
 from harness.workflow.command import Command
@@ -74,6 +74,9 @@ class Options:
         int | None,
         Option(min=1, max=MOST_SEEDS, help="Repeats of each row. Default: the fewest that can give verdicts."),
     ] = None
+    first_seed: Annotated[
+        int, Option(min=0, max=LAST_SEED, help="With --seeds: begin at this one, to share a table with others.")
+    ] = 0
     reading: Annotated[str, Option(help="Run under another reading of a paper: see `list`.")] = ""
     set: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Change a field. NAME=A,B,C makes a sweep.")] = (
         None
@@ -89,6 +92,7 @@ class Options:
 
     def __post_init__(self) -> None:
         gpu_indices(self.device)
+        require(bool(self.seeds) or not self.first_seed, "--first-seed needs --seeds, to say how many are yours.")
         for option, folder in {"--data-root": self.data_root, "--masks": self.masks}.items():
             require(folder is None or _absolute(folder).is_dir(), f"{option} {folder} is not a folder. Check the path.")
 
@@ -143,6 +147,7 @@ class Options:
             precision=self.precision,
             picture_seed=self.picture_seed,
             seeds=self.seeds,
+            first_seed=self.first_seed,
             reading=self.reading.lower(),
         )
         return Command(
@@ -167,6 +172,7 @@ class Options:
             "reading": [self.reading],
             "row": [self.row],
             "seeds": [self.seeds],
+            "first-seed": [self.first_seed],
             "picture-seed": [self.picture_seed],
             "plugin": self.plugins,
             "set": self.set or [],
@@ -176,7 +182,7 @@ class Options:
 
 DATA = "workspace data_root dataset profile plugin"
 REPORTING = "workspace plugin tolerance"  # every command that writes the report takes these
-PLANNING = f"{DATA} masks weights device row seeds reading set precision picture_seed"
+PLANNING = f"{DATA} masks weights device row seeds first_seed reading set precision picture_seed"
 
 
 def _absolute(path: Path) -> Path:

@@ -25,7 +25,9 @@ def report(
         Path | None, Option(help="Also write LaTeX, CSV, Markdown, JSON, PDF and one HTML file here.")
     ] = None,
     with_people: Annotated[bool, Option("--with-people", help="Let the export show the datasets' images.")] = False,
-    with_paths: Annotated[bool, Option("--with-paths", help="Let the export show local paths.")] = False,
+    with_paths: Annotated[
+        bool, Option("--with-paths", help="Let the export show commands, reasons and your home folder.")
+    ] = False,
 ) -> None:
     """Render the report from what is stored. It needs neither the data nor a GPU."""
     reporter, workspace = options.reporter, options.opened_workspace
@@ -40,7 +42,7 @@ def report(
     print(f"Report: {index}")
     if export:
         shared = rendered if with_paths else reporter.anonymous_report()
-        print(f"Export: {exports.export(shared, export, with_people=with_people)}")
+        print(f"Export: {exports.export(shared, export, with_people=with_people, with_paths=with_paths)}")
     if open_it:
         webbrowser.open(index.as_uri())
     if check:

@@ -40,7 +40,7 @@ def _from_numpy(file: Path) -> dict[str, np.ndarray]:
         f"Cannot read {file} as an .npz file. If it is cut off, copy it again. If not, write it with numpy.savez.",
     )
     arrays = {}
-    with np.lib.npyio.NpzFile(file) as stored:
+    with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as stored:
         for name in stored.files:
             try:
                 arrays[name] = np.asarray(stored[name])

@@ -25,7 +25,7 @@ def stored_features(run: Run, key: AnswerKey) -> Features:
         arrays = read_arrays(run.features_file)
         shots = np.array([positions[path] for path in arrays["paths"].tolist()])
         features = Features(shots, arrays["features"])
-        is_whole = len(features.vectors) == len(shots) and (np.diff(shots) > 0).all()
+        is_whole = len(features.vectors) == len(shots) and bool((np.diff(shots) > 0).all())
         is_whole = is_whole and features.vectors.ndim == 2 and features.vectors.dtype.kind == "f"
     except InputError, LookupError, TypeError:
         is_whole = False

@@ -25,7 +25,7 @@ lazy from harness.data.masks.review import refuse_unusable, review
 lazy from harness.data.masks.sam import fetch_sam
 lazy from harness.evaluation.scoring import all_scorers
 lazy from harness.execution.drawing import check_drawable
-lazy from harness.execution.scored_only import imported_features
+lazy from harness.execution.scored_only import check_imported
 lazy from harness.methods.pretrained import load_resnet50
 lazy from harness.training.rehearsal import rehearse
 
@@ -68,9 +68,8 @@ class Preparation:
                 sources.backbone_file(backbone)
             else:
                 load_resnet50(sources.weights)
-        for spec in self.specs:
-            if isinstance(spec.method, Imported):
-                imported_features(spec, sources)
+        imported = {spec.method for spec in self.specs if isinstance(spec.method, Imported)}
+        check_imported((spec for job in self.jobs for *_, spec in job.runs() if spec.method in imported), sources)
         masked = {spec.dataset for spec in self.specs if spec.masks}
         for job in self.to_draw:
             if isinstance(job.artifact, Picture) and job.artifact.needs_masks:

@@ -1,7 +1,10 @@
 """Runs that train nothing: features from other code, and a model on another dataset than its own."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from harness.base.errors import InputError, RunFailed, require
@@ -9,11 +12,13 @@ from harness.data.pixels import Pixels
 from harness.data.sources import Sources
 from harness.evaluation.embedding import embed_shots
 from harness.evaluation.feature_files import read_features, refuse_leak
+from harness.evaluation.repeats import recurs, sample_of
 from harness.evaluation.run_scores import write_result
 from harness.evaluation.scoring import Features, all_scorers
 from harness.evaluation.trained import trained_model
 from harness.runtime.environment import describe_environment
 from harness.spec.imported import Imported
+from harness.spec.method import Method
 from harness.spec.run import RunSpec
 from harness.workspace.checksums import read_weights
 from harness.workspace.run import Run
@@ -33,6 +38,22 @@ def imported_features(spec: RunSpec, sources: Sources) -> Features:
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     return features
+
+
+def check_imported(specs: Iterable[RunSpec], sources: Sources) -> None:
+    """Each file of a row must be usable, and of another model than its other seeds and trials."""
+    samples: dict[Method, dict[str, np.ndarray]] = defaultdict(dict)  # by file
+    for spec in dict.fromkeys(specs):
+        assert isinstance(spec.method, Imported)
+        file = spec.method.files_of(spec.trial)[spec.seed]
+        features = imported_features(spec, sources)
+        vectors = features.unit(features.shots)
+        for earlier, sample in samples[spec.method].items():
+            require(
+                earlier == file or not recurs(sample, vectors),
+                f"{earlier} and {file} hold the same features. Each seed and trial must be a model of its own.",
+            )
+        samples[spec.method][file] = sample_of(features)
 
 
 def score_only(run: Run, spec: RunSpec, workspace: Workspace, sources: Sources, device: torch.device) -> None:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from harness.base.errors import InputError
 from harness.planning.assumptions import assumptions_of
-from harness.spec.artifacts import Declared
+from harness.spec.artifacts import Declared, Picture
+from harness.spec.citations import citations_of
+from harness.spec.imported import Imported
 from harness.spec.protocol import RERANKED
 from harness.spec.run import RunSpec
 from harness.spec.setting import Setting
@@ -42,6 +44,7 @@ class Job:
     blocked: Mapping[str, InputError] = frozendict()  # by dataset
     drawing: str = ""  # the key of what is drawn for a picture, or counted for a table's costs
     repeats: Mapping[tuple[str, str], int] = frozendict()  # by dataset, for each row that it runs
+    first_seed: int = 0
 
     @property
     def artifact(self) -> Declared:
@@ -57,10 +60,15 @@ class Job:
                     specs = trials[position : position + 1]
                 else:
                     seed, specs = repeat, trials
+                seed += self._first_seed_of(trials[0])
                 for spec in specs:
                     if spec.model_group:
                         yield repeat, label, replace(self.models[spec.model_group], seed=seed)
                     yield repeat, label, replace(spec, seed=seed) if seed else spec
+
+    def _first_seed_of(self, spec: RunSpec) -> int:
+        """A picture shows seed 0, and the seeds of imported features are the places of their files."""
+        return 0 if isinstance(self.artifact, Picture) or isinstance(spec.method, Imported) else self.first_seed
 
     def first_specs(self) -> dict[str, RunSpec]:
         """Gives each row's first run, which is the one that a picture shows."""
@@ -97,6 +105,8 @@ class Job:
             assumptions=assumptions_of(self.specs),
             blocked={dataset: str(error) for dataset, error in self.blocked.items()},
             seeds=self.seeds(),
+            first_seeds={spec.group: first for _, _, spec in self.runs() if (first := self._first_seed_of(spec))},
+            citations=citations_of(spec.stored() for repeat, _, spec in self.runs() if repeat == 0),
             departures={label: tuple(method.departures()) for label, method in methods.items()},
             readings={
                 label: tuple(reading for reading in method.readings if method.under(reading.name) != method)

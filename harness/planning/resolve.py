@@ -38,6 +38,7 @@ class Choices:
     precision: Precision = "mixed"
     picture_seed: int = 0
     seeds: int | None = None  # None: the fewest that can give verdicts
+    first_seed: int = 0
     reading: str = ""
 
 
@@ -157,7 +158,7 @@ class Resolver:
         models = {spec.model_group: self.inputs.model_of(spec) for spec in firsts if spec.trained_on}
         if self.choices.profile != "demo" and any(map(uses_weights_option, firsts)):
             setting = replace(setting, weights=self.inputs.resnet_weights)
-        job = Job(target, setting, specs, models, blocked)
+        job = Job(target, setting, specs, models, blocked, first_seed=self.choices.first_seed)
         return replace(job, drawing=self._drawing_key(job), repeats=self._repeats(job))
 
     def _specs(self, artifact: Declared, row: Row, dataset: str) -> list[RunSpec]:

@@ -1,11 +1,11 @@
 """The scores of stored runs, and which of them count."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.spec.artifacts import Column
+from harness.spec.artifacts import LAST_SEED, Column
 from harness.spec.run import run_id
 from harness.verdicts.measurements import mean_of
 from harness.workspace.records import Environment, Epoch, IdentityScores, Result
@@ -77,14 +77,22 @@ class Group:
     """The runs that differ only in their seed."""
 
     name: str
-    seeds_asked: int
+    asked: Set[int]  # seeds
     runs: tuple[StoredRun, ...]
+
+    @property
+    def seeds_asked(self) -> int:
+        return len(self.asked)
 
     @cached_property
     def missing(self) -> list[str]:
-        """A run's folder is made when it is asked for, and seeds count up from 0. So these were deleted or damaged."""
+        """A run's folder is made when it is asked for, so these were deleted or damaged.
+
+        A seed whose request is gone, or is of format 1, is taken to have been counted up to from 0.
+        """
         seeds = {run.seed for run in self.runs}
-        return [run_id(self.name, seed) for seed in range(max([self.seeds_asked, *seeds])) if seed not in seeds]
+        implied = range(min(max(seeds - self.asked, default=0), LAST_SEED))
+        return [run_id(self.name, seed) for seed in sorted({*self.asked, *implied} - seeds)]
 
 
 def seeds_that_count(

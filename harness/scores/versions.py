@@ -134,7 +134,7 @@ class StoredScores:
     def version(self, request: Request) -> Version:
         request = self._with_untrained_rivals_quoted(request)
         groups = {
-            (dataset, label): [self.groups.get(name) or Group(name, 0, ()) for name in trials]
+            (dataset, label): [self.groups.get(name) or Group(name, set(), ()) for name in trials]
             for dataset, rows in request.groups.items()
             for label, trials in rows.items()
         }

@@ -29,6 +29,7 @@ BUILT_IN_DRAWERS = ("activations", "distributions", "examples", "schematics", "s
 DRAWERS_OF_NO_IMAGE = ("distributions", "schematics", "sketches")
 DRAWERS_WITHOUT_ROWS = ("examples.grayscale", "examples.masks")
 MOST_SEEDS = 100
+LAST_SEED = 10_000  # that --first-seed takes
 Changes = tuple[tuple[str, Any], ...]
 
 Source = Literal[

@@ -54,6 +54,7 @@ class Dataset:
     counts: tuple[int, int, int, int, int, int] | None = None  # of each trial of a whole copy, as in `Counts`
     landmarks: tuple[str, ...] = ()  # folders, any of which marks the dataset's own
     obtain: str = ""  # where to get it
+    citation: str = ""  # reports and bundles list it under what to cite
     revision: int | None = None  # None: any change to the protocols gives new runs
     other_path: Callable[[str], str] | None = None  # what else a file of features may call a test image
     write_demo: Callable[[Path], None] | None = None  # fills a folder with generated images in its layout

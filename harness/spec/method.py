@@ -58,6 +58,7 @@ class Method:
 
     name: ClassVar[str]
     revision: ClassVar[int | str] = 1  # raise it when the same fields would now train a different model
+    citation: ClassVar[str] = ""  # reports and bundles list it under what to cite
     assumptions: ClassVar[tuple[str, ...]] = ()
     demo_changes: ClassVar[tuple[tuple[str, object], ...]] = ()  # to the demo profile's recipe
     readings: ClassVar[tuple[Reading, ...]] = ()

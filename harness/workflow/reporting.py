@@ -3,7 +3,7 @@
 import errno
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from harness.spec.published import Published, doubts, read_published
 from harness.verdicts.judging import TOLERANCE
 from harness.workspace.published import save_published
 from harness.workspace.requests import all_requests
+from harness.workspace.shown import note_what_tables_omit
 from harness.workspace.store import Workspace
 lazy from harness.scores.versions import StoredScores
 lazy from reports.gather import gather
 lazy from reports.pages import Report
-lazy from reports.render.anonymous import scrubber_for
+lazy from reports.render.anonymous import Scrubber
 lazy from reports.render.site import Site
 
 SuppliedFiles = dict[Path, list[Published]]
@@ -54,14 +55,13 @@ class Reporter:
         return StoredScores(self.workspace, self.catalog.papers.values(), self.catalog.published())
 
     def report(self) -> Report:
-        return gather(self.scores(), self.tolerance, self.plugins)
+        scores = self.scores()
+        note_what_tables_omit(self.workspace, [stored.run for stored in scores.runs], scores.requests)
+        return gather(scores, self.tolerance, self.plugins)
 
     def anonymous_report(self) -> Report:
-        """Local paths are taken out of it."""
-        scrubber = scrubber_for(self.workspace)
-        published = scrubber.as_if_read(self.catalog.published())
-        scores = StoredScores(Workspace(self.workspace.root, scrubber), self.catalog.papers.values(), published)
-        return gather(scores, self.tolerance, self.plugins)
+        """It lacks the commands and reasons, which name local paths."""
+        return replace(self, workspace=Workspace(self.workspace.root, Scrubber())).report()
 
     def render(self) -> tuple[Report, Path]:
         """Writes the report's pages, into a temporary folder if the workspace is read-only. Gives its index too."""

@@ -22,7 +22,12 @@ ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplement
 
 
 def write_weights(file: Path, safetensors: bytes, record: WeightsRecord) -> None:
-    """The record and the tensors' checksum go into the header."""
+    with replacing(file) as temporary, temporary.open("wb") as stream:
+        stream.writelines(stamped_weights(safetensors, record))
+
+
+def stamped_weights(safetensors: bytes, record: WeightsRecord) -> list[bytes | memoryview]:
+    """Gives the parts of a file whose header has the record and the tensors' checksum."""
     start = _tensors_start(safetensors)
     tensors = memoryview(safetensors)[start:]
     stamped = replace(record, format=FORMAT, sha256=hashlib.sha256(tensors).hexdigest())
@@ -30,8 +35,7 @@ def write_weights(file: Path, safetensors: bytes, record: WeightsRecord) -> None
     header[METADATA] = {"harness": json.dumps(encode(stamped))}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # so that the tensors are aligned
-    with replacing(file) as temporary, temporary.open("wb") as stream:
-        stream.writelines([len(text).to_bytes(LENGTH_BYTES, "little"), text, tensors])
+    return [len(text).to_bytes(LENGTH_BYTES, "little"), text, tensors]
 
 
 def read_weights(file: Path) -> tuple[bytes, WeightsRecord]:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from harness.base.errors import InputError
+from harness.base.errors import InputError, some
 from harness.workspace.requests import all_requests
 from harness.workspace.run import Run
 from harness.workspace.shown import shown_requests
 from harness.workspace.store import Workspace
 
 # SAM's masks are not among them: they take long to make, and would not come out exactly the same elsewhere.
-REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints", "features")
+REBUILT_ON_DEMAND = ("images", "compiled", "demo", "fingerprints", "features", "bundles")
 
 
 def outdated_runs(workspace: Workspace) -> dict[Run, Run]:
@@ -28,7 +28,7 @@ def outdated_runs(workspace: Workspace) -> dict[Run, Run]:
 def removable(workspace: Workspace, names: Sequence[str]) -> dict[Path, str]:
     """Says why each folder that `clean` frees can go: the runs that are named, or else what can be made again."""
     if names:
-        runs = [workspace.find_run(name) for name in names]
+        runs = [_named_in_full(workspace, name) for name in names]
         reasons = {run.folder: f"{run.status().state} run: {run.label}" for run in runs}
     else:
         requests = all_requests(workspace)
@@ -41,6 +41,16 @@ def removable(workspace: Workspace, names: Sequence[str]) -> dict[Path, str]:
                 raise InputError(f"{file} {problem}. Restore or delete it. Nothing was deleted.")
     inside = workspace.root.resolve()
     return {path: why for path, why in reasons.items() if path.is_dir() and path.resolve().is_relative_to(inside)}
+
+
+def _named_in_full(workspace: Workspace, name: str) -> Run:
+    """The beginning of an id will not do: once seed 1 is deleted, its id is the beginning of seed 10's."""
+    runs = {run.id: run for run in workspace.runs()}
+    if name not in runs:
+        begun = [whole for whole in runs if whole.startswith(name)]
+        hint = f"It begins {some(begun)}." if name and begun else "`status` lists them."
+        raise InputError(f"There is no run {name!r}, and deleting needs a whole id. {hint} Nothing was deleted.")
+    return runs[name]
 
 
 def remove(workspace: Workspace, folders: list[Path]) -> None:

@@ -1,22 +1,28 @@
 """What can be seen to be wrong with a run from its own files, before anything is scored. None of its code is run."""
 
+import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness.base.errors import Damaged, InputError
+from harness.base.files import digest
 from harness.spec.dataset import Dataset
 from harness.spec.method import Method
 from harness.spec.run import RunSpec, StoredSpec, group_name
 from harness.workspace.answer_key import read_key
-from harness.workspace.checksums import read_archive, read_weights
+from harness.workspace.checksums import damaged_files, read_archive, read_weights
 from harness.workspace.portable import portable_spec
+from harness.workspace.requests import read_request
 from harness.workspace.run import Run
 from harness.workspace.seal import changed_files, changed_scores, read_seal
+from harness.workspace.store import Workspace
 from harness.workspace.stored_code import code_fault
 
 
 def damaged_records(run: Run) -> dict[str, str]:
     """Says, by name, what is wrong with each of the run's JSON files that cannot be read."""
     # Reading a record adds it to `run.problems` if it is damaged.
+    run.found_record  # noqa: B018
     run.status()
     run.history()
     run.environments()
@@ -30,7 +36,30 @@ def faults_in_files(run: Run) -> list[str]:
     """Each is a sentence. A damaged record is named alone, as all that is compared with it would differ too."""
     if damaged := damaged_records(run):
         return [f"{name} {problem}." for name, problem in damaged.items()]
-    return [*_in_state(run), *_in_spec(run), *_in_seal(run), *_in_weights(run), *filter(None, [code_fault(run)])]
+    return [*_in_state(run), *_in_spec(run), *_in_seal(run), *_in_arrays(run), *filter(None, [code_fault(run)])]
+
+
+def broken_files(run: Run) -> list[str]:
+    """Names the files that a whole copy of the same training would mend."""
+    names = {*damaged_records(run), *(file.name for file in damaged_files(run))}
+    if run.found_record and run.result():
+        if seal := read_seal(run):
+            names.update(changed_files(run, seal))
+        if code_fault(run):
+            names.add(run.code_folder.name)
+    return sorted(names)
+
+
+def edited_requests(workspace: Workspace) -> dict[Path, str]:
+    """A request's file is named by the digest of all that it says but its time."""
+    edited = {}
+    for file in workspace.root.glob("requests/[!.]*.json"):
+        if read_request(workspace, file):
+            stored = json.loads(file.read_bytes())
+            timeless = stored | dict.fromkeys(stored.keys() & {"given", "asked"}, 0)
+            if digest(timeless) != file.stem:
+                edited[file] = "was changed or renamed after it was written"
+    return edited
 
 
 def is_declared(spec: StoredSpec) -> bool:
@@ -67,13 +96,17 @@ def _in_seal(run: Run) -> Iterator[str]:
     if not (result and seal):
         return
     for name in changed_files(run, seal):
-        yield f"{name} has changed since the run finished." if (run.folder / name).exists() else f"{name} is missing."
+        is_there = (run.folder / name).exists()
+        yield f"{name} is damaged, or was changed after the run finished." if is_there else f"{name} is missing."
     if protocols := changed_scores(seal, result.scores):
-        yield f"result.json has changed since the run finished, under {' and '.join(protocols)}."
+        yield f"result.json was changed after the run finished, under {' and '.join(protocols)}."
 
 
-def _in_weights(run: Run) -> Iterator[str]:
-    for file in run.checkpoint_files().values():
+def _in_arrays(run: Run) -> Iterator[str]:
+    archives = list(run.checkpoint_files().values())
+    if run.features_file.exists() and not read_seal(run):
+        archives.append(run.features_file)
+    for file in archives:
         try:
             read_archive(file)
         except Damaged:

@@ -1,29 +1,36 @@
-"""Merging another workspace into this one. Nothing damaged is copied, and no result here is replaced."""
+"""Merging another workspace into this one. No run with a fault is taken, and no result here is replaced."""
 
+import filecmp
 import math
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from harness.base.console import plural
 from harness.base.errors import InputError, some
 from harness.base.files import replacing
-from harness.workspace.checksums import damaged_files
-from harness.workspace.published import StoredPaper
+from harness.workspace.answer_key import add_to_key, read_key
+from harness.workspace.faults import broken_files, edited_requests, faults_in_files
+from harness.workspace.published import StoredPaper, supplied_published
 from harness.workspace.records import SETTLED, Result, StepTime, SuppliedNumbers
 from harness.workspace.requests import all_requests, read_request
-from harness.workspace.run import Run
+from harness.workspace.run import OTHER_TRAININGS, Run
+from harness.workspace.seal import SEAL, seal_more_scores
 from harness.workspace.store import Workspace
 
-OF_ONE_MACHINE = ("mlflow.json", "slurm.json")
+NOT_COPIED = ("mlflow.json", "slurm.json", OTHER_TRAININGS)  # the first two are of one machine
 MARK_COMPLETION = ("state.json", "result.json", "record.json")
 DATED: dict[str, type[SuppliedNumbers | StoredPaper | StepTime]] = {
     "published": SuppliedNumbers,
     "papers": StoredPaper,
     "timings": StepTime,
 }
+FindFaults = Callable[[Run], list[str]]
 
 
 class Stage(IntEnum):
@@ -32,8 +39,7 @@ class Stage(IntEnum):
     ABSENT = auto()
     UNFINISHED = auto()
     TRAINED = auto()  # it has its weights, but no result
-    COLLAPSED = auto()
-    FINISHED = auto()
+    SETTLED = auto()
 
 
 @dataclass
@@ -41,32 +47,55 @@ class Merged:
     counts: Counter[str] = field(default_factory=lambda: Counter({"copied": 0, "already here": 0, "still running": 0}))
     warnings: list[str] = field(default_factory=list)
 
+    def refuses(self, name: str, faults: list[str]) -> bool:
+        if faults:
+            self.warnings.append(f"{name} was refused. {' '.join(faults)}")
+        return bool(faults)
 
-def merge(workspace: Workspace, other: Workspace) -> Merged:
+
+def merge(workspace: Workspace, other: Workspace, find_faults: FindFaults = faults_in_files) -> Merged:
     """Copies in the runs that are missing here or further along there, and mends files here that are whole there."""
     if not other.exists or other.root.resolve() == workspace.root.resolve():
         raise InputError(f"{other.root} is not another workspace.")
     workspace.create()
     merged = Merged()
-    mixed = mixed_masks([*workspace.runs(), *other.runs()])
     for theirs in other.runs():
-        outcome = _merge_run(workspace.run(theirs.id), theirs, merged.warnings)
-        merged.counts[outcome] += 1
-    for request in all_requests(other):
-        if request.drawing_record(other) and not request.drawing_record(workspace):
-            _copy_files(other.drawing_folder(request.drawing), workspace.drawing_folder(request.drawing))
-    for name in ("requests", *DATED):
-        for file in (other.root / name).glob("[!.]*.json"):
-            target = workspace.root / name / file.name
-            if _time_given(other, file) > _time_given(workspace, target):
-                _copy(file, target)
+        for training in (theirs, *theirs.other_trainings()):
+            merged.counts[_merge_run(workspace.run(theirs.id), training, find_faults, merged)] += 1
+    _merge_records(workspace, other, merged)
+
+    # What is wrong inside a run's folder has been said with that run, unless the folder could not be read as a run.
+    said = {run.folder for run in other.runs()}
+    for path in [path for path in other.problems if not said.isdisjoint(path.parents)]:
+        del other.problems[path]
     merged.warnings += other.problems.described(other.root)
-    if mixed:
+    if other.problems:
+        merged.counts["refused"] += len(other.problems)
+    if mixed := mixed_masks(workspace.runs()):
         merged.warnings.append(
             f"The runs on {some(mixed)} were not all trained on the same masks: SAM's differ between machines. To "
             "avoid that, copy cache/masks from one workspace to the other before training."
         )
     return merged
+
+
+def _merge_records(workspace: Workspace, other: Workspace, merged: Merged) -> None:
+    for request in all_requests(other):
+        if request.drawing_record(other) and not request.drawing_record(workspace):
+            _copy_files(other.drawing_folder(request.drawing), workspace.drawing_folder(request.drawing))
+    supplied_before = set(supplied_published(workspace))
+    edited = edited_requests(other)
+    for name in ("requests", *DATED):
+        for file in (other.root / name).glob("[!.]*.json"):
+            target = workspace.root / name / file.name
+            if file not in edited and _time_given(other, file) > _time_given(workspace, target):
+                _copy(file, target)
+    other.problems.update(edited)
+    if supplied := set(supplied_published(workspace)) - supplied_before:
+        merged.warnings.append(
+            f"It supplies {plural(len(supplied), 'published number')}, which now stand in any tables of "
+            f"{some(sorted({number.artifact for number in supplied}))}. They are in published/."
+        )
 
 
 def _time_given(workspace: Workspace, file: Path) -> float:
@@ -89,62 +118,100 @@ def mixed_masks(runs: Iterable[Run]) -> list[str]:
     return sorted({dataset for (dataset, _, _), digests in contents.items() if len(digests) > 1})
 
 
-def _merge_run(ours: Run, theirs: Run, warnings: list[str]) -> str:
-    """Gives the outcome, as `Merged` counts it."""
-    if "running" in (theirs.status().state, ours.status().state):
+def _merge_run(ours: Run, theirs: Run, find_faults: FindFaults, merged: Merged) -> str:
+    """Gives the outcome, as `Merged` counts it. Their run is checked only if something of it is to be taken."""
+    if ours.status().state == "running":
         return "still running"
     with ours.lock():
-        broken_there = _broken(theirs)
-        broken_here = _broken(ours)
-        warnings += [f"runs/{theirs.id}/{name} is damaged there, and was not copied." for name in broken_there]
-        if _progress(theirs, broken_there) > _progress(ours, broken_here):
-            _replace_run(ours, theirs, broken_there)
-            return "copied"
-
-        if not ours.is_in_place:
-            _copy(theirs.folder / "spec.json", ours.folder / "spec.json")
-        mended = []
-        our_result = ours.result()
-        their_result = theirs.result()
-        if our_result and their_result:
-            if _scores_agree(our_result, their_result):  # it is one training, so their files are ours
-                whole_here = {path.name for path in ours.folder.iterdir()} - set(broken_here)
-                mended = _copy_files(theirs.folder, ours.folder, but=whole_here | set(broken_there))
-            else:
-                warnings.append(f"{ours.id} was trained in both places, with different scores. The one here is kept.")
-        warnings += [f"runs/{ours.id}/{name} is damaged here." for name in broken_here if name not in mended]
-        return "mended" if mended else "already here"
+        if theirs.status().state == "running":
+            if not (ours.folder / "spec.json").exists():  # so that it shows as unfinished, and not as lost
+                _copy(theirs.folder / "spec.json", ours.folder / "spec.json")
+            return "still running"
+        broken_here = broken_files(ours)
+        outcome, take = _what_to_take(ours, theirs, broken_here)
+        if take:
+            if merged.refuses(ours.id, find_faults(theirs)):
+                return "refused"
+            take()
+            broken_here = broken_files(Run(ours.folder, ours.problems)) if broken_here else []
+        merged.warnings += [f"runs/{ours.id}/{name} is damaged here." for name in broken_here]
+        return outcome
 
 
-def _replace_run(ours: Run, theirs: Run, broken_there: Collection[str]) -> None:
-    _copy_files(theirs.folder, ours.folder, but=broken_there)
-    for file in (*ours.checkpoint_files().values(), ours.weights_file, ours.features_file):
-        if file.name in broken_there or not (theirs.folder / file.name).exists():
-            file.unlink(missing_ok=True)  # it belongs to the attempt that was replaced
+def _what_to_take(ours: Run, theirs: Run, broken_here: list[str]) -> tuple[str, Callable[[], object] | None]:
+    our_progress = _progress(ours, broken_here)
+    their_progress = _progress(theirs, ())
+    if their_progress > our_progress:
+        return "copied", lambda: _replace_run(ours, theirs)
+
+    if their_progress == (Stage.SETTLED,) and not _is_same_training(ours, theirs):
+        kept = ours.other_trainings()
+        if any(_is_same_training(training, theirs) for training in kept):
+            return "already here", None
+        number = 1 + max((int(training.id) for training in kept), default=0)
+        return "kept beside yours", lambda: _copy_files(theirs.folder, ours.folder / OTHER_TRAININGS / str(number))
+
+    lacking = set() if ours.is_in_place else {"spec.json"}
+    our_result = ours.result()
+    their_result = theirs.result()
+    if not (our_result and their_result):
+        return ("mended", lambda: _mend(ours, theirs, lacking)) if lacking else ("already here", None)
+    # It is one training, so their files are ours. Their seal is not, as it has their times.
+    names_here = {path.name for path in ours.folder.iterdir()} | {SEAL, *NOT_COPIED}
+    lacking |= {path.name for path in theirs.folder.glob("[!.]*")} - (names_here - set(broken_here))
+    if lacking or their_result.scores.keys() - our_result.scores.keys():
+        return "mended", lambda: _mend(ours, theirs, lacking)
+    return "already here", None
 
 
-def _scores_agree(ours: Result, theirs: Result) -> bool:
-    shared_protocols = ours.scores.keys() & theirs.scores.keys()
-    return all(ours.scores[protocol] == theirs.scores[protocol] for protocol in shared_protocols)
+def _replace_run(ours: Run, theirs: Run) -> None:
+    """The files of the attempt here go, but for weights that gave their very features."""
+    features = ours.features_file, theirs.features_file
+    is_one_model = all(file.exists() for file in features) and filecmp.cmp(*features, shallow=False)
+    stale = [*ours.checkpoint_files().values(), ours.features_file, ours.folder / SEAL]
+    if not is_one_model:
+        stale.append(ours.weights_file)
+    _copy_files(theirs.folder, ours.folder)
+    for file in stale:
+        if not (theirs.folder / file.name).exists():
+            file.unlink(missing_ok=True)
 
 
-def _broken(run: Run) -> list[str]:
-    """Gives the names of the run's damaged files."""
-    # Reading a record adds it to `run.problems` if it is damaged.
-    run.status()
-    run.history()
-    run.environments()
-    run.scores_by_identity()
-    return sorted(file.name for file in (*damaged_files(run), *run.problems) if file.parent == run.folder)
+def _mend(ours: Run, theirs: Run, names: Collection[str]) -> None:
+    _copy_files(theirs.folder, ours.folder, only=names)
+    our_result = ours.result()
+    their_result = theirs.result()
+    if our_result and their_result:
+        _add_scores(ours, our_result, theirs, their_result)
+
+
+def _add_scores(ours: Run, our_result: Result, theirs: Run, their_result: Result) -> None:
+    added = {name: scores for name, scores in their_result.scores.items() if name not in our_result.scores}
+    if not added:
+        return
+    if key := read_key(theirs):
+        add_to_key(ours, key)
+    seal_more_scores(ours, added)
+    ours.write("result", replace(our_result, scores=our_result.scores | added))
+
+
+def _is_same_training(one: Run, other: Run) -> bool:
+    """Both have finished or collapsed. One collapse says all that a second would."""
+    result = one.result()
+    other_result = other.result()
+    if not (result and other_result):
+        return result == other_result
+    shared_protocols = result.scores.keys() & other_result.scores.keys()
+    return all(result.scores[protocol] == other_result.scores[protocol] for protocol in shared_protocols)
 
 
 def _progress(run: Run, broken: Collection[str]) -> tuple[int, ...]:
     """Of two copies of a run, the one that got further has the greater tuple."""
-    if not (run.folder / "spec.json").exists() and not run.result():
-        return (Stage.ABSENT,)
     state = run.status().state
     if state in SETTLED:
-        return (Stage.FINISHED if state == "finished" else Stage.COLLAPSED,)
+        return (Stage.SETTLED,)
+    if not (run.folder / "spec.json").exists():
+        return (Stage.ABSENT,)
     if run.weights_file.exists() and run.weights_file.name not in broken:
         return (Stage.TRAINED,)
     epochs = [epoch for epoch, file in run.checkpoint_files().items() if file.name not in broken]
@@ -152,18 +219,15 @@ def _progress(run: Run, broken: Collection[str]) -> tuple[int, ...]:
     return Stage.UNFINISHED, max(epochs, default=0), has_started
 
 
-def _copy_files(source: Path, target: Path, but: Collection[str] = ()) -> list[str]:
-    """Returns the names of what was copied."""
-    copied = []
+def _copy_files(source: Path, target: Path, only: Collection[str] | None = None) -> None:
     for path in sorted(source.glob("[!.]*"), key=_copying_order):
-        if path.name in but or path.name in OF_ONE_MACHINE:
+        if path.name in NOT_COPIED or (only is not None and path.name not in only):
             continue
         if path.is_dir():
-            _copy_files(path, target / path.name)
+            shutil.rmtree(target / path.name, ignore_errors=True)
+            shutil.copytree(path, target / path.name, copy_function=shutil.copyfile)
         else:
             _copy(path, target / path.name)
-        copied.append(path.name)
-    return copied
 
 
 def _copying_order(path: Path) -> tuple[bool, bool]:

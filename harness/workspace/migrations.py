@@ -17,6 +17,7 @@ KINDS = frozendict(compares_methods="comparison", against_first_row="readings", 
 
 
 def upgrade_request(stored: Stored) -> Stored:
+    stored = {"first_seeds": {}, "citations": []} | stored
     if stored["format"] >= 3:
         return stored
     request = {RENAMED.get(name, name): value for name, value in (ADDED_BY_FORMAT_2 | stored).items()}

@@ -24,23 +24,23 @@ class Problems(dict[Path, str]):
         """`decoded` takes the file's JSON value, and raises ValueError if that does not fit."""
         self.pop(path, None)
         try:
-            return decoded(self.edited(json.loads(path.read_bytes())))
+            return self.edited(decoded(json.loads(path.read_bytes())))
         except FileNotFoundError, NotADirectoryError:
             return None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             self[path] = f"is damaged ({'it is cut off' if isinstance(error, json.JSONDecodeError) else error})"
             return None
 
     def read_numbers[T](self, path: Path, kind: type[T]) -> T | None:
-        """This is several times faster than `read`, for a record that holds no path to edit."""
+        """This is several times faster than `read`, for a record that is never edited."""
         self.pop(path, None)
         with suppress(OSError, ValueError):
             return msgspec.json.decode(path.read_bytes(), type=kind)
         return self.read(path, kind)  # which names what is wrong
 
-    def edited(self, value: object) -> object:
+    def edited[T](self, record: T) -> T:
         """A subclass can change what is read."""
-        return value
+        return record
 
     def read_all[T](self, folder: Path, kind: type[T]) -> list[T]:
         records = (self.read(file, kind) for file in sorted(folder.glob("[!.]*.json")))

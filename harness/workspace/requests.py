@@ -4,9 +4,10 @@ Reports are built from these records, so they need no data, plugin or declaratio
 workspaces merge as a union of files.
 """
 
+import re
 import shlex
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 
 from harness.base.files import digest
 from harness.base.serialisation import decode, encode, field_types
-from harness.spec.artifacts import Declared, Picture, Table
+from harness.spec.artifacts import LAST_SEED, Declared, Picture, Table
 from harness.spec.method import Reading
 from harness.spec.setting import Setting
 from harness.workspace.migrations import upgrade_request
@@ -37,6 +38,8 @@ class Request:
     assumptions: tuple[str, ...] = ()
     blocked: dict[str, str] = field(default_factory=dict)  # by dataset: why it could not run
     seeds: dict[str, int] = field(default_factory=dict)  # by group: how many were asked for
+    first_seeds: dict[str, int] = field(default_factory=dict)  # by group, where they do not begin at 0
+    citations: tuple[str, ...] = ()  # of its methods and datasets
     departures: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by row: where it is not as printed
     readings: dict[str, tuple[Reading, ...]] = field(default_factory=dict)  # by row: those that would change it
     targets: tuple[str, ...] = ()  # with `arguments`, the command that made it. Format 1 kept none.
@@ -59,7 +62,7 @@ class Request:
 
     def whole_command(self, *targets: str, **changes: str) -> str:
         """The command runs all its rows, with the fewest repeats that can give verdicts."""
-        return self.command(*targets, **{"row": self.setting.row, "seeds": ""} | changes)
+        return self.command(*targets, **{"row": self.setting.row, "seeds": "", "first-seed": ""} | changes)
 
     @property
     def notice(self) -> str:
@@ -73,6 +76,10 @@ class Request:
 
     def all_groups(self) -> set[str]:
         return {group for rows in self.groups.values() for trials in rows.values() for group in trials}
+
+    def seeds_of(self, group: str) -> range:
+        first = self.first_seeds.get(group, 0)
+        return range(first, first + self.seeds.get(group, 0))
 
     def own_groups(self) -> set[str]:
         """Leaves out the rivals that it shows only if another command trains them."""
@@ -96,8 +103,11 @@ def run_command(targets: Iterable[str], arguments: Arguments) -> str:
 
 
 def save_request(workspace: Workspace, request: Request) -> None:
-    file = workspace.root / "requests" / f"{digest(encode(request))}.json"
-    write_record(file, replace(request, given=time.time()))
+    write_record(workspace.root / "requests" / request_name(request), replace(request, given=time.time()))
+
+
+def request_name(request: Request) -> str:
+    return f"{digest(encode(replace(request, given=0)))}.json"
 
 
 def read_request(workspace: Workspace, file: Path) -> Request | None:
@@ -109,9 +119,17 @@ def _decoded(content: Any) -> Request:
     try:
         stored = upgrade_request(content)
         types: dict[str, Any] = field_types(Request) | {"artifact": Picture if "draw" in stored["artifact"] else Table}
-        return Request(**{name: decode(kind, stored[name]) for name, kind in types.items()})
+        request = Request(**{name: decode(kind, stored[name]) for name, kind in types.items()})
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"it is no request: {error!r}") from error
+    # It may be somebody else's, and these name files.
+    if not all(
+        re.fullmatch(r"[\w-]*", name) for name in (request.setting.profile, request.drawing, *request.all_groups())
+    ):
+        raise ValueError("it names a place outside the workspace")
+    if not all(0 <= seed <= LAST_SEED for seed in (*request.seeds.values(), *request.first_seeds.values())):
+        raise ValueError(f"it asks for seeds past {LAST_SEED:,}")
+    return request
 
 
 def all_requests(workspace: Workspace) -> list[Request]:
@@ -128,9 +146,10 @@ def requests_by_group(requests: Iterable[Request]) -> dict[str, list[Request]]:
     return by_group
 
 
-def seeds_asked(requests: Iterable[Request]) -> Counter[str]:
-    """Counts, by group, the most seeds that were ever asked for. Requests of format 1 do not say."""
-    asked: Counter[str] = Counter()
+def seeds_asked(requests: Iterable[Request]) -> dict[str, set[int]]:
+    """Gives, by group, every seed that was ever asked for. Requests of format 1 do not say."""
+    asked: dict[str, set[int]] = defaultdict(set)
     for request in requests:
-        asked |= Counter(request.seeds)
+        for group in request.seeds:
+            asked[group].update(request.seeds_of(group))
     return asked

@@ -24,6 +24,8 @@ from harness.workspace.records import (
     RunState,
 )
 
+OTHER_TRAININGS = "others"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -68,6 +70,12 @@ class Run:
     @property
     def code_folder(self) -> Path:
         return self.folder / "code"
+
+    def other_trainings(self) -> list[Run]:
+        """These are trainings of this run in other workspaces, which ended otherwise. `merge` keeps them."""
+        folders = sorted((self.folder / OTHER_TRAININGS).glob("[0-9]*"))
+        trainings = [Run(folder, self.problems) for folder in folders if folder.name.isdecimal()]
+        return [training for training in trainings if training.noted().state == "collapsed" or training.result()]
 
     def checkpoint_files(self) -> dict[int, Path]:
         """Gives the files by epoch, with the newest first."""

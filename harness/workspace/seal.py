@@ -9,6 +9,8 @@ from harness.workspace.portable import portable_environment, portable_spec
 from harness.workspace.records import FORMAT, Record, Scores
 from harness.workspace.run import Run
 
+SEAL = "seal.json"
+
 
 class Seal(Record, frozen=True, kw_only=True):
     """seal.json"""
@@ -20,7 +22,7 @@ class Seal(Record, frozen=True, kw_only=True):
 
 def read_seal(run: Run) -> Seal | None:
     """Runs of formats 1 and 2 have none."""
-    return run.problems.read(run.folder / "seal.json", Seal)
+    return run.problems.read(run.folder / SEAL, Seal)
 
 
 def write_seal(run: Run, scores: Mapping[str, Scores]) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from harness.base.console import plural
 from harness.spec.run import StoredSpec
 from harness.spec.setting import Setting
 from harness.workspace.requests import Request
@@ -20,6 +21,37 @@ def shown_requests(oldest_first: Sequence[Request], runs: Sequence[Run], workspa
     for request in oldest_first:
         by_artifact[request.setting, request.artifact.id].insert(0, request)
     return [_versions(workspace, requests, specs) for requests in by_artifact.values()]
+
+
+def in_no_table(runs: Sequence[Run], requests: Sequence[Request]) -> list[Run]:
+    """Lists the finished runs that no request has."""
+    asked = {*request.all_groups() for request in requests}
+    return [run for run in runs if run.record.group not in asked and run.result()]
+
+
+def note_what_tables_omit(workspace: Workspace, runs: Sequence[Run], requests: Sequence[Request]) -> None:
+    """Adds to the workspace's problems each result that it holds and no table counts."""
+    if strays := in_no_table(runs, requests):
+        are = "is" if len(strays) == 1 else "are"
+        workspace.problems[workspace.root / "requests"] = (
+            f"is incomplete, so {plural(len(strays), 'finished run')} {are} in no table. Restore it, or repeat the "
+            "commands on the runs' pages, which train nothing that has finished"
+        )
+    for run in runs:
+        for other in run.other_trainings():
+            workspace.problems[other.folder] = (
+                f"is another training of {run.label}, from a merge. It {_ending(other)}. The one that tables count "
+                f"{_ending(run)}"
+            )
+
+
+def _ending(run: Run) -> str:
+    result = run.result()
+    if not (result and result.scores):
+        state = run.status().state
+        return state if state == "collapsed" else f"is {state}"
+    protocol, scores = next(iter(result.scores.items()))
+    return f"finished with a Rank-1 of {scores.rank1:.2f} under {protocol}"
 
 
 def _versions(workspace: Workspace, newest_first: list[Request], specs: Specs) -> list[Request]:

@@ -18,6 +18,7 @@ from harness.spec.artifacts import Picture
 from harness.workspace.problems import Problems, write_record
 from reports.pages import Line, Page, Report
 from reports.render import plots
+from reports.render.anonymous import refuse_home
 from reports.render.explain import Grid
 from reports.render.latex import as_latex, for_a_paper, latex_document
 from reports.render.site import OneFile
@@ -41,17 +42,15 @@ def _earlier_export(folder: Path) -> list[str]:
     return []
 
 
-def export(report: Report, folder: Path, *, with_people: bool) -> Path:
+def export(report: Report, folder: Path, *, with_people: bool, with_paths: bool = False) -> Path:
     """Replaces an earlier export there, so that a picture of people never lingers from one that allowed it."""
     pages = [page for page in report.exported_pages if page.runs or page.record]
     earlier = _earlier_export(folder)
     require(bool(pages) or not earlier, f"This workspace has no results, so the export in {folder} is kept.")
-    for name in earlier:
-        (folder / name).unlink(missing_ok=True)
 
     results = results_of(report)
     with tempfile.TemporaryDirectory() as images:
-        site = OneFile(report, Path(images), with_people=with_people)
+        site = OneFile(report, Path(images), with_people=with_people, with_paths=with_paths)
         html = site.html()
     tables = {page.name: page for page in pages if page.lines}
     texts = {
@@ -64,6 +63,8 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
         **{f"{name}-paper.tex": for_a_paper(page) for name, page in tables.items()},
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
     }
+    if not with_paths:
+        refuse_home(texts)
     drawn = {page.name: site.comparisons[page.name] + site.curves[page.name] for page in pages}
     charts = {f"{name}-{number}.pdf": chart for name in drawn for number, chart in enumerate(drawn[name], 1)}
     pictures = {
@@ -71,6 +72,8 @@ def export(report: Report, folder: Path, *, with_people: bool) -> Path:
         for page in pages
         if isinstance(page.artifact, Picture) and site.shows(page)
     }
+    for name in earlier:
+        (folder / name).unlink(missing_ok=True)
     write_record(folder / LISTING, Listing(FORMAT, [*texts, *charts, *pictures]))
     for name, text in texts.items():
         write_text(folder / name, text)

@@ -24,6 +24,7 @@ from harness.workspace.problems import write_record
 from harness.workspace.records import TROUBLED
 from reports.answers import answers, describe_control
 from reports.cells import NOT_AVAILABLE, NOT_PUBLISHED, PROVENANCES
+from reports.credit import citations
 from reports.pages import UNFINISHED_STATES, DeletedRun, Page, Report, RunCount
 from reports.render import explain, plots, run_details
 from reports.render.layout import Forest, Layout
@@ -42,7 +43,12 @@ SYMBOLS = dict.fromkeys(("holds", "reproduced", "passed"), "✓") | {
     "not run": "–",
 }
 THUMBNAIL_PIXELS = (360, 240)
-OTHER_PAGES = {"runs": "Runs", "rules": "How verdicts are made", "papers": "The papers' inconsistencies"}
+OTHER_PAGES = {
+    "runs": "Runs",
+    "rules": "How verdicts are made",
+    "papers": "The papers' inconsistencies",
+    "credit": "What to cite",
+}
 
 
 @cache
@@ -56,7 +62,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.globals |= {"explain": explain, "details": run_details, "plots": plots, "rules": statistics}
-    functions = answers, collapses, commands_for, dataset_title, describe_control, listed, some
+    functions = answers, citations, collapses, commands_for, dataset_title, describe_control, listed, some
     environment.globals |= {f.__name__: f for f in (*functions, unfinished, unfinished_on, Forest, Layout, RunCount)}
     environment.globals |= {
         "SYMBOLS": SYMBOLS,
@@ -90,7 +96,7 @@ class Site:
         self.written: set[Path] = set()
         self.comparisons = {page.name: plots.comparisons(page) for page in report.pages}
         self.curves = {page.name: plots.curves(page) for page in report.pages}
-        self.workspace = shlex.quote(str(report.workspace.problems.edited(str(report.workspace.root))))
+        self.workspace = shlex.quote(str(report.workspace.root))
 
     def link(self, name: str, anchor: str = "") -> str:
         return f"{name}.html#{anchor}" if anchor else f"{name}.html"
@@ -171,9 +177,15 @@ class OneFile(Site):
 
     one_file = True
 
-    def __init__(self, report: Report, folder: Path, *, with_people: bool) -> None:
+    def __init__(self, report: Report, folder: Path, *, with_people: bool, with_paths: bool = False) -> None:
         super().__init__(report, folder)
         self.with_people = with_people
+        self.with_paths = with_paths
+
+    def command(self, text: str) -> Markup:
+        if self.with_paths:
+            return super().command(text)
+        return Markup('<span class="soft">(An export leaves out commands.)</span>' if text else "")
 
     def link(self, name: str, anchor: str = "") -> str:
         return f"#{anchor or name}"

@@ -61,7 +61,7 @@ def test_a_folder_that_is_no_workspace_has_no_results(tmp_path):
 @given(st.sets(st.tuples(st.integers(0, 3), st.integers(1, 3)), min_size=1))
 def test_seeds_count_if_they_have_every_trial_and_else_the_furthest_does(finished):
     runs = [SimpleNamespace(seed=seed, trial=trial, scores={"i2v": None}) for seed, trial in finished]
-    groups = [Group("", 4, tuple(run for run in runs if run.trial == trial)) for trial in (1, 2, 3)]
+    groups = [Group("", {0, 1, 2, 3}, tuple(run for run in runs if run.trial == trial)) for trial in (1, 2, 3)]
     trials_done = [sum(run.seed == seed for run in runs) for seed in range(4)]
     whole = {seed for seed in range(4) if trials_done[seed] == 3}
     furthest = trials_done.index(max(trials_done))

@@ -66,6 +66,10 @@ LLCM = Dataset(
     counts=(713, 16_946, 13_975, 351, 8_680, 7_166),
     landmarks=("idx", "test_vis"),
     obtain="Its makers release it under a signed agreement: see github.com/ZYK100/LLCM.",
+    citation=(
+        "Zhang and Wang. Diverse Embedding Expansion Network and Low-Light Cross-Modality Benchmark for "
+        "Visible-Infrared Person Re-identification. CVPR, 2023."
+    ),
     revision=1,
     other_path=as_in_its_index,
     write_demo=write_demo,

@@ -58,6 +58,10 @@ REGDB = Dataset(
     landmarks=("idx", "visible"),
     obtain="Request DBPerson-Recog-DB1 at dm.dongguk.edu/link.html. That download lacks the splits in idx, which "
     "are Ye et al.'s: github.com/mangye16/Cross-Modal-Re-ID-baseline says how to get the copy that has them.",
+    citation=(
+        "Nguyen, Hong, Kim and Park. Person Recognition System Based on a Combination of Body Images from Visible"
+        " Light and Thermal Cameras. Sensors 17(3):605, 2017."
+    ),
     revision=1,
     write_demo=write_demo,
 )

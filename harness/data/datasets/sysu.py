@@ -92,6 +92,7 @@ SYSU = Dataset(
     counts=(395, 22_258, 11_909, 96, 6_775, 3_803),
     landmarks=("exp", "cam1"),
     obtain="Its makers release it under a signed agreement: see github.com/wuancong/SYSU-MM01.",
+    citation="Wu, Zheng, Yu, Gong and Lai. RGB-Infrared Cross-Modality Person Re-Identification. ICCV, 2017.",
     revision=1,
     write_demo=write_demo,
 )

@@ -36,6 +36,10 @@ RELEASED = Released(
 @dataclass(frozen=True, kw_only=True)
 class AGW(Method):
     name = "agw"
+    citation = (
+        "Ye, Shen, Lin, Xiang, Shao and Hoi. Deep Learning for Person Re-identification: A Survey and Outlook. "
+        "TPAMI, 2021."
+    )
     revision = 1
     assumptions = (
         "AGW follows its released code, whose non-local blocks have one inner channel, and whose triplet loss "

@@ -12,6 +12,7 @@ lazy from harness.methods.network import Network
 @dataclass(frozen=True, kw_only=True)
 class CAJ(Method):
     name = "caj"
+    citation = "Ye, Ruan, Du and Shou. Channel Augmented Joint Learning for Visible-Infrared Recognition. ICCV, 2021."
     revision = 1
     assumptions = ("CAJ follows its released code under its README's command, and is tested with flipped images.",)
     released = replace(AGW.released, title="CAJ")

@@ -23,6 +23,10 @@ RENAMES = (
 @dataclass(frozen=True, kw_only=True)
 class DEEN(Method):
     name = "deen"
+    citation = (
+        "Zhang and Wang. Diverse Embedding Expansion Network and Low-Light Cross-Modality Benchmark for "
+        "Visible-Infrared Person Re-identification. CVPR, 2023."
+    )
     revision = 1
     assumptions = ("DEEN follows its released code, in which the learning rate stays at 0.001 from epoch 80.",)
     released = Released("DEEN", RENAMES, rf"{BASELINE_UNUSED}|base_resnet\.base\.layer4")

@@ -26,6 +26,10 @@ RENAMES = (
 @dataclass(frozen=True, kw_only=True)
 class DNS(Method):
     name = "dns"
+    citation = (
+        "Jiang, Cheng, Yu, Liu, Chen and Zhao. Domain Shifting: A Generalized Solution for Heterogeneous "
+        "Cross-Modality Person Re-Identification. ECCV, 2024."
+    )
     revision = 1
     assumptions = (
         "DNS follows its released code, with the learning rate and circle margin that its released logs show for "

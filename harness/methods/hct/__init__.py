@@ -19,6 +19,10 @@ RENAMES = (
 @dataclass(frozen=True, kw_only=True)
 class HCT(Method):
     name = "hct"
+    citation = (
+        "Liu, Tan and Zhou. Parameter Sharing Exploration and Hetero-Center Triplet Loss for Visible-Thermal "
+        "Person Re-Identification. IEEE Transactions on Multimedia, 2020."
+    )
     revision = 1
     assumptions = (
         "HCT follows its released code: its defaults on RegDB, and its README's settings for SYSU-MM01 elsewhere.",

@@ -14,6 +14,10 @@ lazy from harness.methods.network import Network
 @dataclass(frozen=True, kw_only=True)
 class HIW(DEEN):
     name = "hiw"
+    citation = (
+        "HIW-Net: High order Interaction and Wavelet Convolution Network for visible infrared person "
+        "reidentification. doi:10.1038/s41598-025-14978-x"
+    )
     revision = 1
     released = None  # type: ignore[assignment]
     assumptions = (  # type: ignore[assignment]

@@ -14,6 +14,10 @@ RENAMES = ((r"^base\.", "backbone."), (r"^bottleneck\.", "neck.norm."), (r"^clas
 @dataclass(frozen=True, kw_only=True)
 class PMT(Method):
     name = "pmt"
+    citation = (
+        "Lu, Zou and Zhang. Learning Progressive Modality-shared Transformers for Effective Visible-Infrared "
+        "Person Re-identification. AAAI, 2023."
+    )
     revision = 1
     assumptions = (
         "PMT follows its released code. It draws an identity's images without replacement, and trains with AdamW.",

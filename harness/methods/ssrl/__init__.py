@@ -13,6 +13,7 @@ lazy from harness.methods.ssrl.network import SSRLNetwork
 @dataclass(frozen=True, kw_only=True)
 class SSRL(Method):
     name = "ssrl"
+    citation = "SSRL, the specific and shared representations learning model. doi:10.1007/s44267-023-00032-9"
     revision = 1
     assumptions = (
         "SSRL's full recipe is the HCT paper's: 60 epochs, with the learning rate divided by ten at 20 and 50.",
