@@ -299,7 +299,7 @@ def verify(workspace: Workspace, verifier: Verifier, artifacts: Collection[str] 
     stored = scores.runs if artifacts is None else dict.fromkeys([*version.runs for version in versions])
     runs = [run.run for run in stored]
     findings = verify_runs(runs, verifier)
-    for name in {*version.missing for version in versions}:
+    for name in [*version.missing for version in versions]:
         findings[name] = Findings(faults=["It was asked for, and its folder or its spec.json is missing or damaged."])
     for run in in_no_table(runs, scores.requests):
         findings[run.id].faults.append("It is in no table, as the request for it is missing or damaged.")

@@ -51,13 +51,13 @@ def broken_files(run: Run) -> list[str]:
 
 
 def edited_requests(workspace: Workspace) -> dict[Path, str]:
-    """A request's file is named by the digest of all that it says but its time."""
+    """A request's file is named by the digest of all that it says but its time. Format 1 named them otherwise."""
     edited = {}
     for file in workspace.root.glob("requests/[!.]*.json"):
         if read_request(workspace, file):
             stored = json.loads(file.read_bytes())
             timeless = stored | dict.fromkeys(stored.keys() & {"given", "asked"}, 0)
-            if digest(timeless) != file.stem:
+            if stored["format"] > 1 and digest(timeless) != file.stem:
                 edited[file] = "was changed or renamed after it was written"
     return edited
 
