@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean, stdev
 
 from harness.base.console import plural
-from harness.data.masks.sources import SAM
+from harness.data.masks.sources import is_from_sam
 from harness.scores.runs import Group, StoredRun
 from harness.scores.versions import Version
 from harness.spec.artifacts import Column, Row, Table
@@ -289,7 +289,7 @@ def departures(request: Request, labels: Iterable[str]) -> list[str]:
 
 def mask_sources(runs: Iterable[StoredRun]) -> list[str]:
     sources = {run.spec.masks for run in runs} - {""}
-    return sorted({"SAM's masks" if source == SAM else "supplied masks" for source in sources})
+    return sorted({"SAM's masks" if is_from_sam(source) else "supplied masks" for source in sources})
 
 
 def on_masks(runs: Iterable[StoredRun]) -> list[str]:

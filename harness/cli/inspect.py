@@ -59,7 +59,7 @@ def plan(options: Options, targets: Targets, until: Until = "", as_json: AsJson 
     print(f"\nProfile {asked.choices.profile}. {work.summary()}.")
     if work.to_train:
         print(forecast.describe_needs(work))
-    for line in forecast.describe_decidable(decidable):
+    for line in (*forecast.describe_decidable(decidable), *forecast.describe_edits(asked, work)):
         print(line)
     if in_time is not None:
         has_verdicts = any(job.setting.is_reproduction for job in work.jobs)

@@ -19,6 +19,7 @@ from harness.spec.dataset import MANIFEST
 from harness.spec.method import Method
 from harness.tracking.mirror import Mirror
 from harness.workspace.checksums import read_weights, write_weights
+from harness.workspace.stored_code import later_code
 lazy from harness.evaluation.feature_files import write_features
 lazy from harness.execution import released
 lazy from harness.planning.models import load_model
@@ -45,7 +46,8 @@ def export_weights(
     require(source.weights_file.exists(), f"{source.weights_file} has been removed.")
     _check_output(file, ".safetensors", overwrite)
     content, record = read_weights(source.weights_file)
-    write_weights(file, content, replace(record, code=source.record.code))
+    carried_to = list(later_code(source).carried_to)
+    write_weights(file, content, replace(record, code=source.record.code, carried_to=carried_to))
     print(f"Wrote {file}. Load it with harness.load_model({str(file)!r}).")
 
 

@@ -8,6 +8,7 @@ from typer import Option
 
 from harness.base.console import plural, say
 from harness.base.errors import InputError, require, some
+from harness.cli import carry  # noqa: F401  (it registers)
 from harness.cli.options import PLANNING, REPORTING, Options, Targets, Until, command
 from harness.cli.output import print_pages, warn_of_problems
 from harness.execution.cluster import Cluster, sbatch_options

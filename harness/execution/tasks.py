@@ -19,16 +19,17 @@ from harness.base.errors import Collapsed, InputError, RunFailed, WorkerDied
 from harness.base.files import discard_partial
 from harness.base.processes import cpu_count
 from harness.data.sources import Sources
+from harness.planning.copies import keep_copy
 from harness.planning.jobs import Job
-from harness.planning.plugins import load_plugins
-from harness.planning.revisions import REVISED, is_present_code, where_in_users_code
+from harness.planning.plugins import load_plugins, plugins_named
+from harness.planning.revisions import code_digest, where_in_users_code
 from harness.runtime.devices import cpu_threads
-from harness.spec.method import Method
 from harness.spec.run import RunSpec
 from harness.training.rungs import EAGER
 from harness.workspace.records import SETTLED, CaptureFault, State
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
+from harness.workspace.stored_code import later_code
 lazy from harness.execution.drawing import draw_job
 lazy from harness.execution.scored_only import score_only
 lazy from harness.training.checkpoints import Checkpoints
@@ -77,7 +78,7 @@ def _train_and_record(context: WorkerContext, device: str, run: Run) -> Outcome:
         discard_partial(run.folder)
         spec = RunSpec.from_stored(run.record.spec)
         run.note(state="running", reason="", rung="", epochs=spec.recipe.epochs, seconds_left=None)
-        _keep_code(run, spec.method)
+        _keep_code(context, run, spec)
         taken = take_device(device, cpu_threads(spec.recipe))
         if spec.trains:
             Training(context.workspace, run, spec, context.sources, taken, is_plain=context.debug)()
@@ -120,15 +121,15 @@ def is_a_crash(error: Exception) -> bool:
     return not isinstance(error, RunFailed | InputError | OSError)
 
 
-def _keep_code(run: Run, method: Method) -> None:
-    """Refuses other code than the run was planned with, and copies a user's into its folder."""
-    changed = f"The code of {method.name!r} changed after this run was planned. Repeat the command."
-    if not is_present_code(method, run.record):
-        raise RunFailed(changed)
-    if revised := REVISED.get(type(method)):
-        if not revised.is_pinned and revised.code.edited_before_import():
-            raise RunFailed(changed)
-        revised.code.copy_to(run.code_folder)
+def _keep_code(context: WorkerContext, run: Run, spec: RunSpec) -> None:
+    """Refuses other code than the run was planned with, and copies the user's into its folder."""
+    method = spec.method
+    stands_for = {run.record.code, *later_code(run).carried_to} - {""}
+    if spec.revision != method.revision and code_digest(method) not in stands_for:
+        raise RunFailed(f"The code of {method.name!r} changed after this run was planned. Repeat the command.")
+    has_begun = run.checkpoint_files() or run.weights_file.exists()
+    if not (has_begun and run.code_folder.exists()):  # it keeps the code that it began with
+        keep_copy(run, spec, plugins_named(context.plugins))
 
 
 def record(run: Run, outcome: Outcome) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.planning.code import source_file
+from harness.planning.revisions import REVISED
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec
 
@@ -20,7 +20,7 @@ def assumptions_of(specs: Mapping[str, Mapping[str, Sequence[RunSpec]]]) -> tupl
             if not spec.features:
                 for sentence in _of_the_recipe(spec.method.recipe(spec.trained_on or dataset)):
                     labels_by_sentence[sentence][label] = None
-                if source_file(type(spec.method)) is None:  # a user's network may be built otherwise
+                if type(spec.method) not in REVISED:  # a user's network may be built otherwise
                     labels_by_sentence[OF_OUR_NETWORKS][label] = None
     every = set().union(*labels_by_sentence.values())
     of_recipes = [

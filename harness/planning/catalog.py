@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import paper_tables
-from harness.base.errors import InputError, require, unknown
+from harness.base.errors import require, unknown
 from harness.planning.jobs import Target
 from harness.planning.plugins import load_plugins
 from harness.spec.artifacts import AddedRow, Declared, Picture, Row, Table, label_key
@@ -37,13 +37,14 @@ class Catalog:
         declared = [*vars(module).values() for module in (paper_tables, *load_plugins(plugins))]
         self.papers: dict[str, Paper] = {}
         for paper in _of_type(Paper, declared):
-            require(self.papers.setdefault(paper.id, paper) == paper, f"Two papers have the id {paper.id!r}.")
+            require(_are_alike(self.papers.setdefault(paper.id, paper), paper), f"Two papers have the id {paper.id!r}.")
 
         unlisted = [*paper.unlisted for paper in self.papers.values()]
         self.artifacts: dict[str, Declared] = {}
         for artifact in [*(*paper.listed for paper in self.papers.values()), *unlisted, *declared]:
-            if isinstance(artifact, Table | Picture) and self.artifacts.setdefault(artifact.id, artifact) != artifact:
-                raise InputError(f"Two artifacts have the id {artifact.id!r}. Give yours another.")
+            if isinstance(artifact, Table | Picture):
+                first = self.artifacts.setdefault(artifact.id, artifact)
+                require(_are_alike(first, artifact), f"Two artifacts have the id {artifact.id!r}. Give yours another.")
         self._link_to_our_tables(_of_type(AddedRow, declared))
         for picture in _of_type(Picture, self.artifacts.values()):
             _check_picture(picture)
@@ -107,6 +108,11 @@ class Catalog:
             for target in targets[name]:
                 labels[target.artifact.id] |= target.labels
         return [Target(self.artifacts[artifact], rows) for artifact, rows in labels.items()]
+
+
+def _are_alike(one: object, other: object) -> bool:
+    """Two plugins that import one table each have their own classes for its methods."""
+    return one is other or repr(one) == repr(other)
 
 
 def _of_type[T](kind: type[T], values: Iterable[object]) -> list[T]:

@@ -1,207 +1,203 @@
-"""The code behind a user's method: its digest, which names its runs, and its files, which they keep.
+"""Which statements of a plugin's files count for one of its methods.
 
-The digest covers the method's file and the files beside it that it imports. It leaves out comments, and whatever only
-tables or other methods use, so that adding a row retrains nothing. In doubt, a statement counts.
+All count in the files that the method uses, but for what only tables or other methods use, so that adding a row
+retrains nothing. In the plugin's other files, only what changes something outside them counts. In doubt, it counts.
 """
 
 import ast
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
-from harness.base.files import digest, replacing
+from harness.planning.modules import Module, Modules, imports_by_name, is_main_block, strings_in
 from harness.spec.artifacts import AddedRow, Artifact, Claim, Column, Row
 from harness.spec.dataset import Dataset
 from harness.spec.method import Method
 from harness.spec.paper import Paper
 from harness.spec.protocol import Protocol
+from harness.spec.statements import digest_of_code, digest_of_statements
 
-PACKAGE = Path(__file__).resolve().parents[1]
 DECLARATIONS = (AddedRow, Artifact, Claim, Column, Dataset, Method, Paper, Protocol, Row)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass(frozen=True)
 class Code:
-    digest: str
-    files: dict[Path, bytes]  # as they were read
-    names: dict[Path, Path]  # each one's place under the folder that it is imported from
+    inherited: int | str
+    counted: dict[str, list[int]]  # by file: the positions of the statements that count
+    digests: dict[str, str]  # by file: of those statements
+    unnamed: list[str]
 
-    def copy_to(self, folder: Path) -> None:
-        for file, content in self.files.items():
-            with replacing(folder / self.names[file]) as temporary:
-                temporary.write_bytes(content)
-
-    def edited_before_import(self) -> list[Path]:
-        """A file that is imported inside a function would be run as it is then, not as it was digested."""
-        imported = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-        waiting = [file for file in self.files if str(file) not in imported]
-        return [file for file in waiting if not file.exists() or file.read_bytes() != self.files[file]]
+    @cached_property
+    def digest(self) -> str:
+        return digest_of_code(self.inherited, self.digests, self.unnamed)
 
 
-def source_file(kind: type) -> Path | None:
-    """Gives None for our own classes, and for those typed at a prompt."""
-    name = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if not name or not name.endswith(".py"):
-        return None
-    file = Path(name)
-    return file if file.is_file() and not _is_ours(file) else None
+def read_code(method: type[Method], modules: Modules, inherited: int | str) -> Code:
+    files = {module: _File(module, method) for module in modules.by_file.values()}
+    homes = {module for module, file in files.items() if file.defines_the_method_or_a_base}
+    used = homes | set(modules.unexplained)
+    borrowed: dict[Module, set[str]] = {module: set() for module in files}  # the names that other files may take
+    needed: dict[Module, list[ast.stmt]] = {}
+    earlier = None
+    while needed != earlier:
+        earlier = needed
+        needed = {module: file.needed(borrowed[module], is_used=module in used) for module, file in files.items()}
+        for module, statements in needed.items():
+            used |= {*module.imports[statement] for statement in statements}
+            if imports_by_name(statements):
+                used |= files.keys() - {modules.entry}
+            names = _borrowed_by(statements)
+            for other in files.keys() - {module}:
+                borrowed[other] |= names
+
+    needed = {module: statements for module, statements in needed.items() if statements}
+    return Code(
+        inherited,
+        counted={module.place: list(map(module.statements.index, needed[module])) for module in needed},
+        digests={module.place: digest_of_statements(needed[module]) for module in needed},
+        unnamed=sorted(module.place for module in {*homes, modules.entry} if "/" not in module.place),
+    )
 
 
-def read_code(method: type[Method]) -> Code:
-    pending: list[tuple[Path, Path]] = []  # a file, and the folder that it is imported from
-    namespaces = {}
-    for kind in method.__mro__:
-        if file := source_file(kind):
-            namespaces[file] = vars(sys.modules[kind.__module__])
-            pending.append((file, _import_root(file, kind.__module__)))
+class _File:
+    """One file, as one method sees it."""
 
-    files: dict[Path, bytes] = {}
-    names: dict[Path, Path] = {}
-    texts: list[list[str]] = []
-    while pending:
-        file, root = pending.pop()
-        if file in files:
-            continue
-        files[file] = file.read_bytes()
-        names[file] = file.relative_to(root)
-        needed = _needed(_statements(files[file], file), method, namespaces.get(file, {}), file, root)
-        texts.append([ast.unparse(statement) for statement in needed])
-        for statement in needed:
-            pending += [(imported, root) for imported in _imported(statement, file, root)]
-    return Code(digest(sorted(texts)), files, names)
+    def __init__(self, module: Module, method: type[Method]) -> None:
+        self.module = module
+        self.method = method
+        self.namespace = module.namespace or {}
+        self.statements = [statement for statement in module.statements if not is_main_block(statement)]
+        self.bound = {statement: _bound_by(statement) for statement in self.statements}
+        for statement in self.statements:  # what fills a list of declarations is needed wherever that list is
+            self.bound[statement] |= {name for name in map(_root_of, _changed_by(statement)) if self._is_filled(name)}
+        self.uses = {statement: _names_in(statement) for statement in self.statements}
+        self.foreign = self._reached_from(filter(self._is_foreign, self.statements))
+        self.helpers = {*self.bound[statement] for statement in self.statements if self._imports_a_helper(statement)}
+        self.defines_the_method_or_a_base = any(map(self._defines_the_method_or_a_base, self.statements))
 
+    def needed(self, borrowed: set[str], *, is_used: bool) -> list[ast.stmt]:
+        if is_used:
+            starts = [each for each in self.statements if self._may_matter(each) or self.bound[each] & borrowed]
+        else:
+            starts = list(filter(self._acts, self.statements)) if self.module.namespace is not None else []
+        if starts:
+            starts += [statement for statement in self.statements if "*" in self.bound[statement]]
+        needed = self._reached_from(starts)
+        return [statement for statement in self.statements if statement in needed]
 
-def _is_ours(file: Path) -> bool:
-    return file.resolve().is_relative_to(PACKAGE)
-
-
-def _import_root(file: Path, module: str) -> Path:
-    """Gives the folder from which `file` is imported as `module`."""
-    depth = module.count(".")
-    if file.name == "__init__.py":
-        depth += 1
-    return file.parents[depth]
-
-
-def _statements(source: bytes, file: Path) -> list[ast.stmt]:
-    """Each imported name becomes a statement of its own, and the docstring is left out."""
-    try:
-        body = ast.parse(source, file).body
-    except SyntaxError:  # importing it will say so
-        return []
-    statements: list[ast.stmt] = []
-    for statement in body:
-        if isinstance(statement, ast.Import):
-            statements += [ast.Import([name]) for name in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            statements += [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
-        elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
-            statements.append(statement)
-    return statements
-
-
-def _needed(
-    statements: list[ast.stmt], method: type, namespace: Mapping[str, object], file: Path, root: Path
-) -> list[ast.stmt]:
-    """Gives the statements of a file that may affect the method.
-
-    Tables, other methods and the main block are foreign, and so is all that they use. A foreign statement is still
-    needed if a needed one uses it.
-    """
-    bound = {statement: _bound_by(statement) for statement in statements}
-
-    def reached_from(starts: Iterable[ast.stmt]) -> set[ast.stmt]:
+    def _reached_from(self, starts: Iterable[ast.stmt]) -> set[ast.stmt]:
         reached = set()
         pending = list(starts)
         while pending:
             statement = pending.pop()
             if statement not in reached:
                 reached.add(statement)
-                used = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-                pending += [other for other in statements if bound[other] & used]
+                pending += [other for other in self.statements if self.bound[other] & self.uses[statement]]
         return reached
 
-    def values(statement: ast.stmt) -> list[object]:
-        return [namespace.get(name) for name in bound[statement]]
+    def _values(self, statement: ast.stmt) -> list[object]:
+        return [self.namespace.get(name) for name in self.bound[statement]]
 
-    def is_foreign(statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.If):
-            return ast.unparse(statement.test) == "__name__ == '__main__'"
+    def _is_foreign(self, statement: ast.stmt) -> bool:
+        """These are the declarations, other methods, and changes to `sys.path`, which show in the files found."""
         if isinstance(statement, ast.ClassDef):
-            (value,) = values(statement)
-            return isinstance(value, type) and issubclass(value, Method) and not issubclass(method, value)
-        return isinstance(statement, ast.Assign | ast.AnnAssign) and _declares(values(statement))
+            (value,) = self._values(statement)
+            return isinstance(value, type) and issubclass(value, Method) and not issubclass(self.method, value)
+        if changed := _changed_by(statement):
+            return all(map(self._is_harmless_to_change, changed))
+        return isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and declares(self._values(statement))
 
-    foreign = reached_from(filter(is_foreign, statements))
+    def _is_harmless_to_change(self, target: ast.expr) -> bool:
+        return ast.unparse(target).startswith("sys.path") or self._is_filled(_root_of(target))
 
-    def binds_the_method_or_a_base(statement: ast.stmt) -> bool:
-        return any(value is kind for value in values(statement) for kind in method.__mro__)
+    def _is_filled(self, name: str) -> bool:
+        value = self.namespace.get(name)
+        return isinstance(value, list | dict) and declares(value)
 
-    def counts_by_itself(statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.Import | ast.ImportFrom) and "*" not in bound[statement]:
-            return statement not in foreign and any(_imported(statement, file, root))  # it may patch something
-        return statement not in foreign or _may_register(statement) or binds_the_method_or_a_base(statement)
+    def _imports_a_helper(self, statement: ast.stmt) -> bool:
+        return isinstance(statement, ast.Import | ast.ImportFrom) and bool(self.module.imports[statement])
 
-    needed = reached_from(filter(counts_by_itself, statements))
-    return [statement for statement in statements if statement in needed]
+    def _defines_the_method_or_a_base(self, statement: ast.stmt) -> bool:
+        bases = [value for value in self._values(statement) if any(value is kind for kind in self.method.__mro__)]
+        return any(base.__module__ == self.namespace.get("__name__") for base in bases)
+
+    def _acts(self, statement: ast.stmt) -> bool:
+        """Says whether running it may change something outside its file."""
+        if not all(map(self._is_harmless_to_change, _changed_by(statement))):
+            return True
+        if isinstance(statement, DEFINITIONS):
+            return any(_root_of(decorator) in self.helpers for decorator in statement.decorator_list)
+        called = {_root_of(node) for node in _run_at_once(statement) if isinstance(node, ast.Call)}
+        return statement not in self.foreign and bool(called & self.helpers)
+
+    def _may_matter(self, statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            return statement not in self.foreign and self._imports_a_helper(statement)
+        if statement not in self.foreign or may_register(statement):
+            return True
+        return self._acts(statement) or self._defines_the_method_or_a_base(statement)
 
 
-def _may_register(statement: ast.stmt) -> bool:
+def may_register(statement: ast.stmt) -> bool:
     """Any decorator but `dataclass` may put what it decorates where a method finds it."""
     decorators = getattr(statement, "decorator_list", [])
     return any("dataclass" not in ast.unparse(decorator) for decorator in decorators)
 
 
-def _declares(value: object) -> bool:
+def declares(value: object) -> bool:
+    if isinstance(value, dict):
+        return declares(list(value.values()))
     if type(value) in (tuple, list) and isinstance(value, tuple | list):
-        return bool(value) and all(map(_declares, value))
+        return bool(value) and all(map(declares, value))
     return isinstance(value, DECLARATIONS)
 
 
+def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields the nodes of a statement that belong to the file's own level, so none inside a definition."""
+    yield node
+    if not isinstance(node, (*DEFINITIONS, ast.Lambda, ast.comprehension)):
+        for child in ast.iter_child_nodes(node):
+            yield from _run_at_once(child)
+
+
 def _bound_by(statement: ast.stmt) -> set[str]:
-    """Gives the names that a statement binds. One that only changes a value binds none, and so always counts."""
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return {(name.asname or name.name).partition(".")[0] for name in statement.names}
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return {statement.name}
-    targets = [statement.target] if isinstance(statement, ast.AnnAssign) else getattr(statement, "targets", [])
-    names = [part for target in targets for part in getattr(target, "elts", [target])]
-    return {name.id for name in names if isinstance(name, ast.Name)}
+    names = set()
+    for node in _run_at_once(statement):
+        if isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+    return names
 
 
-def _imported(statement: ast.stmt, file: Path, root: Path) -> Iterator[Path]:
-    """Gives the user's files that a statement imports, even inside a function or a class."""
-    package = file.relative_to(root).parts[0]
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for name in node.names:
-                imported = _first_module(_places_of(name.name, node, file, root))
-                if imported and _is_the_users(imported, root, package):
-                    yield imported
+def _changed_by(statement: ast.stmt) -> list[ast.expr]:
+    """Gives the attributes and items that it sets, and the calls that it makes only for their effect."""
+    changed: list[ast.expr] = []
+    for node in _run_at_once(statement):
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            changed.append(node)
+        elif isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant):
+            changed.append(node.value)
+    return changed
 
 
-def _places_of(name: str, node: ast.Import | ast.ImportFrom, file: Path, root: Path) -> list[Path]:
-    """In `from a import b`, `b` is either a module of its own or something in `a`."""
-    if isinstance(node, ast.Import):
-        return [root.joinpath(*name.split("."))]
-    folder = file.parents[node.level - 1] if node.level else root
-    module = folder.joinpath(*(node.module or "").split("."))
-    return [module / name, module]
+def _root_of(node: ast.expr) -> str:
+    """In `a.b[0](c)`, that is `a`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
-def _first_module(places: Iterable[Path]) -> Path | None:
-    for place in places:
-        for file in (place.with_name(f"{place.name}.py"), place / "__init__.py"):
-            if file.is_file():
-                return file
-    return None
+def _names_in(statement: ast.stmt) -> set[str]:
+    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
 
 
-def _is_the_users(file: Path, root: Path, package: str) -> bool:
-    """Where the user's `package` is installed, the packages beside it are other people's."""
-    if not file.is_relative_to(root):
-        return False
-    if root.name.endswith("-packages") and file.relative_to(root).parts[0] != package:
-        return False
-    return not _is_ours(file)
+def _borrowed_by(statements: list[ast.stmt]) -> set[str]:
+    nodes = [*ast.walk(statement) for statement in statements]
+    names = {node.name for node in nodes if isinstance(node, ast.alias)}
+    if "*" in names:
+        names |= {*_names_in(statement) for statement in statements}
+    return names | {node.attr for node in nodes if isinstance(node, ast.Attribute)} | strings_in(statements)

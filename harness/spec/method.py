@@ -1,7 +1,7 @@
 """A method's switches. Declaring one registers it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from harness.base.errors import require, require_name
@@ -87,6 +87,10 @@ class Method:
         )
         check_fields(self)
 
+    def __reduce__(self) -> tuple:
+        """Another process finds its class by `name`, since two plugins' modules may have one name."""
+        return _made, (self.name, {field.name: getattr(self, field.name) for field in fields(self) if field.init})
+
     def recipe(self, dataset: str) -> Recipe:
         return Recipe()
 
@@ -121,3 +125,7 @@ class Method:
 def method_class(name: str) -> type[Method]:
     require(name in Method.known, f"The method {name!r} is not built in. Name the file that declares it as a plugin.")
     return Method.known[name]
+
+
+def _made(name: str, values: dict[str, object]) -> Method:
+    return method_class(name)(**values)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 
 from harness.base.files import digest
 
@@ -21,7 +22,10 @@ def statements_of(source: bytes) -> list[ast.stmt]:
     statements: list[ast.stmt] = []
     for statement in module.body if module else ():
         if isinstance(statement, ast.Import | ast.ImportFrom):
-            statements += [type(statement)(**vars(statement) | {"names": [name]}) for name in statement.names]
+            for name in statement.names:
+                single = copy(statement)
+                single.names = [name]
+                statements.append(single)
         elif not _says_nothing(statement):
             statements.append(statement)
     return statements

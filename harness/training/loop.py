@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from harness.base.errors import Damaged, RunFailed
 from harness.data.masks.review import describe, review
-from harness.data.masks.sources import describe_source, mask_content, mask_source, training_masks
+from harness.data.masks.sources import describe_source, has_masks, mask_content, training_masks
 from harness.data.sources import Sources
 from harness.evaluation.embedding import Embed, embed_pixels, embed_shots
 from harness.evaluation.run_scores import write_result
@@ -200,7 +200,7 @@ def _check_inputs(spec: RunSpec, sources: Sources) -> None:
     changed = []
     if sources.fingerprint(spec.dataset) != spec.data:
         changed.append("images or splits")
-    if spec.masks and mask_source(sources, spec.dataset) != spec.masks:
+    if spec.masks and not has_masks(sources, spec.dataset, spec.masks):
         changed.append("masks")
     if spec.weights and sources.weights_name(spec.recipe.backbone) != spec.weights:
         changed.append("pretrained weights")

@@ -1,17 +1,20 @@
 """What `plan` and `run` say before any work: what a plan needs, what it can decide, and what blocks it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib.util import find_spec
 
 from harness.base.console import disk_size, duration, plural, say
 from harness.base.errors import some
-from harness.data.masks.sources import NEEDS_SAM, SAM, lacks_masks
-from harness.planning.plan import Plan
+from harness.data.masks.sources import NEEDS_SAM, is_from_sam, lacks_masks
+from harness.planning.outdated import outdated_runs
+from harness.planning.plan import Plan, PlannedRun
+from harness.planning.revisions import REVISED
 from harness.spec.dataset import dataset_title
 from harness.spec.published import by_key
 from harness.verdicts.outlook import Planned, outlook
 from harness.workflow.command import Command
 from harness.workspace.published import supplied_published
+from harness.workspace.requests import run_command
 
 DECIDABLE = "decidable"
 OBSTACLES = frozendict(
@@ -34,14 +37,47 @@ def announce(command: Command, plan: Plan) -> None:
         say(describe_needs(plan))
     for line in describe_decidable(decidable(command, plan)):
         say(line)
-    for planned in plan.runs:
-        if planned.why:
-            say(f"{planned.label} runs again: {planned.why}.")
+    explain_reruns(command, plan)
     if command.sources.masks:
-        for name in {planned.spec.dataset for planned in plan.to_train if planned.spec.masks == SAM}:
+        for name in {planned.spec.dataset for planned in plan.to_train if is_from_sam(planned.spec.masks)}:
             say(f"--masks holds none for {dataset_title(name)}, so SAM makes those.")
     for reason, artifacts in plan.blockers.items():
         say(f"Blocked: {some(artifacts, 6)}. {reason}")
+
+
+def explain_reruns(command: Command, plan: Plan) -> None:
+    for planned in plan.runs:
+        if planned.why:
+            say(f"{planned.label} runs again: {planned.why}.")
+    for line in describe_edits(command, plan):
+        say(line)
+
+
+def describe_edits(command: Command, plan: Plan) -> list[str]:
+    by_method = defaultdict(list)
+    for outdated in outdated_runs(plan, command.workspace):
+        by_method[type(outdated.spec.method)].append(outdated)
+    lines = []
+    for method, rows in by_method.items():
+        files = some(sorted({*outdated.changed for outdated in rows}), 6)
+        runs = plural(sum(len(outdated.finished) for outdated in rows), "finished run")
+        effect = f"That outdates {runs}."
+        if REVISED[method].is_pinned:
+            effect = f"Its revision is fixed, so the report keeps {runs} of earlier code, and says so."
+        lines.append(f"The code of {method.name!r} changed in {files}. {effect}")
+    if not lines:
+        return []
+    carry = run_command(command.targets, command.arguments | {"workspace": (str(command.workspace.root),)}, "carry")
+    return [*lines, "If the edit changes no result, this checks that and keeps the runs:", f"  {carry}"]
+
+
+def lacking_masks(command: Command, plan: Plan) -> list[PlannedRun]:
+    """Lists the runs to train whose masks SAM has still to make."""
+    sources = command.sources
+    with_sam = [planned for planned in plan.to_train if is_from_sam(planned.spec.masks)]
+    datasets = {planned.spec.dataset for planned in with_sam}
+    lacking = {name for name in datasets if lacks_masks(sources, sources.dataset(name))}
+    return [planned for planned in with_sam if planned.spec.dataset in lacking]
 
 
 def describe_needs(plan: Plan) -> str:
@@ -86,8 +122,6 @@ def all_blockers(command: Command, plan: Plan) -> dict[str, list[str]]:
     if shortage := plan.disk_shortage(command.workspace):
         blockers[shortage] = [job.artifact.id for job in plan.jobs]
     if not find_spec("transformers"):
-        sources = command.sources
-        for planned in plan.to_train:
-            if planned.spec.masks == SAM and lacks_masks(sources, sources.dataset(planned.spec.dataset)):
-                blockers[NEEDS_SAM] = sorted({*blockers.get(NEEDS_SAM, []), *planned.artifacts})
+        for planned in lacking_masks(command, plan):
+            blockers[NEEDS_SAM] = sorted({*blockers.get(NEEDS_SAM, []), *planned.artifacts})
     return blockers

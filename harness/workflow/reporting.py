@@ -9,6 +9,8 @@ from pathlib import Path
 
 from harness.base.console import say
 from harness.planning.catalog import Catalog
+from harness.planning.plugins import load_plugins
+from harness.planning.revisions import note_present_code
 from harness.spec.published import Published, doubts, read_published
 from harness.verdicts.judging import TOLERANCE
 from harness.workspace.published import save_published
@@ -68,6 +70,8 @@ class Reporter:
         try:
             self.workspace.create()
             with self.workspace.lock("report"):
+                load_plugins(self.plugins)
+                note_present_code(self.workspace)
                 report = self.report()
                 return report, Site(report, self.workspace.reports).write()
         except OSError as error:

@@ -16,14 +16,15 @@ from harness.execution.tasks import WorkerContext
 from harness.planning.catalog import published_numbers
 from harness.planning.estimates import steps_per_epoch
 from harness.planning.plan import Plan
-from harness.planning.revisions import code_digest
+from harness.planning.revisions import code_digest, note_present_code
 from harness.workflow.background import keeping_up
 from harness.workflow.command import Command
-from harness.workflow.forecast import announce
+from harness.workflow.forecast import announce, explain_reruns, lacking_masks
 from harness.workflow.repeats import first_round, plan_spare_time, without_needless_repeats
 from harness.workflow.reporting import SuppliedFiles
 from harness.workspace.published import save_paper
 from harness.workspace.requests import save_request
+from harness.workspace.stored_code import restate
 lazy from harness.execution import execute
 lazy from reports.pages import Report
 
@@ -42,6 +43,8 @@ def run(command: Command, supplied: SuppliedFiles) -> tuple[Plan, list[str], Rep
             save_paper(command.workspace, paper, numbers)
         command.reporter.keep_supplied(supplied)
         announce(command, plan)
+        if lacking_masks(command, plan):
+            plan = _with_masks_made(command, plan)
         if first := first_round(command, plan.jobs):
             _carry_out(command, command.plan(first))  # what fails here is tried again below
             plan = command.plan(without_needless_repeats(command, plan.jobs))
@@ -61,24 +64,43 @@ def plan_of(command: Command) -> Plan:
     return command.plan(without_needless_repeats(command, command.resolve()))
 
 
+def _with_masks_made(command: Command, plan: Plan) -> Plan:
+    """Masks count by their content, so the runs that need them can be named only once SAM has made them."""
+    with (
+        suppress(OutOfTime),
+        execute.prepared_lanes(plan, _context(command), command.device, command.cluster, command.deadline),
+    ):
+        plan = plan_of(command)
+        explain_reruns(command, plan)
+    return plan
+
+
+def _context(command: Command) -> WorkerContext:
+    return WorkerContext(
+        command.workspace, command.sources, command.reporter.plugins, command.choices.picture_seed, command.debug
+    )
+
+
 def _carry_out(command: Command, plan: Plan, *, is_spare: bool = False) -> list[str]:
     reporter, cluster, deadline = command.reporter, command.cluster, command.deadline
-    context = WorkerContext(
-        command.workspace, command.sources, reporter.plugins, command.choices.picture_seed, command.debug
-    )
+    context = _context(command)
     with suppress(OutOfTime), execute.prepared_lanes(plan, context, command.device, cluster, deadline) as lanes:
-        _record(command, plan, is_spare)
+        record_plan(command, plan, is_spare=is_spare)
         with keeping_up(reporter, lanes) as on_result:
             return execute.execute(plan, context, lanes, cluster, deadline, on_result)
     return []
 
 
-def _record(command: Command, plan: Plan, is_spare: bool) -> None:
+def record_plan(command: Command, plan: Plan, *, is_spare: bool = False) -> None:
     """Makes each run's folder, and stores each job as a request."""
     for planned in plan.runs:
         spec = planned.spec
         steps = steps_per_epoch(spec, command.sources)
-        planned.run.create(spec, planned.label, command.that_repeats(planned), code_digest(spec.method), steps)
+        repeating = command.that_repeats(planned)
+        planned.run.create(spec, planned.label, repeating, code_digest(spec.method), steps)
+        if planned.state in ("pending", "failed"):  # its copy will be of this command's plugins
+            restate(planned.run, command=repeating)
+    note_present_code(command.workspace)
     for job in plan.jobs:
         request = replace(job.request(), targets=command.targets, arguments=command.arguments, is_spare=is_spare)
         save_request(command.workspace, request)

@@ -38,7 +38,7 @@ class RunRecord(Record, frozen=True, kw_only=True):
     command: str
     created: float
     spec: StoredSpec
-    code: str = ""  # the digest of a plugin's code
+    code: str = ""  # the digest of a user's method's code; format 2 kept none under a fixed revision
     steps: int = 0  # of an epoch, so that a report can tell its time without the data
 
 
@@ -60,12 +60,14 @@ class CodeRecord(Record, frozen=True, kw_only=True):
     unnamed: list[str] = []  # the files whose names do not count
 
 
-class Carried(Record, frozen=True, kw_only=True):
-    """An entry of carried.json: later code that the run stands for."""
+class LaterCode(Record, frozen=True, kw_only=True):
+    """carried.json: how a run stands to later versions of its method's code."""
 
     format: int = FORMAT
-    code: str  # its digest
-    changed: list[str] = []  # the files that differ. None do where only an earlier format's digest was another.
+    # By digest, the code that it was carried over to, with the files that differ. None differ where the digest is only
+    # the present name of the code that an earlier format stored it under.
+    carried_to: dict[str, list[str]] = {}
+    edited: list[str] = []  # the files that have changed since, under a fixed revision
 
 
 class CaptureFault(Record, frozen=True):
@@ -117,7 +119,7 @@ class Environment(Record, frozen=True, kw_only=True, omit_defaults=True, rename=
     fallback: str | None = None
     images_on_gpu: bool | None = None
     masks: str = ""  # their source, and how plausible they are
-    mask_content: str = ""  # their digest: SAM's differ between machines, under one run id
+    mask_content: str = ""  # their digest, which the ids of format 2 lack if SAM made them
 
 
 class Metrics(Record, frozen=True, kw_only=True):
@@ -248,6 +250,7 @@ class WeightsRecord(Record, frozen=True, kw_only=True):
     format: int = FORMAT
     spec: StoredSpec
     code: str = ""
+    carried_to: list[str] = []  # the digests of later code, as in LaterCode
     trained_people: list[str]
     trained_images: list[str] = []
     sizes: tuple[int, ...] = ()  # of the training set, as `Sizes` has them

@@ -86,9 +86,9 @@ class Request:
         return workspace.drawing(self.drawing, has_image=isinstance(self.artifact, Picture))
 
 
-def run_command(targets: Iterable[str], arguments: Arguments) -> str:
+def run_command(targets: Iterable[str], arguments: Arguments, verb: str = "run") -> str:
     """The command has no --workspace, since a workspace can move."""
-    words = ["python", "-m", "harness", "run", *targets]
+    words = ["python", "-m", "harness", verb, *targets]
     for name, values in arguments.items():
         for value in filter(None, values):
             words += [f"--{name}", value]

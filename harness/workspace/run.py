@@ -79,7 +79,7 @@ class Run:
         return dict(sorted(checkpoints, reverse=True))
 
     def create(self, spec: RunSpec, label: str, command: str, code: str = "", steps: int = 0) -> None:
-        """Mends a damaged record, and gives one of format 1 the digest of the code that it was found to match."""
+        """It mends a damaged record, and leaves a whole one as it is."""
         self._forget_record()
         record = self.found_record
         if record is None:
@@ -96,8 +96,6 @@ class Run:
             self.write("spec", record)
         else:
             require(self.is_in_place, f"{self.folder} holds a copy of another run. Move it out of the workspace.")
-            if code and not record.code:
-                self.write("spec", replace(record, code=code))
         self._forget_record()
 
     def _forget_record(self) -> None:

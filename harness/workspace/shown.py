@@ -55,18 +55,18 @@ def _joined(workspace: Workspace, newer: Request, older: Request, specs: Specs) 
     only_older_is_drawn = older.drawing_record(workspace) and not newer.drawing_record(workspace)
     if only_older_is_drawn and older.artifact.rows == newer.artifact.rows:
         joined = replace(joined, drawing=older.drawing)
-    return joined if _has_one_of_each_input(joined, specs) else None
+    # One command's rows may differ in their revision, where only some were carried over an edit.
+    had = _inputs_of(newer, specs)
+    is_one_version = all(len(values) == 1 or values == had[key] for key, values in _inputs_of(joined, specs).items())
+    return joined if is_one_version else None
 
 
-def _has_one_of_each_input(request: Request, specs: Specs) -> bool:
-    seen: dict[tuple[str, str], str] = {}
+def _inputs_of(request: Request, specs: Specs) -> dict[tuple[str, str], set[str]]:
+    inputs = defaultdict(set)
     for group in request.all_groups() & specs.keys():
         spec = specs[group]
-        inputs = {
-            ("data", spec.dataset): spec.data,
-            ("masks", spec.dataset): spec.masks,
-            ("code", spec.method.name): str(spec.method.revision),
-        }
-        if any(seen.setdefault(key, value) != value for key, value in inputs.items() if value):
-            return False
-    return True
+        inputs["data", spec.dataset].add(spec.data)
+        inputs["code", spec.method.name].add(str(spec.method.revision))
+        if spec.masks:
+            inputs["masks", spec.dataset].add(spec.masks)
+    return inputs

@@ -1,21 +1,24 @@
-"""A run's copy of its plugins: writing it, checking it without running it, and the command that repeats the run from it.
+"""A run's copy of its plugins: writing it, checking it without running it, and repeating the run from it.
 
 All of it is in the run's folder, and none of it names a place on the machine. `code/` holds each module under the name
-that it is imported by, and `code/harness-code.json` describes them. `carried.json` lists the later code that the run
-stands for. A copy of format 2 has no description, and lacks any file that only declares tables.
+that it is imported by, and `code/harness-code.json` describes them. `carried.json` says how the run stands to later
+code. A copy of format 2 has no description, and lacks any file that only declares tables.
 """
 
 import hashlib
+import re
 import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from harness.base.errors import some
 from harness.base.files import file_digest, replacing
 from harness.spec.statements import digest_of_code, digest_of_statements, parsed, statements_of
 from harness.workspace.problems import write_record
-from harness.workspace.records import Carried, CodeRecord
+from harness.workspace.records import CodeRecord, LaterCode
 from harness.workspace.run import Run
 
 DESCRIPTION = "harness-code.json"
@@ -25,8 +28,38 @@ def code_record(run: Run) -> CodeRecord | None:
     return run.problems.read(run.code_folder / DESCRIPTION, CodeRecord)
 
 
-def carried(run: Run) -> list[Carried]:
-    return run.problems.read(run.folder / "carried.json", list[Carried]) or []
+def later_code(run: Run) -> LaterCode:
+    return run.problems.read(run.folder / "carried.json", LaterCode) or LaterCode()
+
+
+def note_carried(run: Run, digest: str, changed: list[str]) -> None:
+    _note(run, LaterCode(carried_to=later_code(run).carried_to | {digest: changed}))
+
+
+def note_edited(run: Run, edited: list[str]) -> None:
+    _note(run, replace(later_code(run), edited=edited))
+
+
+def _note(run: Run, later: LaterCode) -> None:
+    if later != later_code(run):
+        run.write("carried", later)
+
+
+def restate(run: Run, **changes: str) -> None:
+    """Brings the command or the digest in the record of a run that is still to be trained up to date."""
+    record = replace(run.record, **changes)
+    if record != run.record:
+        run.write("spec", record)
+        del run.found_record
+
+
+def copy_holding(file: Path) -> Path | None:
+    """If the file is in a run's copy, gives the folder that it is imported from."""
+    for folder in file.parents:
+        if (folder / DESCRIPTION).is_file() or (folder.name == "code" and (folder.parent / "spec.json").is_file()):
+            first = file.relative_to(folder).parts[0]
+            return folder / first if re.fullmatch(r"plugin-\d+", first) else folder
+    return None
 
 
 def checksums(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -63,7 +96,7 @@ def counted_digests(run: Run, record: CodeRecord) -> dict[str, str]:
 
 
 def code_fault(run: Run) -> str:
-    """Says how the copy differs from what the run's records say. It is empty if they agree, or there is no such code."""
+    """Says how the copy differs from what the run's records say. It is empty if they agree, or it needs none."""
     record = code_record(run)
     files = stored_files(run)
     if record is None:
@@ -107,9 +140,9 @@ def code_doubt(run: Run) -> str:
 
 
 def repeat_command(run: Run, folder: Path) -> str:
-    """Gives the command that repeats the run from its copy, if that lies in `folder`. It is empty without a description.
+    """Gives the command that repeats the run from its copy, with `folder` as the path of its code/.
 
-    Words in capitals, such as DATA_ROOT, stand for the places of the data.
+    Words in capitals, such as DATA_ROOT, stand for the places of the data. It is empty if the copy has no description.
     """
     record = code_record(run)
     if record is None:

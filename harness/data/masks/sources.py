@@ -25,12 +25,12 @@ NEEDS_SAM = 'Shape masks need SAM: run pip install ".[sam]" in the project\'s fo
 
 
 def mask_source(sources: Sources, name: str) -> str:
-    """Names the masks in a run's spec. It makes none."""
+    """Names the masks by their content. It makes none, so SAM's are named by SAM alone until they are all there."""
     if sources.is_generated(name):
         return GENERATED
     dataset = sources.dataset(name)
     if not is_supplied(sources, dataset):
-        return SAM
+        return SAM if lacks_masks(sources, dataset) else f"{SAM}-{mask_content(sources, name)}"
     trained = dataset.trained_shots()
     files = mask_files(sources, dataset, trained)
     contents = contents_of(files, sources.cache)
@@ -40,6 +40,16 @@ def mask_source(sources: Sources, name: str) -> str:
         raise InputError(f"The masks of {dataset.title} are its images themselves. Give --masks the folder of masks.")
     mark = _misread_mark(files, sources.cache / "fingerprints" / f"{contents.of_all}.reading")
     return f"supplied-{contents.of_all}{mark}"
+
+
+def is_from_sam(source: str) -> bool:
+    return source.startswith(SAM)
+
+
+def has_masks(sources: Sources, name: str, source: str) -> bool:
+    """Says whether the dataset's masks are those that a spec names. Earlier formats did not name SAM's by content."""
+    present = mask_source(sources, name)
+    return source == present or (source == SAM and is_from_sam(present))
 
 
 def _misread_mark(files: list[str], memo: Path) -> str:
@@ -109,7 +119,8 @@ def mask_files(sources: Sources, dataset: DatasetIndex, shots: Sequence[int], de
     """Returns the user's or the generator's files, or else SAM's, which are made now if need be."""
     if not is_supplied(sources, dataset):
         files = [_sam_file(sources, dataset, index) for index in shots]
-        ensure_masks(dataset, dict(zip(shots, files, strict=True)), device)
+        if not all(map(Path.exists, files)):  # so that `plan` imports no torch
+            ensure_masks(dataset, dict(zip(shots, files, strict=True)), device)
         return list(map(str, files))
     supplied = supplied_masks(sources, dataset, shots)
     missing = [dataset.shots[index].path for index, file in zip(shots, supplied, strict=True) if file is None]
