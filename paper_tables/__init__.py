@@ -3,3 +3,4 @@
 from paper_tables import hiw, rivals, ssrl
 
 SSRL, HIW_NET, RIVALS = ssrl.PAPER, hiw.PAPER, rivals.PAPER
+PAPERS = (SSRL, HIW_NET, RIVALS)

@@ -8,7 +8,6 @@ from pathlib import Path
 import paper_tables
 from harness.scores.versions import StoredScores, Version
 from harness.spec.artifacts import Declared, Table
-from harness.spec.paper import Paper
 from harness.spec.setting import Setting
 from harness.verdicts.judging import Verdicts, judge
 from harness.workspace.records import SETTLED
@@ -57,7 +56,7 @@ def gather(scores: StoredScores, tolerance: float, plugins: Sequence[Path] = ())
 
 def _set_aside(scores: StoredScores, main: Setting) -> SetAside | None:
     """Gives None for an empty workspace, and for one with any request or supplied number of a built-in paper."""
-    built_in = {paper.id for paper in vars(paper_tables).values() if isinstance(paper, Paper)}
+    built_in = {paper.id for paper in paper_tables.PAPERS}
     in_use = {request.artifact.paper for request in scores.requests}
     in_use |= {number.artifact.partition("/")[0] for number in scores.supplied}
     papers = [paper for paper in scores.papers.values() if paper.id in built_in and paper.listed]

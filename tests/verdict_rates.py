@@ -29,7 +29,7 @@ from tests.helpers import CATALOG
 
 NOISE = 0.6  # the standard deviation of one run
 TRIAL_DIFFICULTY = 0.9  # that of RegDB's trials, which every row shares
-# That of a run's best epoch less its last, among runs of one recipe: 0.26 over RegDB's twenty, 0.28 in SYSU-MM01's pair.
+# That of a run's best epoch less its last, among runs of one recipe: 0.26 over RegDB's twenty, 0.28 in SYSU-MM01's two.
 GAIN_NOISE = 0.27
 UNPUBLISHED = {"rank1": 92.0, "rank10": 95.0, "map": 83.5}  # the truth, where a paper prints none
 STEP_SECONDS = {"ssrl": 0.014, "hiw": 0.045, "dns": 0.014}

@@ -11,7 +11,7 @@ from harness.planning.estimates import steps_per_epoch
 from harness.planning.resolve import Choices, Resolver
 from harness.spec.run import RunSpec, changed_fields
 
-NOTE = "each variant timed as its full model, cold compile cache, one device; without masks, caches and pictures"
+NOTE = "each variant as its full model, cold compile cache, one device; without controls, masks, caches and pictures"
 RELEASED = Sources(Path())  # only for the datasets' declared counts
 
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import PROJECT, finish, start
 
 EXAMPLE = PROJECT / "examples/third_paper"

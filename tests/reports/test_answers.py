@@ -99,6 +99,6 @@ def test_one_sentence_says_what_the_verdicts_rest_on(workspace):
     report = Reporter(workspace, tolerance=5).report()
     assert answers(report, report.sections[0])["HIW-Net"].rests_on == (
         "This rests on a tolerance of 5 points around the range from our last epoch to our best; our reading of it, "
-        "with 3 others tried; supplied masks in place of its own; 12 numbers that we derived from its prose; no control "
-        "on RegDB; 18 of 19 runs finished."
+        "with 3 others tried; supplied masks in place of its own; 12 numbers that we derived from its prose; "
+        "no control on RegDB; 18 of 19 runs finished."
     )

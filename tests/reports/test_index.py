@@ -188,4 +188,5 @@ def test_the_index_says_that_runs_failed(workspace, cli, monkeypatch):
     monkeypatch.setattr("reports.render.plots.save_all", lambda charts: None)
     with_troubles(workspace)
     cli("report")
-    assert "16 of 35 runs finished, 1 failed, 1 collapsed, 17 not started . A row" in text_of(workspace.reports / "index.html")
+    index = text_of(workspace.reports / "index.html")
+    assert "16 of 35 runs finished, 1 failed, 1 collapsed, 17 not started . A row" in index

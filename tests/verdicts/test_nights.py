@@ -1,4 +1,4 @@
-"""Simulated nights of `ablations`, in worlds where the truth is known. `tox -e slow` runs enough to hold them exactly."""
+"""Simulated nights of `ablations`, in worlds where the truth is known. `tox -e slow` runs many more."""
 
 import pytest
 

@@ -8,7 +8,6 @@ from itertools import cycle
 import pytest
 
 from harness.data.sources import Sources
-from harness.methods.ssrl import SSRL
 from harness.planning.estimates import Clock
 from harness.workflow.deadline import parse_deadline
 from tests.filled import matching, results_of, trained_by_magic
