@@ -134,7 +134,7 @@ def shapes(options: Options, as_json: AsJson = False) -> None:
 
 def _masked_methods(options: Options) -> dict[str, Method]:
     """Gives, by dataset, the last listed method that trains on it with masks."""
-    methods = {}
+    methods: dict[str, Method] = {}
     for artifact in options.catalog.listed:
         for row in artifact.rows:
             if row.method and row.method.needs_masks:
