@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
+lazy import pandas as pd
 lazy import seaborn as sns
 lazy from matplotlib import rc_context
 lazy from matplotlib.axes import Axes
@@ -47,16 +47,22 @@ class Chart:
     title: str
     measure: str
     rows: tuple[str, ...]  # all of the table's, so that each keeps its place and colour
-    data: pd.DataFrame  # `row` counts them. Curves have x, mean, low and high; the others a value for each repeat.
+    points: np.ndarray  # the lines of `data`
     x_label: str = ""
     published: tuple[float, ...] = ()
     notice: str = ""
 
     @property
+    def data(self) -> pd.DataFrame:
+        """`row` is the place of a point's row. A curve has its runs' range, and the others have each repeat."""
+        columns = ["row", "x", "mean", "low", "high"] if self.kind == "curves" else ["row", "value"]
+        return pd.DataFrame(self.points, columns=columns).astype({"row": int})
+
+    @property
     def name(self) -> str:
-        shown = [value for name, value in vars(self).items() if name != "data"]
+        shown = [value for name, value in vars(self).items() if name != "points"]
         labels = repr([*shown, COLOURS]).encode(errors="replace")  # a page's key is in today's colours
-        return f"{self.kind}-{hashlib.sha256(labels + self.data.to_numpy(float).tobytes()).hexdigest()[:16]}"
+        return f"{self.kind}-{hashlib.sha256(labels + self.points.tobytes()).hexdigest()[:16]}"
 
 
 def comparisons(page: Page) -> list[Chart]:
@@ -90,7 +96,7 @@ def _comparison(page: Page, cells: list[Cell]) -> Chart:
         title=page.heading(column),
         measure=f"{column.title}, %" if origin is None else f"Change in {column.title}, points",
         rows=tuple(map(_label, cells)),
-        data=pd.DataFrame(points, columns=["row", "value"]),
+        points=np.array(points, float).reshape(-1, 2),
         published=published,
         notice=_notice(page),
     )
@@ -135,17 +141,17 @@ def curves(page: Page) -> list[Chart]:
         *(chart(f"Loss term: {term}", "Unweighted loss", "Epoch", of(LOSS, term)) for term in shared),
         chart("CMC", "Matched, %", "Rank", cmc),
     ]
-    return [chart for chart in charts if len(chart.data)]
+    return [chart for chart in charts if len(chart.points)]
 
 
-def _mean_and_range(by_row: Curves) -> pd.DataFrame:
+def _mean_and_range(by_row: Curves) -> np.ndarray:
     """Of each row's runs, it takes those that went furthest."""
     blocks = [np.empty((0, 5))]
     for row, runs in enumerate(by_row):
         if longest := max(runs, key=len, default=None):
             values = np.array([list(curve.values()) for curve in runs if curve.keys() == longest.keys()])
             blocks.append(np.c_[[row] * len(longest), list(longest), values.mean(0), values.min(0), values.max(0)])
-    return pd.DataFrame(np.concatenate(blocks), columns=["row", "x", "mean", "low", "high"])
+    return np.concatenate(blocks)
 
 
 def save_all(charts: Mapping[Path, Chart]) -> None:
@@ -191,13 +197,14 @@ def _draw_rows(axes: Axes, chart: Chart) -> None:
         axes.plot(x, y, **style)
 
     on = {"x": "row", "y": "value", "orient": "x"} if is_sweep else {"x": "value", "y": "row", "orient": "y"}
-    shown = {"data": chart.data, "order": places, "ax": axes, "color": COLOURS[0], **on}
+    data = chart.data
+    shown = {"data": data, "order": places, "ax": axes, "color": COLOURS[0], **on}
     sns.pointplot(**shown, errorbar="sd", linestyle=line, linewidth=1.5, markersize=6)
-    has_repeats = chart.data["row"].duplicated().any()
+    has_repeats = data["row"].duplicated().any()
     axes.lines[0].set_gid("Ours: mean, SD and each repeat" if has_repeats else "Ours")
     if has_repeats:
         dots = {"marker": ".", "linestyle": "none", "color": COLOURS[0], "alpha": 0.45, "markersize": 5}
-        plot(chart.data["row"] + 0.14, chart.data["value"], **dots)
+        plot(data["row"] + 0.14, data["value"], **dots)
     if chart.published:
         squares = {"marker": "s", "linestyle": line, "color": COLOURS[1], "markerfacecolor": "none", "markersize": 8}
         plot(places, chart.published, gid="Published", **squares)
@@ -214,9 +221,10 @@ def _draw_rows(axes: Axes, chart: Chart) -> None:
 
 
 def _draw_curves(axes: Axes, chart: Chart) -> None:
-    by_row = {int(row): points for row, points in chart.data.groupby("row")}
+    data = chart.data
+    by_row = {int(row): points for row, points in data.groupby("row")}
     palette = {row: COLOURS[row % len(COLOURS)] for row in by_row}
-    sns.lineplot(chart.data, x="x", y="mean", hue="row", palette=palette, estimator=None, legend=False, ax=axes)
+    sns.lineplot(data, x="x", y="mean", hue="row", palette=palette, estimator=None, legend=False, ax=axes)
     for line, (row, points) in zip(axes.lines, by_row.items(), strict=False):
         line.set(gid=chart.rows[row], linestyle="-" if row < len(COLOURS) else "--")
         if len(points) == 1:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
+lazy import pandas as pd
 
 from harness.base.serialisation import encode
 from harness.scores.runs import TEST_MAP, StoredRun
