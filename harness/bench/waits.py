@@ -1,6 +1,7 @@
 """Everything else that users wait for: scoring, the cache, masks, pictures and the commands."""
 
 import math
+import shutil
 import subprocess
 import sys
 import time
@@ -22,7 +23,8 @@ from harness.data.masks.sam import CELLS, CROP, segment
 from harness.data.sources import Sources
 from harness.evaluation.cost import full_size
 from harness.evaluation.feature_files import write_features
-from harness.evaluation.scoring import Features, Scorer
+from harness.evaluation.run_scores import write_result
+from harness.evaluation.scoring import Features, Scorer, all_scorers
 from harness.evaluation.trained import save_weights
 from harness.figures.activations import grad_cam, outputs_of
 from harness.figures.distributions import flatten
@@ -30,6 +32,7 @@ from harness.methods.agw import AGW
 from harness.methods.build import build_network
 from harness.methods.ssrl import SSRL
 from harness.planning.catalog import Catalog
+from harness.planning.jobs import Target
 from harness.planning.resolve import Choices, Resolver
 from harness.runtime.timing import seconds_per_call
 from harness.spec.artifacts import Table
@@ -37,11 +40,14 @@ from harness.spec.dataset import MANIFEST
 from harness.spec.profiles import under_profile
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec
+from harness.workspace.requests import save_request
 from harness.workspace.store import Workspace
 
 IMAGES = 4_000
 RUNS = 1_000
 SYSU_TEST_IMAGES = 10_578
+VERIFIED_RUNS = 5
+VERIFIED_WIDTHS = (2048, 6144)  # AGW's and SSRL's
 
 
 def timed(call: Callable[[], object], repeats: int = 1) -> float:
@@ -180,6 +186,48 @@ def measure_tools(folder: Path, scale: int) -> Iterator[Measure]:
     for name, words in commands.items():
         seconds = _command([*words, "--workspace", str(workspace.root)], 1)
         yield Measure("tools", f"{name}, {len(dataset.files):,} images", "s", seconds)
+
+
+def measure_verify(folder: Path, scale: int) -> Iterator[Measure]:
+    """The runs have SYSU-MM01's test set and no weights, as in a bundle. `scale` multiplies their number."""
+    dataset = index_like("sysu")
+    test = np.array(dataset.split(1).test)
+    scorers = all_scorers(dataset, 1)
+    (target,) = Catalog().select(["ssrl/table3"])
+    one_row = Target(target.artifact, frozenset([target.artifact.rows[0].label]))
+    for width in VERIFIED_WIDTHS:
+        workspace = Workspace(folder / f"verify-{width}")
+        workspace.create()
+        choices = Choices(seeds=VERIFIED_RUNS * scale)
+        (job,) = Resolver(choices, Sources(workspace.cache, generated=True)).jobs([one_row])
+        save_request(workspace, job.request())
+        for _, label, spec in job.runs():
+            run = workspace.run(spec.id)
+            run.create(spec, label, "")
+            vectors = features_like(dataset, width, spec.seed)[test].astype(np.float16)
+            write_result(run, dataset, Features(test, vectors), scorers, history=[])
+        runs = len(workspace.runs())
+        what = f"{runs} runs, width {width:,}"
+        seconds, gib = _time_and_memory(["verify", "--workspace", str(workspace.root)])
+        yield Measure("verify", what, "s", seconds / runs, note="a run, with the command's start")
+        yield Measure("verify", what, "GiB", gib, note="the whole process")
+        if scale == 1:
+            seconds, _ = _time_and_memory(["verify", "--every-protocol", "--workspace", str(workspace.root)])
+            yield Measure("verify", f"{what}, every protocol", "s", seconds / runs, note="a run")
+        shutil.rmtree(workspace.root)
+
+
+def _time_and_memory(words: list[str]) -> tuple[float, float]:
+    """Gives the command's seconds and its peak in GiB. A small process starts it, or the peak would be this one's."""
+    starter = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", starter, sys.executable, "-m", "harness", *words]
+    started = time.perf_counter()
+    peak = int(subprocess.run(command, check=True, capture_output=True).stdout)
+    return time.perf_counter() - started, peak / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def _command(words: list[str], repeats: int = 3) -> float:

@@ -26,7 +26,7 @@ lazy from harness.bench.measures import measure_candidates, measure_model
 lazy from harness.runtime.environment import describe_environment
 lazy from harness.runtime.precision import compute_dtype
 
-PARTS = "ssrl hiw-regdb hiw-sysu deen agw hct caj dns pmt training scoring data masks pictures commands tools"
+PARTS = "ssrl hiw-regdb hiw-sysu deen agw hct caj dns pmt training scoring data masks pictures commands tools verify"
 ON_REQUEST = "candidates"
 
 
@@ -66,6 +66,7 @@ def bench(
             "pictures": partial(waits.measure_pictures, device, scale),
             "commands": partial(waits.measure_commands, folder, scale),
             "tools": partial(waits.measure_tools, folder, scale),
+            "verify": partial(waits.measure_verify, folder, scale),
         }
         for part in parts:
             if part in skipped:

@@ -21,7 +21,7 @@ def load_model(file: str | Path, *, device: str = "cpu", plugins: Sequence[str |
     content, record = read_weights(Path(file))
     load_plugins([Path(plugin) for plugin in plugins])
     method = RunSpec.from_stored(record.spec).method
-    if not _is_present_code(method, record, Path(file)):
+    if not is_present_code(method, record, Path(file)):
         raise InputError(
             f"{file} was trained with revision {record.spec.method.revision} of {method.name!r}, and the code is now "
             f"at {method.revision}. Load it with the code that trained it: its run's folder keeps a copy, in code/."
@@ -29,7 +29,7 @@ def load_model(file: str | Path, *, device: str = "cpu", plugins: Sequence[str |
     return trained_model(Path(file), content, record, torch.device(device))
 
 
-def _is_present_code(method: Method, record: WeightsRecord, file: Path) -> bool:
+def is_present_code(method: Method, record: WeightsRecord, file: Path) -> bool:
     if record.spec.method.revision == method.revision:
         return True
     revised = REVISED.get(type(method))

@@ -19,7 +19,6 @@ from harness.evaluation.keyed import answer_key, keyed_scorer
 from harness.evaluation.repeats import recurs, sample_of
 from harness.evaluation.rescoring import history_faults, score_fault, stored_features
 from harness.evaluation.scoring import Features, all_scorers
-from harness.planning.revisions import is_present_code
 from harness.scores.versions import StoredScores
 from harness.spec.imported import Imported
 from harness.spec.method import Method
@@ -37,6 +36,7 @@ from harness.workspace.shown import in_no_table
 from harness.workspace.store import Workspace
 from harness.workspace.stored_code import code_doubt
 lazy from harness.evaluation.trained import trained_model
+lazy from harness.planning.models import is_present_code
 
 EMBEDDED = 16  # images of each modality
 SAME_MODEL_ABOVE = 0.9995  # the cosine of an image's two features, from any two machines
@@ -170,7 +170,8 @@ class Verifier:
         model_run = self._model_run(run)
         content, record = read_weights(model_run.weights_file)
         name = record.spec.method.name
-        if name not in Method.known or not is_present_code(RunSpec.from_stored(record.spec).method, model_run.record):
+        method = RunSpec.from_stored(record.spec).method if name in Method.known else None
+        if not (method and is_present_code(method, record, model_run.weights_file)):
             findings.unchecked.append(f"Embedding needs the code of {name!r} that trained it, as --plugin.")
             return
         try:

@@ -16,7 +16,7 @@ from harness.workspace.requests import read_request
 from harness.workspace.run import Run
 from harness.workspace.seal import changed_files, changed_scores, read_seal
 from harness.workspace.store import Workspace
-from harness.workspace.stored_code import code_fault
+from harness.workspace.stored_code import code_fault, later_code
 
 
 def damaged_records(run: Run) -> dict[str, str]:
@@ -29,6 +29,7 @@ def damaged_records(run: Run) -> dict[str, str]:
     run.scores_by_identity()
     read_seal(run)
     read_key(run)
+    later_code(run)
     return {file.name: problem for file, problem in run.problems.items() if file.parent == run.folder}
 
 
@@ -36,7 +37,7 @@ def faults_in_files(run: Run) -> list[str]:
     """Each is a sentence. A damaged record is named alone, as all that is compared with it would differ too."""
     if damaged := damaged_records(run):
         return [f"{name} {problem}." for name, problem in damaged.items()]
-    return [*_in_state(run), *_in_spec(run), *_in_seal(run), *_in_arrays(run), *filter(None, [code_fault(run)])]
+    return [*_in_state(run), *_in_spec(run), *_in_seal(run), *_in_arrays(run), *_in_code(run)]
 
 
 def broken_files(run: Run) -> list[str]:
@@ -88,6 +89,12 @@ def _in_spec(run: Run) -> Iterator[str]:
             yield f"spec.json is not a spec of its method: {error}"
     if group != record.group:
         yield "spec.json describes another run than its id names."
+
+
+def _in_code(run: Run) -> Iterator[str]:
+    """A run gets its copy when it starts."""
+    if (run.code_folder.exists() or run.environments()) and (fault := code_fault(run)):
+        yield fault
 
 
 def _in_seal(run: Run) -> Iterator[str]:

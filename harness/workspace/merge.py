@@ -22,6 +22,7 @@ from harness.workspace.requests import all_requests, read_request
 from harness.workspace.run import OTHER_TRAININGS, Run
 from harness.workspace.seal import SEAL, seal_more_scores
 from harness.workspace.store import Workspace
+from harness.workspace.stored_code import later_code, note_carried
 
 NOT_COPIED = ("mlflow.json", "slurm.json", OTHER_TRAININGS)  # the first two are of one machine
 MARK_COMPLETION = ("state.json", "result.json", "record.json")
@@ -125,7 +126,7 @@ def _merge_run(ours: Run, theirs: Run, find_faults: FindFaults, merged: Merged) 
     with ours.lock():
         if theirs.status().state == "running":
             if not (ours.folder / "spec.json").exists():  # so that it shows as unfinished, and not as lost
-                _copy(theirs.folder / "spec.json", ours.folder / "spec.json")
+                _copy_files(theirs.folder, ours.folder, only=("spec.json", theirs.code_folder.name))
             return "still running"
         broken_here = broken_files(ours)
         outcome, take = _what_to_take(ours, theirs, broken_here)
@@ -159,7 +160,9 @@ def _what_to_take(ours: Run, theirs: Run, broken_here: list[str]) -> tuple[str, 
     # It is one training, so their files are ours. Their seal is not, as it has their times.
     names_here = {path.name for path in ours.folder.iterdir()} | {SEAL, *NOT_COPIED}
     lacking |= {path.name for path in theirs.folder.glob("[!.]*")} - (names_here - set(broken_here))
-    if lacking or their_result.scores.keys() - our_result.scores.keys():
+    has_more_scores = their_result.scores.keys() - our_result.scores.keys()
+    was_carried_further = later_code(theirs).carried_to.keys() - later_code(ours).carried_to.keys()
+    if lacking or has_more_scores or was_carried_further:
         return "mended", lambda: _mend(ours, theirs, lacking)
     return "already here", None
 
@@ -179,6 +182,9 @@ def _replace_run(ours: Run, theirs: Run) -> None:
 
 def _mend(ours: Run, theirs: Run, names: Collection[str]) -> None:
     _copy_files(theirs.folder, ours.folder, only=names)
+    for digest, changed in later_code(theirs).carried_to.items():
+        if digest not in later_code(ours).carried_to:
+            note_carried(ours, digest, changed)
     our_result = ours.result()
     their_result = theirs.result()
     if our_result and their_result:

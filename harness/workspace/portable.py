@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace as replace_fields
 from pathlib import Path, PureWindowsPath
 
@@ -36,9 +37,12 @@ def portable_state(state: RunState) -> RunState:
 
 
 def portable_record(record: RunRecord) -> RunRecord:
-    words = shlex.split(record.command)
-    portable = [_placeholder(before, word) for before, word in zip(["", *words], words, strict=False)]
-    return replace(record, spec=portable_spec(record.spec), command=shlex.join(portable))
+    command = shlex.join(portable_words(shlex.split(record.command)))
+    return replace(record, spec=portable_spec(record.spec), command=command)
+
+
+def portable_words(command: Sequence[str]) -> list[str]:
+    return [_placeholder(before, word) for before, word in zip(["", *command], command, strict=False)]
 
 
 def portable_request(request: Request) -> Request:
@@ -53,9 +57,14 @@ def portable_request(request: Request) -> Request:
 
 
 def _placeholder(before: str, word: str) -> str:
-    """A path becomes the name of its option, such as DATA_ROOT."""
+    """A path becomes the name of its option, such as DATA_ROOT. One in --set keeps its file's name."""
+    name, _, value = word.partition("=")
+    if before == "--set" and _is_local(value):
+        return f"{name}={PureWindowsPath(value).name}"
     if not _is_local(word):
         return word
+    if before == "--dataset":
+        return "MANIFEST"
     return before.removeprefix("--").replace("-", "_").upper() if before.startswith("--") else "FILE"
 
 

@@ -9,59 +9,59 @@ import pytest
 
 from ablations.ssrl import TABLE_3
 from harness.bench.stand_ins import fill
-from harness.spec.artifacts import Row
+from harness.workspace.requests import save_request
 from harness.workspace.store import Workspace
-from reports.render.anonymous import Scrubber
-from tests.filled import filled, made_up, spoil
+from reports.render import plots
+from tests.filled import filled, made_up, spoil, text_of
 from tests.helpers import jobs_of
 
 
 @pytest.fixture
-def alices(workspace, tmp_path):
-    """Her name is in a manifest's path, a setting, a row, a note, a failure, a command and two sources."""
-    labels = [f"teacher=/home/alice/{name}.pt" for name in "ab"]
-    rows = tuple(Row(label, row.method) for label, row in zip(labels, TABLE_3.rows, strict=False))
-    table = replace(TABLE_3, rows=rows, claims=(), ticks=(), notes=("See /home/alice/notes.txt first.",))
-    (job,) = jobs_of(table, seeds=2)
+def alices(workspace):
+    """Her name is in a manifest's folder, a failure, a blocked dataset, a command and a damaged file."""
+    (job,) = jobs_of(replace(TABLE_3, notes=("We use rgb/root mean squares, as in /data/shared/notes.txt.",)), seeds=1)
     setting = replace(job.setting, dataset="alice/manifest.csv", manifest="/home/alice/manifest.csv")
     fill(workspace, [replace(job, setting=setting)], made_up)
     (other,) = filled(workspace, "ssrl/table4", seeds=1)
-    failed = list(other.first_specs().values())[-1]
-    spoil(workspace, failed, "failed", "No /home/alice/my data/1.jpg (cut).")
+    arguments = {"profile": ("paper",), "data-root": ("/data/of alice",)}
+    blocked = {"regdb": "No RegDB in `/data/of alice`."}
+    save_request(workspace, replace(other.request(), targets=("ssrl/table4",), arguments=arguments, blocked=blocked))
+    first, *_, failed = other.first_specs().values()
+    spoil(workspace, failed, "failed", "No /mnt/Dropbox (Lab)/alice/t.pt (cut).")
     file = workspace.run(failed.id).folder / "spec.json"
     record = json.loads(file.read_text())
-    file.write_text(json.dumps(record | {"command": shlex.join(["run", "--data-root", "/data/of alice"])}))
-    (tmp_path / "numbers.csv").write_text(
-        "artifact,row,dataset,protocol,metric,value,source\n"
-        "ssrl/table4,One,sysu,all,rank1,50,~alice/x.pdf\nssrl/table4,Two,sysu,all,rank1,51,file:///home/alice/x\n"
-    )
-    return ("report", "--published", "numbers.csv", "--export", "out")
+    file.write_text(json.dumps(record | {"command": shlex.join(["run", "--row", "alice"])}))
+    (workspace.run(first.id).folder / "state.json").write_text('{"state": "alice"}')
 
 
-def test_an_export_names_no_user_and_no_path_unless_asked(alices, cli, tmp_path):
+def test_an_export_has_no_text_that_a_machine_made_unless_asked(alices, cli, tmp_path, monkeypatch):
     def naming_her(*more):
-        assert cli(*alices, *more).code == 0
+        assert cli("report", "--export", "out", *more).code == 0
         return {file.name for file in (tmp_path / "out").iterdir() if b"alice" in file.read_bytes().lower()}
 
+    monkeypatch.setenv("HOME", "/root")
     assert naming_her() == set()
-    cells = json.loads((tmp_path / "out/results.json").read_text())["cells"]
-    assert len({cell["row"] for cell in cells if cell["row"].startswith("teacher=[local path")}) == 2
-    assert naming_her("--with-paths") >= {"report.html", "results.csv", "results.json", "tables.md"}
+    exported = text_of(tmp_path / "out/report.html")
+    assert "We use rgb/root mean squares, as in /data/shared/notes.txt." in exported
+    assert "python -m harness run" not in exported
+    assert str(tmp_path) not in exported
+    assert naming_her("--with-paths") >= {"report.html", "results.csv", "results.json"}
 
 
-@pytest.mark.parametrize(
-    ("text", "shared"),
-    [
-        ("Not in /home/a b/data. Get it at github.com/x/y.", "Not in [local path 1]. Get it at github.com/x/y."),
-        ("--row A/B --data-root '/d/my data'", "--row A/B --data-root '[local path 1]'"),
-        (r"Cannot read C:\Users\a\1.jpg (cut off)", "Cannot read [local path 1] (cut off)"),
-        ("~/x.pdf, page 3", "[local path 1], page 3"),
-        ("https://doi.org/10.1/x", "https://doi.org/10.1/x"),
-        ("Table 1 (visible /infrared)", "Table 1 (visible /infrared)"),
-    ],
-)
-def test_paths_are_removed_and_other_text_is_not(text, shared):
-    assert Scrubber(["/d/my data"]).edited(text) == shared
+@pytest.mark.parametrize("note", ["See `/home/alice/a.txt`.", "weights:/home/alice", "“file:///home/alice/x”"])
+def test_an_export_is_refused_where_the_users_text_has_their_home(workspace, cli, tmp_path, monkeypatch, note):
+    monkeypatch.setenv("HOME", "/home/alice")
+    monkeypatch.setattr(plots, "comparisons", lambda page: [])
+    monkeypatch.setattr(plots, "curves", lambda page: [])
+    fill(workspace, jobs_of(replace(TABLE_3, id="mine/table1", notes=("Not /home/alicia.",)), seeds=1), made_up)
+    assert cli("report", "--export", "out").code == 0
+    earlier = (tmp_path / "out/report.html").read_text()
+    fill(workspace, jobs_of(replace(TABLE_3, id="mine/table2", notes=(note,)), seeds=1), made_up)
+    done = cli("report", "--export", "out")
+    assert done.code == 2
+    assert "mine-table2 of report.html" in done.err
+    assert note in done.err
+    assert (tmp_path / "out/report.html").read_text() == earlier
 
 
 def test_a_read_only_workspace_can_be_checked_and_exported(workspace, cli, tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import runpy
 import shutil
-import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -31,11 +30,8 @@ def as_another_process():
         patch.setattr(Dataset, "known", dict(Dataset.known))
         patch.setattr("harness.tracking.mirror.Mirror.try_sync", lambda self: True)
         patch.setattr("reports.render.plots.save_all", save_blank)
-        before = set(sys.modules)
+        patch.setattr("harness.planning.plugins.LOADED", {})
         yield
-        for name in sys.modules.keys() - before:
-            if name.startswith("harness_plugin"):
-                del sys.modules[name]
 
 
 def write_paper(folder):

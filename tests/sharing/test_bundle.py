@@ -165,7 +165,10 @@ def test_seeds_that_another_table_asked_for_come_with_it(made, copied, harness, 
     harness("run", "more/table1", "--row", "TinyNet", "--first-seed", 5, "--seeds", 1, *made.training)
     harness("bundle", "tiny/table1", "one.zip")
     assert harness("merge", "one.zip", "--workspace", "new").code == 0
-    assert cells_of(Workspace(tmp_path / "new")) == [cell for cell in cells_of(copied) if cell["artifact"][:4] == "tiny"]
+    here, there = (cells_of(place, artifact="tiny/table1") for place in (copied, Workspace(tmp_path / "new")))
+    for key in ("values", "evidence", "verdict"):
+        assert [cell[key] for cell in there] == [cell[key] for cell in here]
+    assert there[-1]["evidence"] == "3 seeds, 2 of 2 trials"
 
 
 def test_a_report_and_a_bundle_say_what_to_cite(made, workspace, cli):

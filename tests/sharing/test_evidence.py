@@ -82,6 +82,15 @@ def test_a_column_that_was_added_there_is_shown_here(made, copied, other, harnes
     assert harness("verify").code == 0
 
 
+def test_a_run_that_has_not_started_is_taken_without_a_copy_of_its_code(other, workspace, harness):
+    run = other.runs()[0]
+    shutil.rmtree(run.code_folder)
+    for file in set(run.folder.iterdir()) - {run.folder / "spec.json"}:
+        file.unlink()
+    assert "8 copied" in harness("merge", other.root).out
+    assert f"Not checked, for {run.id}: It is pending" in harness("verify").out
+
+
 def test_a_run_that_is_still_training_there_is_unfinished_here(other, workspace, harness):
     run = other.runs()[0]
     (run.folder / "result.json").unlink()
@@ -147,7 +156,9 @@ def test_deleting_needs_the_whole_id(workspace, cli):
 
 def check_files(sources, dataset, *files):
     row = Row("Theirs", Imported(dataset, files))
-    table = Table(id="mine/table1", title="", rows=(row,), columns=columns(dataset, "all" if dataset == "sysu" else "v2i"))
+    table = Table(
+        id="mine/table1", title="", rows=(row,), columns=columns(dataset, "all" if dataset == "sysu" else "v2i")
+    )
     (job,) = Resolver(Choices(profile="demo"), sources).jobs([Target.of(table)])
     check_imported((spec for *_, spec in job.runs()), sources)
 

@@ -213,7 +213,7 @@ def test_every_command_writes_the_report_under_the_settings_files_tolerance(work
     trained_by_magic(monkeypatch)
     filled(other := replace(workspace, root=tmp_path / "other"), "ssrl/table4", seeds=1)
     Path("harness.toml").write_text("tolerance = 5")
-    assert cli("merge", other.root).code == 0
+    assert cli("merge", other.root, "--trust").code == 0
     assert json.loads((workspace.reports / "results.json").read_text())["tolerance"] == 5
     assert "--tolerance" in cli("import-checkpoint", "--help").out
 

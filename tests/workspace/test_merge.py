@@ -11,6 +11,7 @@ from harness.methods.hiw import HIW
 from harness.training.step import Step
 from harness.workspace.checksums import damaged_files
 from harness.workspace.merge import merge
+from harness.workspace.seal import write_seal
 from harness.workspace.store import Workspace
 from tests.filled import filled, results_of
 from tests.helpers import short_spec, states, train_here
@@ -48,7 +49,7 @@ def test_workspaces_from_two_machines_merge(cli, workspace, tmp_path):
     for filling, target, seeds in ((workspace, "ssrl/table3", 1), (other, "ssrl/table3", 2), (other, "hiw/table4", 1)):
         for place in (filling, both):
             filled(place, target, seeds=seeds)
-    assert "8 copied, 5 already here" in cli("merge", other.root).out
+    assert "8 copied, 5 already here" in cli("merge", other.root, "--trust").out
     assert states(workspace) == ["finished"] * 13
     assert results_of(workspace) == results_of(both)
 
@@ -113,4 +114,5 @@ def test_a_merge_that_mixes_two_machines_masks_says_so(sources, workspace, tmp_p
     copy = Workspace(shutil.copytree(workspace.root, tmp_path / "copy"))
     assert merge(copy, other).warnings == []
     there.write("environment", [replace(there.environments()[0], mask_content="as another SAM made them")])
+    write_seal(there, there.result().scores)
     assert "not all trained on the same masks" in merge(workspace, other).warnings[0]

@@ -154,7 +154,7 @@ def test_a_later_untrained_request_from_a_merge_does_not_make_check_pass(workspa
     assert cli("report", "--check").code == 1
     other = Workspace(tmp_path / "other")
     run(other, "ssrl/table3", data="b", stop_after=0)
-    cli("merge", other.root)
+    cli("merge", other.root, "--trust")
     assert cli("report", "--check").code == 1
     assert len(shown(workspace)) == 15
 
