@@ -25,6 +25,7 @@ PROVENANCES = frozendict(
         "derived": "derived from the prose by arithmetic",
         "own-paper": "from the method's own paper",
         "own-readme": "from the method's own repository",
+        "own-revision": "its authors' revision of the number in their paper",
         "secondary": "quoted by a third party",
     }
 )
@@ -238,6 +239,8 @@ class Cell:
             parts.append("adjusted to all of them")
         if ours.lost:
             parts.append(f"{plural(len(ours.lost), 'run')} failed, collapsed or lost")
+        if ours.relapsed:
+            parts.append(f"{plural(len(ours.relapsed), 'run')} fell back to chance in training")
         if any(run.scores[self.column.protocol].near_chance for run in ours.runs):
             parts.append("near chance")
         if origin := self.row.origin(self.column.dataset):

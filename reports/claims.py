@@ -116,8 +116,8 @@ class ShownClaim:
         caveats = []
         if self.effect and len(claim.columns) > 1:
             caveats.append(f"it holds in {judged.holds_in} of {len(claim.columns)} measures")
-        if lineup.with_lost_runs:
-            caveats.append(f"a run of {some(lineup.with_lost_runs)} failed, collapsed or was lost")
+        if lineup.spoiled_rows:
+            caveats.append(f"a run of {some(lineup.spoiled_rows)} failed, collapsed, fell back to chance or was lost")
         for term, share in reversed(list(judged.idle_terms.items())):
             caveats.append(self._on_idle_term(claim, term, share))
         if claim.needs_reading not in ("", self.request.setting.reading):

@@ -26,7 +26,7 @@ from harness.spec.method import Method
 from harness.spec.profiles import recipe_for
 from harness.spec.protocol import Protocol
 from harness.workspace.records import Scores
-lazy from harness.data.images import image_problem, refuse_rainbow
+lazy from harness.data.images import image_problem, refuse_rainbow, tint
 lazy from harness.data.masks.review import describe, refuse_unusable, review, write_contact_sheet
 lazy from harness.evaluation.feature_files import read_features
 lazy from harness.evaluation.scoring import Scorer, all_scorers
@@ -66,6 +66,7 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
             "trials": len(dataset.splits),
             "folder": str(dataset.folder),
             "test_images_also_in_training": _copies(dataset, options.opened_workspace.cache),
+            "infrared_tint_in_levels": round(tint(dataset.infrared_files), 1),
         }
         for dataset in datasets
     ]
@@ -75,6 +76,9 @@ def check_data(options: Options, as_json: AsJson = False) -> None:
     names = [name for name in counts[0] if name not in ("name", "folder")]
     lines = [[name.replace("_", " "), *(f"{column[name]:,}" for column in counts)] for name in names]
     print_table(["", *(dataset.title for dataset in datasets)], lines, text_columns=1)
+    for dataset, column in zip(datasets, counts, strict=True):
+        if column["infrared_tint_in_levels"]:
+            print(f"{dataset.title}'s infrared is tinted. It is read as gray, except for an imported checkpoint.")
     print("Every image can be read.", *absent, sep="\n")
 
 
@@ -99,7 +103,7 @@ def _check_images(dataset: DatasetIndex) -> None:
             problems += [problem for problem in pool.map(image_problem, files) if problem]
     total = len(dataset.files)
     require(not problems, f"Of {total:,} images expected, {total - len(problems):,} can be read. {some(problems)}")
-    refuse_rainbow(dataset)
+    refuse_rainbow(dataset.infrared_files)
     all_scorers(dataset, 1)
 
 

@@ -1,6 +1,8 @@
 """The options that commands share, and the TOML file that can hold them."""
 
 import inspect
+import os
+import re
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -219,7 +221,7 @@ def read_settings(
         stored = tomllib.loads(read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"{file} is not valid TOML: {error}. Put text in quotes, and Windows paths in single ones."
+            f"{file} is not valid TOML: {error}. Put text in quotes, and text with a backslash in single ones."
         ) from error
     commands = context.command.commands  # type: ignore[attr-defined]
     parameters = [*commands["run"].params, *commands["report"].params]
@@ -233,7 +235,16 @@ def read_settings(
         values = value if isinstance(value, list) else [value]
         require(known[name].multiple or len(values) == 1, f"{typed} in {file} takes one value.")
         values = [str(item) for item in values]
-        if name in PATH_SETTINGS or (name == "dataset" and (file.parent / Path(values[0]).expanduser()).is_file()):
-            values = [str(file.parent / Path(item).expanduser()) for item in values]
+        if name in PATH_SETTINGS or (name == "dataset" and _path_in(file, values[0]).is_file()):
+            values = [str(_path_in(file, item)) for item in values]
         settings[name] = values if known[name].multiple else values[0]
     context.default_map = dict.fromkeys(commands, settings)
+
+
+def _path_in(settings: Path, typed: str) -> Path:
+    """Reads a path as a shell would, from the settings file's folder."""
+    for name in re.findall(r"\$\{?(\w+)", typed):
+        require(bool(os.environ.get(name)), f"{settings} has the path {typed}, and ${name} is not set.")
+    is_for_windows = re.search(r"^[A-Za-z]:|\\|%\w+%", typed) is not None
+    require(os.name == "nt" or not is_for_windows, f"{settings} has the Windows path {typed!r}. Write this machine's.")
+    return settings.parent / Path(os.path.expandvars(typed)).expanduser()

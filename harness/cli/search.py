@@ -33,7 +33,7 @@ def search(
     image: Annotated[Path, Argument(help="The person to look for.")],
     gallery: Annotated[Path, Option(help="A folder of images, or a manifest CSV.")],
     modality: Annotated[Modality | None, Option(help="The image's, if its folders do not tell.")] = None,
-    gallery_modality: Annotated[Modality | None, Option(help="Default: the other one, if the gallery has it.")] = None,
+    gallery_modality: Annotated[Modality | None, Option(help="Default: the other one, if its folders tell.")] = None,
     top: Annotated[int, Option(min=1, max=10_000, help="How many to list.")] = 10,
     as_json: AsJson = False,
 ) -> None:
@@ -46,10 +46,9 @@ def search(
     is_infrared = query.modality(modality)
     if gallery_modality:
         searched = gallery_modality == "infrared"
-    elif any(other.infrared != is_infrared for other in listed):
-        searched = not is_infrared
     else:
-        searched = is_infrared
+        present = {other.modality(None, "--gallery-modality") for other in listed if other is not itself}
+        searched = is_infrared if present == {is_infrared} else not is_infrared
     images = [other for other in listed if other is not itself and other.infrared in (searched, None)]
     require(bool(images), f"{gallery} has no other {MODALITIES[searched]} image.")
     say(f"The image is {MODALITIES[is_infrared]}. Searching {plural(len(images), f'{MODALITIES[searched]} image')}.")

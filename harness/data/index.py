@@ -49,6 +49,10 @@ class DatasetIndex:
     def identities(self, shots: Iterable[int]) -> list[str]:
         return sorted({self.shots[index].person for index in shots})
 
+    @property
+    def infrared_files(self) -> list[str]:
+        return [file for shot, file in zip(self.shots, self.files, strict=True) if shot.infrared]
+
     def by_modality(self, shots: Iterable[int]) -> dict[str, list[int]]:
         grouped: dict[str, list[int]] = {modality: [] for modality in MODALITIES}
         for index in shots:

@@ -1,13 +1,20 @@
 """Images that are no dataset: those under a folder, or in a list."""
 
-import os
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.base.errors import InputError, require
-from harness.base.folders import Folder, is_image
+from harness.base.folders import Folder
 from harness.base.sheets import read_sheet
-from harness.data.datasets.manifest import COLUMN_ALIASES, IS_INFRARED, LARGEST_IMAGE_COUNT, listed_file, meaning
+from harness.data.datasets.manifest import (
+    COLUMN_ALIASES,
+    IS_INFRARED,
+    LARGEST_IMAGE_COUNT,
+    is_junk,
+    listed_file,
+    meaning,
+)
 
 
 class LooseImage(NamedTuple):
@@ -16,12 +23,10 @@ class LooseImage(NamedTuple):
     infrared: bool | None
     person: str = ""
 
-    def modality(self, typed: str | None) -> bool:
+    def modality(self, typed: str | None, option: str = "--modality") -> bool:
         """Says whether the image is infrared. What the user typed wins."""
         if typed is None and self.infrared is None:
-            raise InputError(
-                f"The folders above {self.file} do not say whether it is visible or infrared. Give --modality."
-            )
+            raise InputError(f"Nothing says whether {self.file} is visible or infrared. Give {option}.")
         return IS_INFRARED[typed] if typed else bool(self.infrared)
 
 
@@ -32,11 +37,9 @@ def named_modality(folders: tuple[str, ...]) -> bool | None:
 
 def images_under(folder: Path) -> list[LooseImage]:
     images = []
-    for above, _, names in sorted(os.walk(folder)):
-        parts = Path(above).relative_to(folder).parts
-        infrared = named_modality((folder.absolute().name, *parts))
-        for name in sorted(filter(is_image, names)):
-            images.append(LooseImage("/".join([*parts, name]), f"{above}/{name}", infrared))
+    for path in islice(Folder(folder).images_below(), LARGEST_IMAGE_COUNT + 1):
+        *above, _ = path.split("/")
+        images.append(LooseImage(path, f"{folder}/{path}", named_modality((folder.absolute().name, *above))))
     require(bool(images), f"There are no images under {folder}.")
     require(
         len(images) <= LARGEST_IMAGE_COUNT, f"{folder} holds more images than the limit of {LARGEST_IMAGE_COUNT:,}."
@@ -55,5 +58,6 @@ def images_listed(manifest: Path) -> list[LooseImage]:
     for line in lines:
         path, file = listed_file(line.cells["path"], folder)
         infrared = meaning(line, "modality", IS_INFRARED) if line.cells.get("modality") else None
-        images.append(LooseImage(path, file, infrared, line.cells.get("identity", "")))
+        identity = line.cells.get("identity", "")
+        images.append(LooseImage(path, file, infrared, "" if is_junk(identity) else identity))
     return images

@@ -1,6 +1,7 @@
 """Where this machine finds the data, masks and pretrained weights, and the fingerprints that name them in a spec."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 lazy import numpy as np
 
 from harness.base.errors import InputError, MissingData, require, some
-from harness.base.files import digest, file_digest
+from harness.base.files import digest, file_digest, write_text
 from harness.data.datasets.manifest import read_manifest
 from harness.data.datasets.reading import read_folder, read_released
 from harness.data.demo.stand_in import generate
@@ -20,9 +21,11 @@ from harness.spec.imported import Imported
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET
 lazy from harness.data.cache import cached_stack
-lazy from harness.data.images import read_image
+lazy from harness.data.images import has_raw_counts, read_image
 
 GENERATED = "generated-1"  # raise the number when the generator draws anything differently
+STRETCH = "stretch-2"  # likewise when raw counts become other grays
+DEEP_SUFFIXES = (".png", ".tif", ".tiff")  # only these can hold them
 # How the SHA-256 of IMAGENET1K_V1 begins, as the hub and as torchvision distribute it.
 IMAGENET_DIGESTS = ("5d061a3c593d795b", "0676ba61")
 
@@ -80,8 +83,19 @@ class Sources:
             if dataset.declared.revision != 1:
                 parts.append(dataset.declared.revision or _rules(dataset))
             parts += sorted(dataset.only.items())
+            if self._has_raw_counts(dataset, contents.of_all):
+                parts.append(STRETCH)
             self._fingerprints[name] = digest(parts)
         return self._fingerprints[name]
+
+    def _has_raw_counts(self, dataset: DatasetIndex, contents: str) -> bool:
+        memo = self.cache / "fingerprints" / f"{contents}-depth.txt"
+        if memo.is_file():
+            return memo.read_text(encoding="ascii") == "raw"
+        is_raw = any(has_raw_counts(file) for file in dataset.files if file.lower().endswith(DEEP_SUFFIXES))
+        with suppress(OSError):  # `plan` works on a read-only workspace
+            write_text(memo, "raw" if is_raw else "8 bits")
+        return is_raw
 
     def backbone_file(self, backbone: str) -> Path:
         """`backbone` is a file, or a hub model as OWNER/NAME or OWNER/NAME@REVISION, which is downloaded if need be."""
@@ -116,20 +130,23 @@ class Sources:
         )
         return f"features-{contents.of_all}"
 
-    def images_file(self, name: str, recipe: Recipe) -> Path:
+    def images_file(self, name: str, recipe: Recipe, *, keeps_tint: bool = False) -> Path:
         size = f"{recipe.image_height}x{recipe.image_width}-{recipe.resize_filter}"
+        if keeps_tint:
+            size += "-tinted"
         return self.cache / "images" / f"{name}-{self.fingerprint(name)}-{size}.v1.npy"
 
-    def images(self, name: str, recipe: Recipe) -> np.ndarray:
+    def images(self, name: str, recipe: Recipe, *, keeps_tint: bool = False) -> np.ndarray:
         """Gives every image as (shots, H, W, 3) uint8. They are decoded and resized only once."""
         dataset = self.dataset(name)
         size = recipe.image_height, recipe.image_width
 
         def read(index: int) -> np.ndarray:
-            infrared = dataset.shots[index].infrared
-            return read_image(dataset.files[index], size, infrared=infrared, resize_filter=recipe.resize_filter)
+            as_gray = dataset.shots[index].infrared and not keeps_tint
+            return read_image(dataset.files[index], size, infrared=as_gray, resize_filter=recipe.resize_filter)
 
-        return cached_stack(self.images_file(name, recipe), len(dataset.shots), read, f"Decoding {dataset.title}")
+        file = self.images_file(name, recipe, keeps_tint=keeps_tint)
+        return cached_stack(file, len(dataset.shots), read, f"Decoding {dataset.title}")
 
 
 def _rules(dataset: DatasetIndex) -> list[object]:

@@ -15,13 +15,12 @@ from harness.base.errors import InputError, MissingData, require, some
 from harness.data.index import DatasetIndex
 from harness.evaluation.metrics import LONGEST_RANK, Ranked, joined, rank, summarise
 from harness.spec.protocol import Protocol
-from harness.workspace.records import IdentityScores, Metrics, Scores
+from harness.workspace.records import NEAR_CHANCE, IdentityScores, Metrics, Scores
 lazy from harness.evaluation.reranking import Reranker
 
 RANKS = (1, 5, 10, 20)
 BLOCK_ELEMENTS = 4_000_000
 CONSTANT_BELOW = 1e-7  # mean squared distance of unit vectors from their mean
-NEAR_CHANCE = 1.5  # times the mAP of random features
 MOST_RERANKED = 30_000  # queries and one gallery; their distances take 3.6 GB
 
 

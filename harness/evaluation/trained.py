@@ -13,7 +13,7 @@ from safetensors.torch import load, save
 from harness.base.console import with_progress
 from harness.base.errors import InputError, some
 from harness.base.processes import cpu_count
-from harness.data.images import read_image
+from harness.data.images import read_image, refuse_rainbow
 from harness.data.index import DatasetIndex
 from harness.evaluation.embedding import batch_size, embed_pixels
 from harness.methods.build import build_network
@@ -37,7 +37,10 @@ class TrainedModel:
         recipe = self.spec.recipe
         device = next(self.network.parameters()).device
         size = recipe.image_height, recipe.image_width
-        read = partial(read_image, size=size, infrared=infrared, resize_filter=recipe.resize_filter)
+        as_gray = infrared and not self.spec.keeps_tint
+        if as_gray:
+            refuse_rainbow(files)
+        read = partial(read_image, size=size, infrared=as_gray, resize_filter=recipe.resize_filter)
         count = batch_size(device, *size)
         blocks = []
         with ThreadPoolExecutor(cpu_count()) as pool:

@@ -62,7 +62,7 @@ class Preparation:
             dataset = sources.dataset(name)
             reranked = {*job.reranked(name) for job in self.jobs}
             all_scorers(dataset, 1, sorted(reranked))
-            refuse_rainbow(dataset)
+            refuse_rainbow(dataset.infrared_files)
         for backbone in {spec.recipe.backbone for spec in self.trained if spec.weights}:
             if backbone:
                 sources.backbone_file(backbone)

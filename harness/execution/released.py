@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.base.errors import InputError, RunFailed, require, some
-from harness.base.files import file_digest
+from harness.base.files import digest, file_digest
 from harness.data.pixels import Pixels
 from harness.data.sources import Sources
 from harness.evaluation.embedding import embed_shots
@@ -55,7 +55,7 @@ def import_checkpoint(
         profile="imported",
         precision="fp32",
         data=sources.fingerprint(name),
-        weights=f"imported-{file_digest(file)[:16]}",
+        weights=f"imported-{digest([file_digest(file), 'with the stored channels'])}",
     )
     network = build_network(spec, dataset.sizes(trial), device, None)
     problem = f"{file} is not {title} trained on {dataset.title}"
@@ -65,7 +65,7 @@ def import_checkpoint(
     run = workspace.run(spec.id)
     if run.status().state != "finished":
         try:
-            images = Pixels(sources.images(name, spec.recipe), device, resident=False)
+            images = Pixels(sources.images(name, spec.recipe, keeps_tint=True), device, resident=False)
             features = embed_shots(network, dataset, images, split.test)
             check_varied(features, dataset, 0)
         except RunFailed as error:

@@ -8,7 +8,7 @@ from functools import cached_property
 from harness.spec.artifacts import Column
 from harness.spec.run import run_id
 from harness.verdicts.measurements import mean_of
-from harness.workspace.records import Environment, Epoch, IdentityScores, Result
+from harness.workspace.records import NEAR_CHANCE, Environment, Epoch, IdentityScores, Result
 from harness.workspace.run import Run
 
 LOSS, TEST_MAP = "Loss", "Test mAP"
@@ -58,6 +58,20 @@ class StoredRun:
             for protocol, scores in entry.scores.items():
                 curves[TEST_MAP, protocol][entry.epoch] = scores.map
         return dict(curves)
+
+    @cached_property
+    def relapse(self) -> int | None:
+        """This is the epoch at which its test score fell back to chance, after it had been well clear of that."""
+        protocol = next(iter(self.result.best_on_test), "")
+        chance = self.scores[protocol].chance if protocol in self.scores else None
+        if chance is None:
+            return None
+        has_learned = False
+        for epoch, score in self.curves.get((TEST_MAP, protocol), {}).items():
+            if has_learned and score < NEAR_CHANCE * chance.map:
+                return epoch
+            has_learned = has_learned or score > 2 * NEAR_CHANCE * chance.map
+        return None
 
     @cached_property
     def by_identity(self) -> dict[str, IdentityScores]:

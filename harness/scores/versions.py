@@ -90,6 +90,7 @@ class Version:
             trials=len(trials),
             is_partial=bool(seeds) and len(seeds[0]) < len(trials) and not request.artifact.repeats_are_trials,
             lost=(*troubled, *(name for group in trials for name in group.missing)),
+            relapsed=tuple(run.id for runs in seeds for run in runs if run.relapse),
             group=trials[0].name,
             pool=self._pool(seeds[0][0]) if seeds else None,
             set_up=(column.dataset, seeds[0][0].spec.data, request.setting.precision) if seeds else None,

@@ -13,6 +13,7 @@ from harness.spec.dataset import dataset_named, dataset_typed_as
 
 Key = tuple[str, str, str, str, str]
 LARGEST_COST = 1e12
+REVISION = "own-revision"  # the provenance of a number with which a method's authors replaced their own
 LITERATURE = ""  # in place of an artifact, for numbers from sources other than the paper
 
 
@@ -49,8 +50,17 @@ def by_key(numbers: Iterable[Published]) -> dict[Key, Published]:
 def published_for(
     table: Table, row: Row, column: Column, numbers: Mapping[Key, Published], *, published_in_full: bool
 ) -> Published | None:
-    """A cell's number is the first that exists of: its own table's, its method's in another table, the literature's."""
+    """A cell's number is the first that exists of: its own table's, its method's in another table, the literature's.
+
+    A method that we rerun is held to its authors' revision before all of those.
+    """
     labels = row.label, row.published_as
+    if row.source_on(column.dataset) == "trained" and table.kind == "comparison":
+        for label in labels:
+            number = numbers.get(key_of(LITERATURE, label, column.dataset, column.protocol, column.metric))
+            if number and number.provenance == REVISION:
+                return number
+
     places = [(table.published_in or table.id, label) for label in labels]
     if row.source_on(column.dataset) in ("trained", "quoted"):  # else it is not the model that was published
         places += row.printed_in
@@ -82,9 +92,6 @@ def read_published(path: Path, artifacts: Collection[str]) -> list[Published]:
             raise InputError(f"{line.where}: {error}") from error
         if numbers.setdefault(number.key, number).value != number.value:
             raise InputError(f"{line.where} gives a second value for {number.row}'s {number.metric}. Keep one.")
-    scores = [number.value for number in numbers.values() if number.metric in METRIC_TITLES]
-    if scores and max(scores) <= 1:
-        raise InputError(f"No score in {path} is above 1. Give percentages: 72.68, not 0.7268.")
     return list(numbers.values())
 
 
@@ -103,6 +110,8 @@ def _parse(line: Line, path: Path, artifacts: Collection[str]) -> Published:
     largest = 100 if metric in METRIC_TITLES else LARGEST_COST
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", printed) or float(printed) > largest:
         raise InputError(f"the value {cells['value']!r} is not a number such as 72.68.")
+    if metric in METRIC_TITLES and 0 < float(printed) <= 1 and not cells["value"].endswith("%"):
+        raise InputError(f"{printed} may be a fraction. Give percentages: 72.68, not 0.7268; or write {printed}%.")
     provenance = cells.get("provenance", "").lower() or "table"
     source = cells.get("source") or path.name
     return Published(

@@ -84,6 +84,11 @@ class RunSpec:
         return not (self.trained_on or isinstance(self.method, Imported))
 
     @property
+    def keeps_tint(self) -> bool:
+        """We read infrared as gray. Released code keeps the stored channels, so a checkpoint of it sees those."""
+        return self.profile == "imported"
+
+    @property
     def model_run(self) -> str:
         """This is the id of the run whose model it scores, or empty if it has its own."""
         return run_id(self.model_group, self.seed) if self.trained_on else ""

@@ -29,8 +29,8 @@ class Lineup:
     rivals: tuple[Measurement, ...]  # all, with any for which the paper prints a dash
 
     @property
-    def with_lost_runs(self) -> list[str]:
-        return [cell.row.label for cell in (self.winner, *self.rerun) if cell.lost]
+    def spoiled_rows(self) -> list[str]:
+        return [cell.row.label for cell in (self.winner, *self.rerun) if cell.is_spoiled]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,7 @@ class Judge:
             idle = _idle_terms(claim, lineup)
             if idle or claim.needs_reading not in ("", self.measured.reading):
                 judged = replace(judged, idle_terms=idle).closed_as("inconclusive", NOT_TESTED)
-        if lineup.with_lost_runs and judged.qualifier != NOT_TESTED:
+        if lineup.spoiled_rows and judged.qualifier != NOT_TESTED:
             judged = judged.closed_as("inconclusive")
         return judged
 

@@ -35,6 +35,7 @@ class Measurement[Run: ScoredRun]:
     trials: int = 1  # that a whole seed has
     is_partial: bool = False  # trials differ in difficulty, and no seed has them all yet
     lost: tuple[str, ...] = ()  # the ids of its runs that failed, collapsed or were lost
+    relapsed: tuple[str, ...] = ()  # and of those that fell back to chance, and so say nothing about the method
     group: str = ""  # its first trial's, and so the same wherever this row is shown
     pool: Hashable = None  # rows of one pool share their estimate of the noise
     set_up: Hashable = None  # the data and the precision, which a control tests
@@ -72,7 +73,11 @@ class Measurement[Run: ScoredRun]:
     @property
     def is_whole(self) -> bool:
         """Every trial is in, and no seed was lost: the mean of the survivors would flatter."""
-        return self.is_finished and not self.lost
+        return self.is_finished and not self.is_spoiled
+
+    @property
+    def is_spoiled(self) -> bool:
+        return bool(self.lost or self.relapsed)
 
     @property
     def shares_one_model(self) -> bool:

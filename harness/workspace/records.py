@@ -16,6 +16,7 @@ Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 State = Literal["pending", "running", "interrupted", "failed", "collapsed", "finished", "lost"]
 SETTLED = ("finished", "collapsed")  # the states that are results, and are never trained again
 TROUBLED = ("failed", "collapsed", "lost")  # those that withhold a verdict
+NEAR_CHANCE = 1.5  # times the mAP of random features
 
 
 class Record(Struct, frozen=True, gc=False):

@@ -100,6 +100,8 @@ def flags(line: Line) -> dict[str, str]:
     gain = mean_of(_last_gain(run.curves.get((TEST_MAP, ours.column.protocol), {})) for run in ours.runs)
     if gain and gain > STILL_RISING:
         signs["still rising"] = f"its last evaluation was {gain:.1f} points of mAP above those of every fifth epoch"
+    if relapses := [f"seed {run.seed} after epoch {run.relapse}" for run in ours.runs if run.relapse]:
+        signs["fell to chance"] = f"its test score fell back to chance ({', '.join(relapses)}), so it decides nothing"
     for kind, term in ours.runs[0].curves:
         share = ours.active_share(term) if kind == LOSS and term != "total" else None
         if share is not None and share < IDLE_BELOW:

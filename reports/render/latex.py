@@ -129,7 +129,7 @@ def _ours(cell: Cell) -> Number | None:
     ours = cell.ours
     if cell.mean is None:
         return None
-    is_short = ours.lost or any(len(trials) < ours.trials for trials in ours.seeds)
+    is_short = ours.is_spoiled or any(len(trials) < ours.trials for trials in ours.seeds)
     mark = SHORT_OF_RUNS if is_short else ""
     if ours.standard_deviation is None:
         return Number(round(cell.mean, 2), f"{cell.mean:.2f}{mark}")

@@ -179,6 +179,7 @@ def test_published_numbers_read_the_same_however_they_are_saved(tmp_path, change
     [
         (NUMBERS.replace("hiw/", ""), "could be ssrl/table1 or hiw/table1"),
         (NUMBERS.replace("90.50", "0.905"), "Give percentages"),
+        (NUMBERS + "hiw/table1,RCC,regdb,v2i,map,0.718\n", "line 3: 0.718 may be a fraction"),
         (NUMBERS.replace("90.50", "90,50"), "more cells than the header"),
         (NUMBERS.replace("90.50", "nan"), "line 2: the value 'nan'"),
         (NUMBERS.replace("v2i", "all"), "no RegDB protocol 'all'"),
@@ -211,8 +212,24 @@ def test_settings_come_from_the_file_unless_typed(cli, tmp_path, manifest):
     assert planned("--seeds", 1, "--profile", "demo") == ("demo", 3, "manifest")
 
 
+def test_a_path_in_the_settings_may_use_a_variable(cli, tmp_path, manifest, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path / "scratch"))
+    (tmp_path / "harness.toml").write_text('workspace = "$SCRATCH/x"')
+    assert cli("shapes", "--dataset", manifest, "--profile", "demo").code == 0
+    assert (tmp_path / "scratch/x/workspace.json").is_file()
+
+
 @pytest.mark.parametrize(
-    ("text", "message"), [("seed = 2", "Did you mean 'seeds'"), ("seeds = ", "not valid TOML"), ("seeds = 0", "seeds")]
+    ("text", "message"),
+    [
+        ("seed = 2", "Did you mean 'seeds'"),
+        ("seeds = ", "not valid TOML"),
+        ("seeds = 0", "seeds"),
+        ('workspace = "${NOT_SET}/x"', "$NOT_SET is not set"),
+        (r"workspace = 'D:\runs'", "Windows path"),
+        (r'workspace = "D:\new"', "Windows path"),
+        (r"dataset = 'data\list.csv'", "Windows path"),
+    ],
 )
 def test_bad_settings_are_refused(cli, tmp_path, text, message):
     (tmp_path / "harness.toml").write_text(text)

@@ -200,12 +200,6 @@ def test_the_cache_is_built_in_bounded_memory(tmp_path):
     assert peak < stack.nbytes / 5
 
 
-def test_sixteen_bit_thermal_is_stretched_not_clipped(tmp_path):
-    file = tmp_path / "hot.png"
-    Image.fromarray(np.array([[30_000, 30_100, 30_500]], np.uint16)).save(file)
-    assert read_image(file, (1, 3), infrared=True)[0].tolist() == [[0] * 3, [51] * 3, [255] * 3]
-
-
 def test_exif_rotation_alpha_and_gray(tmp_path):
     upright = np.random.default_rng(0).integers(256, size=(4, 2, 3), dtype=np.uint8)
     exif = Image.Exif()

@@ -6,12 +6,16 @@ transforms were run 3,000 times on `probe_image`. The code is at github.com:
 
     AGW, CAJ  mangye16/Cross-Modal-Re-ID-baseline at e817a26      DEEN  ZYK100/LLCM at 886e27c
     HCT       hijune6/Hetero-center-triplet-loss-for-VT-Re-ID at ecb8603, with its README's settings for SYSU-MM01
-    DNS       Joey623/DNS at 0c061b8, with its logs' settings for RegDB       PMT   hulu88/PMT at 0b31da9
+    DNS       Joey623/DNS at 0c061b8, with its logs' learning rate for RegDB  PMT   hulu88/PMT at 0b31da9
+
+released_layers.json.gz has the name and shape of every tensor that this code saves, at the commits in its keys. Those
+are the commits of the linked checkpoints.
 
 Moving its inputs by 1e-6 moves that code's own update by up to 0.6%, which is the room that ours gets.
 """
 
 import ast
+import gzip
 import json
 from pathlib import Path
 
@@ -23,6 +27,7 @@ lazy from transformers import ViTModel
 import harness
 from harness.data.sources import Sources
 from harness.evaluation.cost import parameter_count
+from harness.execution.released import load_released
 from harness.methods.deen import DEEN
 from harness.methods.pmt import VIT, vit
 from harness.runtime.tensor_files import read_tensors
@@ -34,6 +39,7 @@ from tests.methods import controls
 from tests.methods.controls import METHODS
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
+LAYERS = json.loads(gzip.decompress(Path(__file__).with_name("released_layers.json.gz").read_bytes()))
 REAL = pytest.param("real", marks=needs_real_crops)
 
 
@@ -121,6 +127,18 @@ def test_released_names_become_ours(method, theirs, ours):
         network = METHODS[method].build(Setup(METHODS[method].recipe("sysu"), "sysu", 395))
     assert METHODS[method].released.our_name(theirs) == ours
     assert ours in network.state_dict()
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_all_that_the_released_code_saves_is_loaded_or_known_to_be_unused(name):
+    method, dataset, _ = name.split("-")
+    method = METHODS[method]
+    with torch.device("meta"):
+        network = method.build(Setup(method.recipe(dataset), dataset, {"sysu": 395, "regdb": 206}[dataset]))
+        saved = {layer: torch.empty(shape) for layer, shape in LAYERS[name].items()}
+    load_released(network, saved, method.released, "")
+    renamed = [method.released.our_name(layer) for layer in saved]
+    assert sorted(layer for layer in renamed if layer in network.state_dict()) == sorted(network.state_dict())
 
 
 @pytest.mark.slow

@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace as changed
 
 from harness.workflow.reporting import Reporter
+from harness.workspace.records import Epoch
 from reports.answers import answers
 from reports.check import check
+from reports.render.explain import flags
 from tests.filled import cells_of, report_of
 from tests.verdicts.test_papers import claim, number, off_by, trained
 
@@ -102,3 +104,28 @@ def test_one_sentence_says_what_the_verdicts_rest_on(workspace):
         "with 3 others tried; supplied masks in place of its own; 12 numbers that we derived from its prose; "
         "no control on RegDB; 18 of 19 runs finished."
     )
+
+
+def test_a_rerun_is_held_to_its_authors_revision_and_a_quotation_stays_as_printed(workspace):
+    trained(workspace, "ssrl/table2", row="DEEN")
+    assert number(workspace, "ssrl/table2", "DEEN", protocol="i2v")["published"] == 55.52
+    assert number(workspace, "ssrl/table2", "DEEN", protocol="v2i")["published"] == 62.5
+    (quoted,) = cells_of(workspace, artifact="ssrl/table2", row="DART", protocol="i2v", metric="rank1")
+    assert quoted["published"] == 52.2
+
+
+def test_a_run_that_fell_back_to_chance_is_flagged_and_is_no_evidence(workspace):
+    (job,) = trained(workspace, "ssrl/table3", off_by({"Base+DB": -20}))
+    assert claim(workspace, "The dual branch helps")["verdict"] == "contradicted"
+    run = workspace.run(job.first_specs()["Base+DB"].id)
+    scores = run.result().scores["all"]
+    shares = {5: 1, 10: 3.1, 15: 1.4, 20: 10}  # of chance
+    tests = {epoch: changed(scores.chance, map=share * scores.chance.map) for epoch, share in shares.items()}
+    run.write("history", [Epoch(epoch=epoch, scores={"all": tested}) for epoch, tested in tests.items()])
+
+    assert claim(workspace, "The dual branch helps")["verdict"] == "inconclusive"
+    cell = number(workspace, "ssrl/table3", "Base+DB")
+    assert cell["verdict"] == "inconclusive"
+    assert "1 run fell back to chance" in cell["evidence"]
+    (page,) = (page for page in report_of(workspace).pages if page.artifact.id == "ssrl/table3")
+    assert "seed 0 after epoch 15" in flags(page.lines[1])["fell to chance"]

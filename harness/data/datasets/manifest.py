@@ -1,12 +1,13 @@
 """A user's own dataset, listed in a CSV file."""
 
 import posixpath
+import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 from harness.base.errors import InputError, require, some
-from harness.base.folders import Folder
+from harness.base.folders import Folder, loosely
 from harness.base.sheets import Line, read_sheet
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex, Split
@@ -43,11 +44,17 @@ def _read_lines(file: Path) -> list[Line]:
     return read_sheet(file, ("path", "identity", "modality", "split"), COLUMN_ALIASES)
 
 
+def is_junk(identity: str) -> bool:
+    """The field labels -1 the crops that count neither as right nor as wrong."""
+    return re.fullmatch(r"-0*1(\.0*)?", identity) is not None
+
+
 def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     file = located(file)
     lines = _read_lines(file)
     if len(lines) > LARGEST_IMAGE_COUNT:
         raise InputError(f"{file} lists {len(lines):,} images. The limit is {LARGEST_IMAGE_COUNT:,}.")
+    lines = [line for line in lines if not is_junk(line.cells["identity"])]
     folder = Folder(file.parent)
     listed = sorted(((_shot(line, folder), line) for line in lines), key=lambda pair: pair[0])
     shots = [shot for shot, _ in listed]
@@ -155,7 +162,7 @@ def _check_identities(shots: list[Shot], tested: list[bool], lines: list[Line]) 
     spellings: dict[str, str] = {}
     for identity, rows in rows_of.items():
         first = rows[0]
-        other = spellings.setdefault(identity.casefold().removesuffix(".0").lstrip("0"), identity)
+        other = spellings.setdefault(loosely(identity).removesuffix(".0").lstrip("0"), identity)
         if other != identity:
             raise InputError(
                 f"{lines[first].where} has the identity {identity!r}, and {lines[rows_of[other][0]].where} has "

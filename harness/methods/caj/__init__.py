@@ -13,7 +13,11 @@ lazy from harness.methods.network import Network
 class CAJ(Method):
     name = "caj"
     revision = 1
-    assumptions = ("CAJ follows its released code under its README's command, and is tested with flipped images.",)
+    assumptions = (
+        "CAJ follows its released code under its README's command, and is tested with flipped images.",
+        "From ImageNet weights, CAJ's triplet term starts at its clamp and gives no gradient, as in its released code, "
+        "whose users report runs that collapse and learn again.",
+    )
     released = replace(AGW.released, title="CAJ")
 
     def recipe(self, dataset: str) -> Recipe:

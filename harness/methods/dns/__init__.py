@@ -21,17 +21,19 @@ RENAMES = (
     (r"^DD\.(\w+)_classifier\.", r"classifiers.\1."),
     (r"^DD\.(\w+)_classifier_\.", r"averaged.\1."),
 )
+# Its linked checkpoints have three whole ResNets.
+UNUSED = r"(visible\.visible|thermal\.thermal)\.layer[34]|base\.base\.(conv1|bn1|layer[12])"
 
 
 @dataclass(frozen=True, kw_only=True)
 class DNS(Method):
     name = "dns"
-    revision = 1
+    revision = 2
     assumptions = (
-        "DNS follows its released code, with the learning rate and circle margin that its released logs show for "
-        "each dataset. Other datasets get SYSU-MM01's.",
+        "DNS follows its released code, with the learning rate that its released logs show for each dataset. "
+        "Other datasets get SYSU-MM01's.",
     )
-    released = Released("DNS", RENAMES, r"base\.base\.layer[12]")
+    released = Released("DNS", RENAMES, UNUSED)
 
     def recipe(self, dataset: str) -> Recipe:
         return Recipe(

@@ -18,6 +18,7 @@ from harness.spec.method import Setup
 FILL = (0.4914, 0.4822, 0.4465)  # CIFAR-10's mean
 POWER = 3
 CIRCLE_SCALE = 64
+CIRCLE_MARGIN = 0.45  # two of its logs print 0.5, which was then an option that nothing read
 AVERAGING = 0.2
 
 
@@ -66,7 +67,6 @@ class DNSNetwork(Network):
         super().__init__()
         self.recipe = setup.recipe
         self.dataset = setup.dataset
-        self.margin = 0.5 if setup.dataset in ("regdb", "llcm") else 0.45
         self.backbone = TwoStreamResNet(setup, specific_stages=2)
         width = self.backbone.width
         self.shifts = nn.ModuleList([SpaceShift(width // 2), SpaceShift(width)])
@@ -110,7 +110,7 @@ class DNSNetwork(Network):
             within = torch.stack([mmd(*pair) for pair in zip(*halves, strict=True)]).sum()
             return {
                 "identity": cross_entropy(self.neck.classifier(features), batch.labels),
-                "circle": circle_loss(features, batch.labels, self.margin) / len(features),
+                "circle": circle_loss(features, batch.labels, CIRCLE_MARGIN) / len(features),
                 "alignment": 0.45 * across + 0.05 * within,
                 "distillation": self.distillation(features, batch.labels) + self.distillation(shifted, batch.labels),
             }
