@@ -23,7 +23,7 @@ lazy from harness.evaluation.comparison import Breakdown, Comparison
 lazy from harness.evaluation.feature_files import read_features
 lazy from harness.evaluation.scoring import Scorer
 lazy from harness.figures.comparison import curves, disagreements
-lazy from harness.figures.grids import save_figure
+lazy from harness.figures.stamps import plain_text, run_line, save_stamped
 lazy from harness.scores.runs import StoredRun
 
 IDENTITIES_SHOWN = 5  # at each end
@@ -48,11 +48,13 @@ def compare(
     a, b = (_flat(run) for run in runs)
     differing = {name: [a.get(name), b.get(name)] for name in a | b if a.get(name) != b.get(name)}
 
+    stamp = [run_line(letter, run.id, run.record.spec) for letter, run in zip("AB", runs, strict=True)]
     figures: dict[str, Path] = {}
     if any(run.history for run in by_title.values()):
         figures["curves"] = folder / "curves.png"
         named = {title: run.curves for title, run in by_title.items()}
-        save_figure(lambda: curves(named), figures["curves"])
+        with plain_text():
+            save_stamped(curves(named), stamp, figures["curves"])
     breakdowns: dict[str, Breakdown] = {}
     only_right: list[list[str]] = []
     if comparison := _comparison(options, runs, protocol.lower()):
@@ -61,7 +63,9 @@ def compare(
         only_right = [[shots[index].path for index in queries] for queries in comparison.only_right]
         if any(only_right):
             figures["queries"] = folder / "queries.png"
-            save_figure(lambda: disagreements(comparison, options.picture_seed), figures["queries"])
+            seed = options.picture_seed
+            with plain_text():
+                save_stamped(disagreements(comparison, seed), [f"Picture seed {seed}", *stamp], figures["queries"])
 
     if as_json:
         print_json(

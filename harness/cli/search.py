@@ -19,7 +19,8 @@ from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MODALITIES
 lazy from harness.data.images import read_image
 lazy from harness.evaluation.trained import TrainedModel
-lazy from harness.figures.grids import SHOWN_SIZE, image_grid, save_figure, show_ranking
+lazy from harness.figures.grids import SHOWN_SIZE, image_grid, show_ranking
+lazy from harness.figures.stamps import run_line, save_stamped
 lazy from harness.planning.models import load_model
 
 Modality = Literal["visible", "infrared"]
@@ -75,7 +76,8 @@ def search(
         return figure
 
     drawing = options.opened_workspace.root / "searches" / f"{digest([str(image), *cosines.items()])}.png"
-    save_figure(draw, drawing)
+    stamp = ["The images that `search` was given", run_line("Model", trained.spec.id, trained.spec)]
+    save_stamped(draw(), stamp, drawing)
     if as_json:
         matches = [
             {"path": match.path, "identity": match.person or None, "similarity": cosine}

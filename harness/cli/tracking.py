@@ -7,8 +7,8 @@ from typer import Option
 
 from harness.base.errors import require
 from harness.cli.options import Options, command
-from harness.tracking.mirror import Mirror
-from harness.tracking.store import without_credentials
+from harness.tracking.addresses import host_of, pages_of
+from harness.tracking.mirror import LAYOUT, Mirror
 lazy from harness.tracking.ui import serve
 
 
@@ -24,7 +24,9 @@ def sync(options: Options) -> None:
     mirror = _mirror(options)
     if not mirror.try_sync():
         raise typer.Exit(1)
-    print(f"{without_credentials(mirror.store.uri)} is up to date.")
+    store = mirror.store
+    place = host_of(store.remote) if store.remote else store.database
+    print(f"MLflow at {place} is up to date." if place else "MLflow is up to date.")
 
 
 @command("workspace")
@@ -34,9 +36,10 @@ def ui(options: Options, port: Annotated[int, Option(min=1, max=65535, help="On 
     if not mirror.try_sync() and not mirror.experiment:
         raise typer.Exit(1)
     store = mirror.store
-    runs = f"#/experiments/{mirror.experiment}/runs?workflowType=machine_learning"
-    if store.remote.startswith(("http", "databricks")):
-        print(f"MLflow is at {without_credentials(store.remote).rstrip('/')}/{runs}")
+    runs = f"#/experiments/{mirror.experiment}/runs?{LAYOUT}"
+    if not store.is_database:
+        pages = pages_of(store.remote)
+        print(f"MLflow is at {pages}{runs}" if pages else "Open the pages of the store that MLFLOW_TRACKING_URI names.")
         return
 
     def announce(address: str) -> None:

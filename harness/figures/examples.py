@@ -58,7 +58,7 @@ def masks(scene: Scene) -> Drawing:
     plain = {index: threshold_mask(image) for index, image in images.items()}
     shown = [index for picked in examples.values() for index in picked[:5]]
     figure, axes = image_grid(3, len(shown))
-    rows = {"Image": images, "Masks in use": in_use, "Plain threshold": plain}
+    rows = {"Image": images, "Masks in use": in_use, "Otsu's threshold,\nin place of SCHP": plain}
     for cells, (label, by_shot) in zip(axes, rows.items(), strict=True):
         cells[0].set_ylabel(label)
         for cell, index in zip(cells, shown, strict=True):
@@ -70,7 +70,8 @@ def masks(scene: Scene) -> Drawing:
     source = describe_source(mask_source(scene.sources, scene.dataset.name))
     return Drawing(
         figure,
-        f"The masks in use ({source}) beside Otsu's threshold on brightness. The paper's own masks were not released.",
+        f"The masks in use ({source}) beside Otsu's threshold on brightness. The threshold stands in for the human "
+        "parser SCHP, which is not run, so this says nothing of SCHP's masks. The paper's own were not released.",
         {"Intersection over union of the two": overlap},
     )
 

@@ -1,14 +1,10 @@
 """Laying out panels and rows of images. It needs no torch."""
 
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from harness.base.files import replacing
 
 SHOWN_SIZE = (192, 72)
 RIGHT = "#009e73"
@@ -47,8 +43,3 @@ def show_ranking(cells: Sequence[Axes], images: Iterable[np.ndarray], hits: Sequ
         colour, mark = {True: (RIGHT, " ✓"), False: (WRONG, " ✗"), None: ("0.2", "")}[hit]
         cell.spines[:].set(visible=hit is not None, color=colour, linewidth=3)
         cell.set_xlabel(f"{rank}{mark}", fontsize=9, color=colour)
-
-
-def save_figure(draw: Callable[[], Figure], file: Path) -> None:
-    with rc_context({"text.parse_math": False}), replacing(file) as temporary:  # labels are users' text
-        draw().savefig(temporary, dpi=130)

@@ -103,21 +103,32 @@ def _draw(boxes: dict[str, Box]) -> Figure:
             Rectangle(corner, 2 * HALF_BOX[0], 2 * HALF_BOX[1], facecolor=colour, edgecolor="0.35", zorder=2)
         )
         cell.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8.5)
-    for source, name in edges:
-        x, y = places[source]
+
+    def comes_from(source: str, name: str) -> float:
+        """Gives the x from which an arrow nears its box: its source's, or its lane's."""
+        x = places[source][0]
+        if (source, name) not in skips:
+            return x
+        lane = lanes.index(source)
+        side = 1 if x > 0 or (x == 0 and lane % 2) else -1
+        return side * (edge + LANE * lane)
+
+    for name, box in boxes.items():
         to_x, to_y = places[name]
-        start = (x, y + HALF_BOX[1])
-        end = (to_x + 0.1 * (x - to_x), to_y - HALF_BOX[1])
-        colour = "0.2"
-        if (source, name) in skips:
-            lane = lanes.index(source)
-            side = 1 if x > 0 or (x == 0 and lane % 2) else -1
-            colour = f"C{lane}"
-            around = side * (edge + LANE * lane)
-            end = (to_x + side * (0.22 + 0.05 * lane), end[1])
-            start = end[0], end[1] - 0.12 - 0.045 * lane
-            cell.plot([x, around, around, start[0]], [y, y, start[1], start[1]], color=colour, linewidth=1, zorder=1)
-        cell.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0})
+        arrivals = sorted((comes_from(source, name), source) for source in box.sources)
+        for number, (from_x, source) in enumerate(arrivals, start=1):  # spread evenly along the top of the box
+            x, y = places[source]
+            start = (x, y + HALF_BOX[1])
+            end = (to_x + HALF_BOX[0] * (2 * number / (len(arrivals) + 1) - 1), to_y - HALF_BOX[1])
+            colour = "0.2"
+            if (source, name) in skips:
+                lane = lanes.index(source)
+                colour = f"C{lane}"
+                start = (end[0], end[1] - 0.12 - 0.27 * lane / len(lanes))
+                cell.plot(
+                    [x, from_x, from_x, start[0]], [y, y, start[1], start[1]], color=colour, linewidth=1, zorder=1
+                )
+            cell.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0})
     return figure
 
 

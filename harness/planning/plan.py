@@ -8,9 +8,9 @@ from harness.base.errors import MissingData
 from harness.data.sources import Sources
 from harness.planning.estimates import Clock, disk_bytes_for, free_bytes, steps_per_epoch
 from harness.planning.jobs import Job
+from harness.planning.labels import run_label
 from harness.runtime.devices import local_device_names
 from harness.spec.artifacts import Picture
-from harness.spec.dataset import dataset_named
 from harness.spec.run import RunSpec
 from harness.workspace.records import SETTLED, RunState
 from harness.workspace.run import Run
@@ -37,15 +37,7 @@ class PlannedRun:
 
     @property
     def label(self) -> str:
-        spec, artifact = self.spec, self.first_job.artifact
-        parts = [f"{artifact.id} {self.first_row}"]
-        if artifact.datasets != (spec.dataset,):
-            parts.append(spec.dataset)
-        if dataset_named(spec.dataset).trials > 1 and (spec.trial > 1 or not artifact.first_trial_only):
-            parts.append(f"trial {spec.trial}")
-        if spec.seed:
-            parts.append(f"seed {spec.seed}")
-        return ", ".join(parts)
+        return run_label(self.first_job.artifact, self.first_row, self.spec)
 
 
 @dataclass

@@ -24,7 +24,7 @@ from harness.spec.setting import Setting
 from harness.verdicts.repeats import default_repeats
 from harness.workspace.store import Workspace
 
-DRAWING_REVISION = 2  # raise it when a picture would now be drawn differently
+DRAWING_REVISION = 3  # raise it when a picture would now be drawn differently
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,11 +15,13 @@ from harness.base.console import plural, say, with_progress
 from harness.base.errors import InputError
 from harness.base.files import digest
 from harness.base.serialisation import encode
+from harness.planning.labels import readings_in
 from harness.spec.overrides import as_typed
 from harness.spec.run import StoredSpec
-from harness.tracking.store import TrackingStore, explain_failure, without_credentials
+from harness.tracking.addresses import pages_of
+from harness.tracking.store import TrackingStore
 from harness.workspace.records import SETTLED, Epoch, Metrics, MirrorLink, Result, RunState
-from harness.workspace.requests import all_requests, requests_by_group
+from harness.workspace.requests import Request, all_requests, requests_by_group
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
@@ -28,6 +30,7 @@ LOGGED_FILES = ("spec.json", "environment.json", "history.json", "result.json", 
 BATCH = 900  # metrics in one call
 MOST_FAILURES = 5  # in a row, after which the store itself is taken to be at fault
 MOST_SINGLE_SEARCHES = 16
+LAYOUT = "workflowType=machine_learning"  # MLflow's pages otherwise open in their layout for GenAI
 
 
 class Mirror:
@@ -35,7 +38,8 @@ class Mirror:
         self.workspace = workspace
         self.store = TrackingStore(workspace)
         self.experiment = ""  # its id, once it has been opened
-        self._home = digest([platform.node(), str(workspace.root.resolve())])  # tells workspaces apart on one server
+        # This tells apart the workspaces on one store. The one that holds the store keeps its name when it moves.
+        self._home = digest([platform.node(), str(workspace.root.resolve())]) if self.store.remote else "local"
         self._warned = False
         self._settled: dict[str, int] = {}  # by id, `_scored_at`: a night does not go over these again and again
 
@@ -45,7 +49,7 @@ class Mirror:
             self.sync()
         except Exception as error:
             if not self._warned:
-                say(f"Warning: MLflow is behind. Nothing is lost. {explain_failure(error)}")
+                say(f"Warning: MLflow is behind. Nothing is lost. {self.store.explain_failure(error)}")
             self._warned = True
             return False
         return True
@@ -67,8 +71,11 @@ class Mirror:
 
     def _delete_ours(self, client: Any, copies: list[Any]) -> None:
         for copy in copies:
-            if not self.store.remote or copy.data.tags.get("harness.workspace") == self._home:
+            if self._is_ours(copy):
                 client.delete_run(copy.info.run_id)
+
+    def _is_ours(self, copy: Any) -> bool:
+        return copy.data.tags.get("harness.workspace") == self._home
 
     def _sync_runs(self, client: Any, runs: list[tuple[Run, RunState]], mirrored: Mapping[str, list[Any]]) -> None:
         tags = self._tags_by_group()
@@ -79,7 +86,7 @@ class Mirror:
             try:
                 self._sync_run(client, run, status, tags.get(run.record.group, {}), mirrored.get(run.id, []))
             except Exception as error:  # MLflow's stores have no common base for their errors
-                failed.append(f"{run.id}: {explain_failure(error)}")
+                failed.append(f"{run.id}: {self.store.explain_failure(error)}")
                 in_a_row += 1
                 if in_a_row >= MOST_FAILURES:
                     raise
@@ -91,16 +98,15 @@ class Mirror:
             raise InputError(f"{plural(len(failed), 'run')} of {len(runs)} could not be mirrored. {failed[0]}")
 
     def _tags_by_group(self) -> dict[str, dict[str, str]]:
-        return {
-            group: {
-                "harness.artifacts": " ".join(sorted({request.artifact.id for request in requests})),
-                "harness.reproduction": str(any(request.setting.is_reproduction for request in requests)).lower(),
-                "harness.notice": min(request.setting.notice for request in requests),
-            }
-            for group, requests in requests_by_group(all_requests(self.workspace)).items()
-        }
+        by_group = requests_by_group(all_requests(self.workspace))
+        return {group: _request_tags(group, requests) for group, requests in by_group.items()}
 
-    def _sync_run(self, client: Any, run: Run, status: RunState, tags: dict[str, str], earlier: list[Any]) -> None:
+    def _sync_run(self, client: Any, run: Run, status: RunState, tags: dict[str, str], copies: list[Any]) -> None:
+        link = run.mirror_link()  # it finds the entry after the workspace has moved, or from another machine
+        earlier = [copy for copy in copies if self._is_ours(copy) or (link and link.run == copy.info.run_id)]
+        tags = tags | {"harness.reading": " ".join(readings_in(run.label))}
+        if not self.store.remote:
+            tags["harness.workspace"] = self._home  # format 2's entries have the name of a place
         history = run.history()
         spec = run.record.spec
         points = {(name, step): value for name, step, value in _points(history, run.result())}
@@ -108,6 +114,7 @@ class Mirror:
         if len(earlier) == 1 and earlier[0].data.tags.get("harness.mirrored") == version:
             return
         copy, logged = _still_true(client, earlier, points)
+        self._delete_ours(client, [other for other in earlier if other is not copy])  # MLflow takes no number back
         ended = int(1000 * (run.log_file.stat().st_mtime if run.log_file.exists() else run.record.created))
         took = int(1000 * (sum(epoch.seconds for epoch in history) + status.other_seconds))
         if not copy:
@@ -135,10 +142,21 @@ class Mirror:
         client.set_tag(mirror_id, "harness.mirrored", version)
 
     def _url_of(self, mirror_id: str) -> str:
-        if not self.store.remote.startswith("http"):
-            return ""
-        server = without_credentials(self.store.remote).rstrip("/")
-        return f"{server}/#/experiments/{self.experiment}/runs/{mirror_id}"
+        pages = pages_of(self.store.remote)
+        return f"{pages}#/experiments/{self.experiment}/runs/{mirror_id}?{LAYOUT}" if pages else ""
+
+
+def _request_tags(group: str, requests: list[Request]) -> dict[str, str]:
+    """Each artifact that shows the group is a tag, whose value is the row."""
+    rows = defaultdict(set)
+    for request in requests:
+        for by_row in request.groups.values():
+            rows[request.artifact.id] |= {label for label, groups in by_row.items() if group in groups}
+    return {valid_name(artifact): "; ".join(sorted(labels)) for artifact, labels in rows.items()} | {
+        "harness.artifacts": " ".join(sorted(rows)),
+        "harness.reproduction": str(any(request.setting.is_reproduction for request in requests)).lower(),
+        "harness.notice": min(request.setting.notice for request in requests),
+    }
 
 
 def _environment_tags(run: Run) -> dict[str, str]:
@@ -165,18 +183,12 @@ def _scored_at(run: Run) -> int:
 def _still_true(
     client: Any, earlier: list[Any], points: Mapping[tuple[str, int], float]
 ) -> tuple[Any, set[tuple[str, int]]]:
-    """Finds the copy that can be added to, and its points. MLflow cannot take a number back, so others are deleted."""
-    kept = None
-    logged = set()
+    """Finds the copy that can be added to, and its points."""
     for copy in earlier:
         metrics = [*client.get_metric_history(copy.info.run_id, key) for key in copy.data.metrics]
-        agrees = all(abs(points.get((metric.key, metric.step), math.inf) - metric.value) < 1e-6 for metric in metrics)
-        if kept is None and agrees:
-            kept = copy
-            logged = {(metric.key, metric.step) for metric in metrics}
-        else:
-            client.delete_run(copy.info.run_id)
-    return kept, logged
+        if all(abs(points.get((metric.key, metric.step), math.inf) - metric.value) < 1e-6 for metric in metrics):
+            return copy, {(metric.key, metric.step) for metric in metrics}
+    return None, set()
 
 
 def _find_copies(client: Any, experiment: str, run_ids: list[str] | None) -> dict[str, list[Any]]:

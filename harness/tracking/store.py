@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 lazy from mlflow import MlflowClient, MlflowException
+lazy from mlflow.store.db.db_types import DATABASE_ENGINES
 lazy from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 lazy from sqlalchemy import URL
 
 from harness.base.errors import InputError
 from harness.base.files import discard_partial, replacing
+from harness.tracking.addresses import without_secrets
 from harness.workspace.store import Workspace
 
 EXPERIMENT = "vireid-harness"
@@ -27,33 +29,22 @@ CLIENT_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-# What an error's text can hold, and the remedy. Any other error is taken to pass.
-REMEDIES = {
-    r"\b40[13]\b|not authenticated": "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
-    "out-of-date database schema": "Its owner must run `mlflow db upgrade` on it",
-    "not a database|malformed|locate revision": "Delete the workspace's mlflow.db, which holds only copies",
-    "absolute (workspace )?path": "Set MLFLOW_EXPERIMENT_NAME to an absolute name, such as /Users/you/vireid",
+# What an error's text can hold, and the remedy.
+REMEDIES_FOR_OURS = {
+    "not a database|malformed|locate revision": "Delete the workspace's mlflow.db, which holds only copies, and",
+    "": "Once that has passed,",
 }
+REMEDIES_FOR_REMOTE = {
+    "error code 401|UNAUTHENTICATED": "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, and",
+    "out-of-date database schema": "Its owner must run `mlflow db upgrade` on it, and",
+    "absolute (workspace )?path": "Set MLFLOW_EXPERIMENT_NAME to an absolute name, such as /Users/you/vireid, and",
+    "": "Check MLFLOW_TRACKING_URI and the store that it names, and",
+}
+LONGEST_CAUSE = 500  # characters
 
 
 def sqlite_uri(file: Path) -> str:
     return URL.create("sqlite", database=str(file.resolve())).render_as_string()
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-def explain_failure(error: Exception) -> str:
-    """Names the cause, and what to do."""
-    if isinstance(error, InputError):
-        return str(error)
-    first_line = str(error).partition("\n")[0]
-    cause = without_credentials(f"{type(error).__name__}: {first_line}")[:200]
-    for sign, remedy in REMEDIES.items():
-        if re.search(sign, str(error)):
-            return f"{cause}. {remedy}, and `python -m harness sync` catches it up."
-    return f"{cause}. Once that has passed, `python -m harness sync` catches it up."
 
 
 class TrackingStore:
@@ -69,11 +60,25 @@ class TrackingStore:
     def uri(self) -> str:
         return self.remote or sqlite_uri(self.database)
 
+    @property
+    def is_database(self) -> bool:
+        """Any other store has its own pages, and its own place for artifacts."""
+        return self.uri.startswith(tuple(DATABASE_ENGINES))
+
+    def explain_failure(self, error: Exception) -> str:
+        """Gives the cause in MLflow's or the server's own words, and what to do."""
+        if isinstance(error, InputError):
+            return str(error)
+        cause = " ".join(without_secrets(str(error), self.remote).split())[:LONGEST_CAUSE].rstrip(".")
+        remedies = REMEDIES_FOR_REMOTE if self.remote else REMEDIES_FOR_OURS
+        remedy = next(remedy for sign, remedy in remedies.items() if re.search(sign, str(error)))
+        return f"{type(error).__name__}: {cause}. {remedy} `python -m harness sync` catches it up."
+
     def open(self) -> tuple[Any, str]:
         """Returns a client, and the experiment's id."""
         client = self._client()
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-        artifacts = None if self.remote.startswith(("http", "databricks")) else self.artifacts
+        artifacts = self.artifacts if self.is_database else None
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             tags = {"mlflow.experimentKind": "custom_model_development"}
@@ -85,11 +90,6 @@ class TrackingStore:
         return client, experiment.experiment_id
 
     def _client(self) -> Any:
-        if self.remote and not re.match(r"(?!file:)[\w+]{2,}://|databricks", self.remote):
-            raise InputError(
-                f"MLFLOW_TRACKING_URI names a plain folder, {self.remote}, and MLflow no longer logs to one. Unset it, "
-                "or name a server or a database, such as sqlite:///mlflow.db."
-            )
         if not self.remote and not self.database.exists():
             self._create_database()
         try:

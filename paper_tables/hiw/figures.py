@@ -6,13 +6,16 @@ from harness.figures.schematics import Box, diagram
 MODULES = frozendict(interactions="Interaction blocks", expansion="wtDFM")
 
 
-def _stems() -> dict[str, Box]:
-    return {f"backbone.stems.{m}": Box(f"{m.capitalize()} stem") for m in ("visible", "infrared")}
+def _trunk(stages: int) -> dict[str, Box]:
+    """No figure skips a stage, since an arrow across the gap would show a link that the model lacks."""
+    boxes = {f"backbone.stems.{m}": Box(f"{m.capitalize()} stem") for m in ("visible", "infrared")}
+    boxes |= {f"backbone.stages.{n}": Box(f"Stage {n + 1}") for n in range(stages)}
+    boxes |= {f"interactions.{n}": Box("TPFI" if n else "Feature interaction", "own") for n in range(stages - 1)}
+    return boxes
 
 
 def architecture(scene: Scene) -> Drawing:
-    boxes = _stems() | {f"backbone.stages.{n}": Box(f"Stage {n + 1}") for n in range(4)}
-    boxes |= {f"interactions.{n}": Box("TPFI" if n else "Feature interaction", "own") for n in range(3)}
+    boxes = _trunk(4)
     boxes |= {
         "expansion": Box("wtDFM", "own"),
         "neck": Box("Pooling and neck", "head"),
@@ -23,14 +26,14 @@ def architecture(scene: Scene) -> Drawing:
 
 
 def tpfi(scene: Scene) -> Drawing:
-    boxes = _stems() | {
-        "interactions.0": Box("After stage 1: low-order feature"),
+    boxes = _trunk(2) | {
+        "interactions.0": Box("Interaction: low-order feature"),
         "backbone.stages.1": Box("Stage 2: high-order feature"),
     }
     for terms, title in {"channels": "Channel term", "positions": "Position term"}.items():
         boxes |= {
-            f"interactions.1.{terms}.{source}": Box(f"{title} from the {source}", "own")
-            for source in ("input", "primitive")
+            f"interactions.1.{terms}.{source}": Box(f"{title}, {order}", "own")
+            for source, order in {"input": "low-order", "primitive": "primitive"}.items()
         }
     boxes["interactions.1"] = Box("Sum: TPFI's output", "head")
     caption = "TPFI after stage 2. The stems' output is the primitive feature."
@@ -38,15 +41,15 @@ def tpfi(scene: Scene) -> Drawing:
 
 
 def wtdfm(scene: Scene) -> Drawing:
-    boxes = _stems() | {
-        "backbone.stages.2": Box("Stage 3: deep feature"),
-        "interactions.2": Box("TPFI after stage 3", "own"),
-    }
+    boxes = _trunk(4)
     for branch in range(2):
         for n, kernel in enumerate(getattr(scene.picture.rows[0].method, "kernels", ())):
             boxes[f"expansion.branches.{branch}.wavelets.{n}"] = Box(f"wtDFM: wavelet conv. {kernel} × {kernel}", "own")
         boxes[f"expansion.branches.{branch}.project"] = Box(f"wtDFM: sum, ReLU, 1 × 1 (view {branch + 2})", "own")
     boxes["expansion"] = Box("wtDFM's output: three views", "own")
     boxes["backbone.stages.3"] = Box("Stage 4, on all three views")
-    caption = "TPFI brings early features back into the deep ones, and wtDFM then makes two more views of them."
+    caption = (
+        "Each TPFI joins its stage's output (high-order) with that stage's input (low-order) and the stems' output "
+        "(primitive). wtDFM then makes two more views of the result."
+    )
     return diagram(scene, boxes, caption, MODULES)
