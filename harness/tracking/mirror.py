@@ -38,8 +38,8 @@ class Mirror:
         self.workspace = workspace
         self.store = TrackingStore(workspace)
         self.experiment = ""  # its id, once it has been opened
-        # This tells apart the workspaces on one store. The one that holds the store keeps its name when it moves.
-        self._home = digest([platform.node(), str(workspace.root.resolve())]) if self.store.remote else "local"
+        self._place = digest([platform.node(), str(workspace.root.resolve())])  # tells workspaces apart on one store
+        self._home = self._place if self.store.remote else "local"  # the one that holds the store can move with it
         self._warned = False
         self._settled: dict[str, int] = {}  # by id, `_scored_at`: a night does not go over these again and again
 
@@ -75,7 +75,7 @@ class Mirror:
                 client.delete_run(copy.info.run_id)
 
     def _is_ours(self, copy: Any) -> bool:
-        return copy.data.tags.get("harness.workspace") == self._home
+        return copy.data.tags.get("harness.workspace") in (self._home, self._place)
 
     def _sync_runs(self, client: Any, runs: list[tuple[Run, RunState]], mirrored: Mapping[str, list[Any]]) -> None:
         tags = self._tags_by_group()
@@ -106,7 +106,7 @@ class Mirror:
         earlier = [copy for copy in copies if self._is_ours(copy) or (link and link.run == copy.info.run_id)]
         tags = tags | {"harness.reading": " ".join(readings_in(run.label))}
         if not self.store.remote:
-            tags["harness.workspace"] = self._home  # format 2's entries have the name of a place
+            tags["harness.workspace"] = self._home  # earlier releases gave these the place
         history = run.history()
         spec = run.record.spec
         points = {(name, step): value for name, step, value in _points(history, run.result())}

@@ -26,7 +26,7 @@ localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
 localStorage["mlflow.assistant.panelOpen_v1"] = "false";
 </script>
-<style>[data-component-id*="assistant" i], [aria-label*="MLflow Assistant" i] { display: none !important }</style>
+<style>[data-assistant-ui] { display: none !important }</style>
 """
 
 

@@ -125,6 +125,7 @@ def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
     assert len(compared["pictures"]) == 2
     for file in compared["pictures"].values():
         assert np.asarray(Image.open(file)).std() > 5
+        assert f"B: run {pair[1].id}, demo profile, Generated stand-in for SYSU-MM01" in Image.open(file).info["Title"]
     printed = cli("compare", runs["DEEN"].id, runs["Our old code"].id, "--workspace", workspace.root)
     assert "Query's camera" in printed.out
 
@@ -150,6 +151,7 @@ def test_search_ranks_as_the_runs_own_features_do(paper, cli, generated, manifes
     assert listed["modality"] == "infrared"
     assert listed["searched"] == 42
     assert Image.open(listed["picture"]).width > 500
+    assert f"Model: run {run.id}, demo profile, Generated stand-in" in Image.open(listed["picture"]).info["Title"]
 
 
 @pytest.mark.parametrize(

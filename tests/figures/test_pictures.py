@@ -1,24 +1,31 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from captum.attr import LayerGradCam
+from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from PIL import Image
 
 from harness.data.sources import Sources
 from harness.execution import tasks
+from harness.execution.drawing import draw_job
+from harness.figures import schematics
 from harness.figures.activations import enlarged, grad_cam, outputs_of
 from harness.figures.examples import threshold_mask
 from harness.figures.grids import SHOWN_SIZE
 from harness.figures.schematics import Box, trace
+from harness.figures.stamps import plain_text, save_stamped
 from harness.methods.hiw import HIW
 from harness.planning.jobs import Target
 from harness.planning.plan import make_plan
 from harness.planning.resolve import Choices, Resolver
 from harness.spec.artifacts import Picture
 from harness.workspace.requests import save_request
+from paper_tables.hiw import figures as hiw_figures
 from tests.helpers import BASE, CATALOG, random_batch, small_network, small_recipe, train_here
 
 
@@ -67,6 +74,51 @@ def test_a_schematic_follows_the_real_data_flow():
     assert boxes["backbone.stems.visible"].parameters == 8 * 3 * 49 + 16
 
 
+def traced(name, monkeypatch):
+    """Gives a built-in schematic's boxes, and its drawing."""
+    boxes = {}
+    draw = schematics._draw
+    (picture,) = [artifact for artifact in CATALOG.listed if artifact.id == name]
+    with monkeypatch.context() as patch:
+        patch.setattr(schematics, "_draw", lambda given: boxes.update(given) or draw(given))
+        drawing = getattr(hiw_figures, picture.drawer[1])(SimpleNamespace(picture=picture))
+    return boxes, drawing
+
+
+@pytest.mark.parametrize("name", ["hiw/fig2", "hiw/fig4", "hiw/fig5"])
+def test_hiw_nets_schematics_skip_no_stage_and_each_arrow_ends_on_a_box(name, monkeypatch):
+    boxes, drawing = traced(name, monkeypatch)
+    stems = {"backbone.stems.visible", "backbone.stems.infrared"}
+    fed_by_stems = [part for part, box in boxes.items() if "stages" in part and box.sources & stems]
+    assert fed_by_stems == ["backbone.stages.0"]
+    assert boxes["interactions.0"].sources == {"backbone.stages.0", *stems}
+    if name != "hiw/fig5":
+        assert boxes["interactions.2"].sources == {"backbone.stages.2", "interactions.1", *stems}
+
+    (axes,) = drawing.figure.axes
+    tips = [text.xy for text in axes.texts if isinstance(text, Annotation)]
+    assert len(set(tips)) == sum(len(box.sources) for box in boxes.values())
+    for tip in tips:
+        assert any(box.get_bbox().padded(1e-6).contains(*tip) for box in axes.patches)
+
+
+def test_generated_people_on_another_dataset_are_stamped_so_and_otsu_is_said_to_stand_in(workspace, generated):
+    (picture,) = [artifact for artifact in CATALOG.listed if artifact.id == "hiw/fig3"]
+    (job,) = Resolver(Choices(profile="demo", dataset="sysu"), generated).jobs([Target.of(picture)])
+    draw_job(job, workspace, generated, torch.device("cpu"), 0)
+    stamp = Image.open(workspace.drawing_folder(job.drawing) / "picture.png").info["Title"]
+    assert stamp == "Generated stand-in for SYSU-MM01, picture seed 0"
+    assert "stands in for the human parser SCHP" in workspace.drawing(job.drawing, has_image=True).caption
+
+
+def test_a_stamp_is_drawn_below_the_picture_as_plain_text(tmp_path):
+    figure = Figure()
+    with plain_text():
+        save_stamped(figure, ["$\\nothing$", "B"], tmp_path / "picture.png")
+    assert [text.get_text() for text in figure.texts] == ["$\\nothing$\nB"]
+    assert np.asarray(Image.open(tmp_path / "picture.png").convert("L")).min() < 200
+
+
 def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, workspace, cli, tmp_path):
     sources = Sources(workspace.cache, manifest=manifest)
     choices = Choices(profile="demo", dataset="manifest", overrides=["epochs=1", "steps_per_epoch=2"])
@@ -79,7 +131,9 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
         save_request(workspace, job.request())
         outcome = tasks.draw(tasks.WorkerContext(workspace, sources), "cpu", job)
         assert outcome == tasks.Outcome("finished"), job.artifact.id
-        assert np.asarray(Image.open(workspace.drawing_folder(job.drawing) / "picture.png")).std() > 5
+        image = Image.open(workspace.drawing_folder(job.drawing) / "picture.png")
+        assert np.asarray(image).std() > 5
+        assert image.info["Title"].startswith("Own data" if job.artifact.dataset else "Drawn from code")
     torch.set_num_threads(1)
 
     def exported(*words):

@@ -7,7 +7,9 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import urlopen
 
 import pytest
@@ -19,11 +21,12 @@ lazy from mlflow.store.db.utils import _get_alembic_config
 lazy from mlflow.store.tracking.dbmodels.initial_models import Base
 
 from harness.bench.stand_ins import fill
+from harness.tracking.addresses import pages_of
 from harness.tracking.mirror import Mirror, valid_name
-from harness.tracking.store import sqlite_uri, without_credentials
+from harness.tracking.store import sqlite_uri
 from harness.workspace.store import Workspace
-from tests.filled import filled
-from tests.helpers import finish, free_port, mlflow_runs, start, states, wait_until
+from tests.filled import filled, trained_by_magic
+from tests.helpers import PROJECT, finish, free_port, jobs_for, mlflow_runs, start, states, wait_until
 
 
 def points(client, run, key="loss/total"):
@@ -141,8 +144,8 @@ def test_the_experiment_can_be_named_and_a_plain_folder_is_explained(workspace, 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", str(tmp_path / "mlruns"))
     done = cli("sync")
     assert done.code == 1
-    assert "names a plain folder" in done.err
-    assert "sync" not in done.err
+    assert "migrate to a database backend" in done.err
+    assert "Check MLFLOW_TRACKING_URI" in done.err
 
 
 def test_a_long_first_sync_shows_progress(workspace, cli, monkeypatch):
@@ -153,7 +156,136 @@ def test_a_long_first_sync_shows_progress(workspace, cli, monkeypatch):
 
 def test_names_are_valid_and_passwords_are_never_stored():
     assert valid_name("loss/Rank@1+x") == "loss/Rank_1_x"
-    assert without_credentials("at https://me:p@ss@host/x") == "at https://host/x"
+    assert pages_of("https://me:p@ss@host/x?password=secret") == "https://host/x/"
+    assert pages_of("https://me:p/ss@host/x") == ""
+
+
+def test_a_reading_is_in_the_title_name_and_tags(workspace, cli, monkeypatch):
+    trained_by_magic(monkeypatch)
+    assert cli("run", "hiw/table3", "--seeds", 1, "--reading", "losses-as-printed", "--data-root", ".").code == 0
+    Mirror(workspace).sync()
+    _, copies = mlflow_runs(Mirror(workspace).store.uri)
+    assert {copy.data.params["method.wtdfm"].lower() for copy in copies} == {"true", "false"}
+    for copy in copies:
+        is_changed = copy.data.params["method.branch_losses"] == "printed"
+        assert copy.info.run_name == workspace.run(copy.data.tags["harness.run"]).label
+        assert ("reading losses-as-printed" in copy.info.run_name) == is_changed
+        assert copy.data.tags["harness.reading"] == ("losses-as-printed" if is_changed else "")
+
+
+def test_the_manuals_filters_list_one_artifacts_runs_under_its_own_rows(workspace):
+    _, table4, figure1, _ = filled(workspace, "ssrl/table3", "ssrl/table4", "hiw/fig1", "hiw/fig10", seeds=1)
+    mirror = Mirror(workspace)
+    mirror.sync()
+    client = MlflowClient(mirror.store.uri)
+    of_figure, of_row, _, of_no_reading = re.findall(r"``(tags\..*?)``", (PROJECT / "docs/overnight.md").read_text())
+
+    def listed(query):
+        return {copy.data.tags["harness.run"] for copy in client.search_runs([mirror.experiment], query)}
+
+    assert listed(of_figure) == {figure1.first_specs()["HIW-Net"].id}
+    assert len(listed(of_row)) == 1
+    assert listed(of_no_reading) == {run.id for run in workspace.runs()}
+    for row, spec in table4.first_specs().items():
+        assert listed(f"tags.`ssrl/table4` = '{row}'") == {spec.id}
+
+
+def test_two_workspaces_with_one_run_id_keep_their_own_entries_in_one_store(workspace, tmp_path, monkeypatch):
+    def scores_after_syncing(synced, address):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        Mirror(synced).sync()
+        return sorted(copy.data.metrics["last_epoch/all/rank1"] for copy in mlflow_runs(store)[1])
+
+    store = Mirror(workspace).store.uri
+    other = Workspace(tmp_path / "other")
+    jobs = jobs_for("ssrl/table3", row="Base", seeds=1)
+    fill(workspace, jobs, lambda *_: 10)
+    fill(other, jobs, lambda *_: 20)
+    assert scores_after_syncing(workspace, "") == [10]
+    assert scores_after_syncing(other, store) == [10, 20]
+    assert scores_after_syncing(workspace, "") == [10, 20]
+    moved = Workspace(other.root.rename(tmp_path / "moved"))
+    assert scores_after_syncing(moved, store) == [10, 20]
+    shutil.rmtree(workspace.runs()[0].folder)
+    assert scores_after_syncing(workspace, "") == [20]
+
+
+@pytest.fixture
+def server():
+    """It gives every request the status and text that a test sets as its `answer`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, text = self.server.answer
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.host = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def sync_to(workspace, cli, monkeypatch):
+    def call(address):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        return cli("sync")
+
+    workspace.create()
+    return call
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "me:hunter2@{host}",
+        "{host}?password=hunter2",
+        "http://me:hunter2@{host}",
+        "http://{host}?password=hunter2",
+        "http://{host}/x?user=me&password=hun@ter2",
+        "http://127.0.0.1:hun/ter2@{host}",  # a user with this name, so that a misreading names no other host
+        "unknown://me:hunter2@{host}/db?password=hunter2",
+    ],
+)
+def test_no_part_of_a_password_is_printed(server, sync_to, address):
+    server.answer = 403, "No"
+    done = sync_to(address.format(host=server.host))
+    assert done.code == 1
+    assert not re.search("hun|ter2", done.out + done.err)
+
+
+def test_a_store_that_is_up_to_date_is_named_by_its_host(server, sync_to, monkeypatch):
+    monkeypatch.setattr(Mirror, "sync", lambda _: None)
+    assert sync_to(f"http://me:hunter2@{server.host}/?password=x").out == f"MLflow at {server.host} is up to date.\n"
+    assert sync_to(f"http://me:hun/ter2@{server.host}").out == "MLflow is up to date.\n"
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "words"),
+    [
+        ("http://{host}", 403, "Permission denied"),
+        ("http://{host}", 403, "Invalid Host header - possible DNS rebinding attack detected"),
+        ("http://{host}/#/experiments", 200, "<!doctype html>"),
+        ("localhost:{port}", 200, "unsupported URI 'localhost:"),
+        ("arn:aws:sagemaker:region:0:mlflow-tracking-server/mine", 200, "unsupported URI 'arn:"),
+    ],
+)
+def test_a_refusal_is_relayed_in_its_own_words(server, sync_to, address, status, words):
+    server.answer = status, words
+    done = sync_to(address.format(host=server.host, port=server.server_port))
+    assert words in done.err
+    assert "Check MLFLOW_TRACKING_URI" in done.err
+
+
+def test_only_a_server_that_asks_who_we_are_gets_the_advice_of_a_password(server, sync_to):
+    server.answer = 401, "Who are you?"
+    assert "Set MLFLOW_TRACKING_USERNAME" in sync_to(f"http://{server.host}").err
 
 
 def answers(port):

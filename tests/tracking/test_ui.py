@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 import requests
+from playwright.sync_api import expect, sync_playwright
 
 from harness.tracking.mirror import Mirror
 from harness.workspace.store import Workspace
 from tests.filled import filled
 from tests.helpers import STARTED, finish, free_port, mlflow_runs, start
+from tests.reports.test_browser import CHROMIUM
 
 SEARCH = "/ajax-api/2.0/mlflow/runs/search"
 DELETE = "/api/2.0/mlflow/experiments/delete"
@@ -28,7 +30,8 @@ def ui(tmp_path_factory):
     process = start(workspace, "ui", "--port", port)
     STARTED.remove(process)  # it serves every test here
     try:
-        announcement = next(line for line in process.stdout if "http://" in line)
+        announcement = next(line for line in process.stdout if "http://" in line or "Warning" in line)
+        assert "Warning" not in announcement
         address = re.search(r"http://\S+", announcement)[0]
         yield f"http://127.0.0.1:{port}", address, process.pid
     finally:
@@ -45,6 +48,20 @@ def test_the_printed_address_opens_the_list_of_runs_with_the_assistant_off(ui):
         assert len(owner.post(server + SEARCH, json=BODY).json()["runs"]) == 3
         assert owner.get(server + ASSISTANT).status_code == 404
         assert owner.post(server + DELETE, json=BODY, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_a_run_opens_in_the_layout_for_training_with_no_assistant(ui):
+    _, address, _ = ui
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page()
+        page.set_default_timeout(120_000)
+        page.goto(address)
+        page.get_by_role("link", name="ssrl/table4").first.click()
+        page.get_by_role("tab", name="Model metrics").wait_for()
+        expect(page.get_by_text("Assistant").filter(visible=True)).to_have_count(0)
+        expect(page.get_by_role("link", name="Model registry")).to_be_visible()  # the layout for GenAI has none
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer guess"}, {"Authorization": "Bearer "}])
