@@ -76,7 +76,7 @@ def search(
         return figure
 
     drawing = options.opened_workspace.root / "searches" / f"{digest([str(image), *cosines.items()])}.png"
-    stamp = ["The images that `search` was given", run_line("Model", trained.spec.id, trained.spec)]
+    stamp = ["A search of the images that were given", run_line("Model", trained.spec.id, trained.spec)]
     save_stamped(draw(), stamp, drawing)
     if as_json:
         matches = [

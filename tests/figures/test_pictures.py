@@ -155,5 +155,5 @@ def test_every_picture_is_drawn_and_the_export_leaves_out_people(manifest, works
     assert f"{jobs[0].drawing} lacks picture.png" in done.err
     assert make_plan(jobs, workspace, sources, "cpu").to_draw == jobs[:1]
 
-    (other,) = Resolver(replace(choices, picture_seed=1), sources).jobs([jobs[0].target])
+    (other,) = Resolver(replace(choices, overrides=(), picture_seed=1), sources).jobs([jobs[0].target])
     assert other.drawing != jobs[0].drawing
