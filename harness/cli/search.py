@@ -19,7 +19,8 @@ from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MODALITIES
 lazy from harness.data.images import read_image
 lazy from harness.evaluation.trained import TrainedModel
-lazy from harness.figures.grids import SHOWN_SIZE, image_grid, save_figure, show_ranking
+lazy from harness.figures.grids import SHOWN_SIZE, image_grid, show_ranking
+lazy from harness.figures.stamps import run_line, save_stamped
 lazy from harness.planning.models import load_model
 
 Modality = Literal["visible", "infrared"]
@@ -33,7 +34,7 @@ def search(
     image: Annotated[Path, Argument(help="The person to look for.")],
     gallery: Annotated[Path, Option(help="A folder of images, or a manifest CSV.")],
     modality: Annotated[Modality | None, Option(help="The image's, if its folders do not tell.")] = None,
-    gallery_modality: Annotated[Modality | None, Option(help="Default: the other one, if the gallery has it.")] = None,
+    gallery_modality: Annotated[Modality | None, Option(help="Default: the other one, if its folders tell.")] = None,
     top: Annotated[int, Option(min=1, max=10_000, help="How many to list.")] = 10,
     as_json: AsJson = False,
 ) -> None:
@@ -46,10 +47,9 @@ def search(
     is_infrared = query.modality(modality)
     if gallery_modality:
         searched = gallery_modality == "infrared"
-    elif any(other.infrared != is_infrared for other in listed):
-        searched = not is_infrared
     else:
-        searched = is_infrared
+        present = {other.modality(None, "--gallery-modality") for other in listed if other is not itself}
+        searched = is_infrared if present == {is_infrared} else not is_infrared
     images = [other for other in listed if other is not itself and other.infrared in (searched, None)]
     require(bool(images), f"{gallery} has no other {MODALITIES[searched]} image.")
     say(f"The image is {MODALITIES[is_infrared]}. Searching {plural(len(images), f'{MODALITIES[searched]} image')}.")
@@ -75,7 +75,8 @@ def search(
         return figure
 
     drawing = options.opened_workspace.root / "searches" / f"{digest([str(image), *cosines.items()])}.png"
-    save_figure(draw, drawing)
+    stamp = ["A search of the images that were given", run_line("Model", trained.spec.id, trained.spec)]
+    save_stamped(draw(), stamp, drawing)
     if as_json:
         matches = [
             {"path": match.path, "identity": match.person or None, "similarity": cosine}
