@@ -1,6 +1,7 @@
 """`search`."""
 
-from contextlib import suppress
+import hashlib
+import io
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ lazy from matplotlib.figure import Figure
 
 from harness.base.console import plural, say
 from harness.base.errors import require
-from harness.base.files import digest, replacing
+from harness.base.files import digest, file_digest, replacing
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
 from harness.data.fingerprint import contents_of
@@ -105,10 +106,15 @@ def _among(listed: list[LooseImage], file: Path) -> LooseImage | None:
 def _features(trained: TrainedModel, model: Path, images: list[LooseImage], infrared: bool, cache: Path) -> np.ndarray:
     """They are kept under the content of the model and the images, so that the next search embeds only its query."""
     files = [image.file for image in images]
-    file = cache / "features" / f"{digest([contents_of([str(model), *files], cache).of_all, infrared])}.npy"
-    with suppress(FileNotFoundError, ValueError, EOFError):
-        return np.load(file, mmap_mode="r")
+    key = digest([contents_of([str(model), *files], cache).of_all, infrared])
+    for file in (cache / "features").glob(f"{key}-*.npy"):
+        if file.stem == f"{key}-{file_digest(file)}":
+            return np.load(file, mmap_mode="r")
+        say(f"Warning: {file} is damaged, so the gallery is embedded again.")
+        file.unlink()
     vectors = trained.embed(files, infrared=infrared)
-    with replacing(file) as temporary:
-        np.save(temporary, vectors)
+    content = io.BytesIO()
+    np.save(content, vectors)
+    with replacing(cache / "features" / f"{key}-{hashlib.sha256(content.getbuffer()).hexdigest()}.npy") as temporary:
+        temporary.write_bytes(content.getbuffer())
     return vectors

@@ -130,7 +130,7 @@ def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
     assert "Query's camera" in printed.out
 
 
-def test_search_ranks_as_the_runs_own_features_do(paper, cli, generated, manifest):
+def test_search_ranks_as_the_runs_own_features_do(paper, cli, workspace, generated, manifest):
     run = paper[1]["SSRL"]
     dataset = generated.dataset("sysu")
     features = read_features(run.features_file, dataset, 1)
@@ -145,6 +145,11 @@ def test_search_ranks_as_the_runs_own_features_do(paper, cli, generated, manifes
     assert [by_path[dataset.shots[i].path] for i in gallery] == pytest.approx(cosines, abs=2e-3)
     assert list(by_path.values()) == sorted(by_path.values(), reverse=True)
     assert json.loads(cli(*words, "--modality", "infrared").out) == ranking
+    (cached,) = workspace.cache.glob("features/*.npy")
+    np.save(cached, np.load(cached)[::-1])
+    again = cli(*words, "--modality", "infrared")
+    assert f"{cached.name} is damaged" in again.err
+    assert json.loads(again.out) == ranking
 
     image = manifest.parent / "visible/003/0.png"
     listed = json.loads(cli("search", run.weights_file, image, "--gallery", manifest, "--json").out)

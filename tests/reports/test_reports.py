@@ -126,7 +126,7 @@ def test_other_settings_are_shown_apart_with_no_verdict(workspace, choices):
 def test_check_fails_on_a_number_or_claim_that_does(workspace, cli):
     assert cli("report", "--check").code == 2
     filled(workspace, "ssrl/table3", profile="demo")
-    assert cli("report", "--check").code == 0
+    assert cli("report", "--check").code == 1  # since it judged nothing
     filled(workspace, "ssrl/table3")
     done = cli("report", "--check")
     assert done.code == 1
