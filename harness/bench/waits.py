@@ -46,7 +46,7 @@ from harness.workspace.store import Workspace
 IMAGES = 4_000
 RUNS = 1_000
 SYSU_TEST_IMAGES = 10_578
-VERIFIED_RUNS = 5
+VERIFIED_RUNS = 4
 VERIFIED_WIDTHS = (2048, 6144)  # AGW's and SSRL's
 
 

@@ -29,7 +29,7 @@ def answer_key(dataset: DatasetIndex, trial: int, scorers: Mapping[str, Scorer])
             queries=[positions[shot] for shot in scorer.queries],
             galleries=[[positions[shot] for shot in gallery] for gallery in scorer.galleries],
         )
-    return AnswerKey(shots=shots, protocols=protocols, main_protocols=dataset.declared.main_protocols)
+    return AnswerKey(shots=shots, protocols=protocols)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

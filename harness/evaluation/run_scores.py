@@ -59,8 +59,9 @@ def add_scores(run: Run, result: Result, dataset: DatasetIndex, scorers: dict[st
         )
         return
     usable = {name: scorer for name, scorer in scorers.items() if scorer.covers(features)}
-    main = [name for name in dataset.declared.main_protocols if name in usable]
-    run.write("people", {name: scorers[name].by_identity(features) for name in main})
+    if not run.scores_by_identity():
+        main = [name for name in dataset.declared.main_protocols if name in usable]
+        run.write("people", {name: scorers[name].by_identity(features) for name in main})
     added = {name: scorer.beside_chance(features) for name, scorer in new.items() if name in usable}
     add_to_key(run, answer_key(dataset, trial, usable))
     seal_more_scores(run, added)

@@ -113,13 +113,11 @@ class Verifier:
                 self._check_against_data(run, key, features, findings)
 
     def _score(self, run: Run, result: Result, key: AnswerKey, features: Features, findings: Findings) -> None:
-        """A sealed score that no table shows is left to its seal, as whole galleries take three times as long."""
+        """A sealed score that no table shows is left to its seal, as the other protocols take several times as long."""
         seal = read_seal(run)
         people = run.scores_by_identity()
-        wanted = {*key.main_protocols, *people, *self.shown.get(run.record.group, ())}
-        if seal and (lacking := seal.scores.keys() & set(key.main_protocols) - people.keys()):
-            findings.faults.append(f"people.json lacks the scores under {min(lacking)}.")
-        if seal and (lacking := seal.scores.keys() & wanted - result.scores.keys()):
+        wanted = self.shown.get(run.record.group, set()) & result.scores.keys() or result.scores.keys()
+        if seal and (lacking := seal.scores.keys() - result.scores.keys()):
             findings.faults.append(f"result.json lacks the scores under {min(lacking)}.")
         for name, scores in result.scores.items():
             if seal and name in seal.scores and name not in wanted and not self.every_protocol:

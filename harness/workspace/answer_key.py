@@ -29,7 +29,6 @@ class AnswerKey(Record, frozen=True, kw_only=True):
     format: int = FORMAT
     shots: list[Shot]  # of the test set
     protocols: dict[str, KeyedProtocol]  # a re-ranked protocol has its plain one's
-    main_protocols: tuple[str, ...]
 
 
 def key_file(run: Run) -> Path:

@@ -53,7 +53,7 @@ def _file_digests(run: Run) -> dict[str, str]:
         "spec.json": digest([record.slot, record.label, described]),
         "environment.json": digest([encode(portable_environment(entry)) for entry in run.environments()]),
     }
-    for file in (run.folder / "history.json", run.features_file):
+    for file in (run.folder / "history.json", run.folder / "people.json", run.features_file):
         if file.exists():
             digests[file.name] = file_digest(file)
     return digests

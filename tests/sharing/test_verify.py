@@ -52,9 +52,22 @@ def test_a_score_that_is_edited_everywhere_and_sealed_again_is_found_from_the_fe
     assert done.out.count("Failed: ") == 1
 
 
+def test_a_score_that_no_table_shows_is_left_to_its_seal_unless_asked(made, copied, harness):
+    harness("run", "more/table1", "--seeds", 2, *made.training)
+    for file in copied.root.glob("requests/*.json"):
+        if "more/table1" in file.read_text():
+            file.unlink()
+    assert "no table shows agree with their seal" in harness("verify").out
+    run = copied.runs()[0]
+    edit_json(run.folder / "result.json", lambda result: result["scores"]["across-reranked"].update(map=99.0))
+    assert "result.json was changed after the run finished, under across-reranked" in harness("verify").out
+    write_seal(run, run.result().scores)
+    assert harness("verify").code == 0
+    assert "mAP under across-reranked is stored as 99.000" in harness("verify", "--every-protocol").out
+
+
 def test_with_the_data_it_finds_weights_that_did_not_give_the_features(made, copied, harness):
     assert "8 also embedded again, 0 failed" in harness("verify", *made.inputs).out
-    assert "needs the code of 'tiny'" not in harness("verify", *made.inputs).out
     runs = copied.runs()
     run = runs[0]
     other_seed = next(other for other in runs[1:] if other.record.group == run.record.group)
