@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from msgspec.structs import replace
@@ -29,7 +29,7 @@ from harness.workspace.records import Scores
 lazy from harness.data.images import image_problem, refuse_rainbow, tint
 lazy from harness.data.masks.review import describe, refuse_unusable, review, write_contact_sheet
 lazy from harness.evaluation.feature_files import read_features
-lazy from harness.evaluation.scoring import Scorer, all_scorers
+lazy from harness.evaluation.scoring import Features, Scorer, all_scorers
 
 CHECKED_AT_ONCE = 256
 
@@ -152,16 +152,27 @@ def score(
     features: Annotated[Path, typer.Argument(help="An .npz, .mat or .pt file: see docs/protocols.md.")],
     protocol: Annotated[list[str], Option(help="all, indoor, v2i, i2v, all-reranked, ... It may be repeated.")],
     trial: Annotated[int | None, Option(help="For a dataset with several, such as RegDB.")] = None,
+    queries: Annotated[
+        Literal["visible", "infrared"] | None, Option(help="The modality of the file's queries, if it has no paths.")
+    ] = None,
+    in_name_order: Annotated[
+        bool,
+        Option("--in-name-order", help="With no paths: each identity's rows in a camera follow the images' names."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Score anyone's features by cosine similarity."""
     require(bool(options.dataset), "Give --dataset: sysu, regdb, llcm, or the path of a manifest CSV.")
     chosen = [dataset_named(options.dataset_name).protocol(name.lower()) for name in protocol]
     (dataset,), _ = _datasets(options, ())
-    if trial is None and dataset.declared.trials > 1:
-        say("Scoring trial 1. It is fair only to a model trained on that trial: name another with --trial.")
+    require(
+        trial is not None or dataset.declared.trials == 1,
+        "Give --trial, the trial that the model was trained on. Any other would test it on identities it has seen.",
+    )
     trial = 1 if trial is None else trial
-    by_protocol = _score_file(features, dataset, trial, chosen)
+    infrared_queries = None if queries is None else queries == "infrared"
+    read = read_features(features, dataset, trial, infrared_queries, protocols=chosen, in_name_order=in_name_order)
+    by_protocol = _score_features(features, read, dataset, trial, chosen)
     if any(scores.near_chance for scores in by_protocol.values()):
         say("Warning: these scores are near chance. Check that each feature is in the same row as its path.")
     if as_json:
@@ -175,9 +186,9 @@ def score(
         _print_scores(dataset, scored, scores)
 
 
-def _score_file(file: Path, dataset: DatasetIndex, trial: int, protocols: list[Protocol]) -> dict[Protocol, Scores]:
-    directions = {protocol.infrared_queries for protocol in protocols}
-    features = read_features(file, dataset, trial, directions.pop() if len(directions) == 1 else None)
+def _score_features(
+    file: Path, features: Features, dataset: DatasetIndex, trial: int, protocols: list[Protocol]
+) -> dict[Protocol, Scores]:
     if features.is_one_draw:
         is_single_shot = all(protocol.draws == "seeded" for protocol in protocols)
         require(is_single_shot, f"{file} holds one draw of a single-shot gallery, which these protocols do not use.")

@@ -107,12 +107,17 @@ class DatasetIndex:
         return [[index for group in groups.values() for index in group]]
 
     def _gallery_groups(self, trial: int, protocol: Protocol) -> dict[tuple[str, str], list[int]]:
-        """Groups the shots that a gallery is drawn from by identity and camera. Groups and their shots are sorted."""
-        groups = defaultdict(list)
-        for index in self._side("gallery", trial, not protocol.infrared_queries):
-            shot = self.shots[index]
-            if not protocol.cameras or shot.camera in protocol.cameras:
-                groups[shot.person, shot.camera].append(index)
-        if not groups:
+        """Groups the shots that a gallery is drawn from."""
+        shots = self._side("gallery", trial, not protocol.infrared_queries)
+        if protocol.cameras:
+            shots = [index for index in shots if self.shots[index].camera in protocol.cameras]
+        if not shots:
             raise InputError(f"The protocol {protocol.name!r} leaves {self.title} no gallery. Check its cameras.")
+        return self.by_identity_and_camera(shots)
+
+    def by_identity_and_camera(self, shots: Iterable[int]) -> dict[tuple[str, str], list[int]]:
+        """The groups are sorted, and so are their shots, by path."""
+        groups = defaultdict(list)
+        for index in shots:
+            groups[self.shots[index].person, self.shots[index].camera].append(index)
         return {key: sorted(groups[key], key=lambda index: self.shots[index].path) for key in sorted(groups)}

@@ -1,6 +1,7 @@
 """Named arrays from an .npz, .mat or .pt file. No code in the file is run."""
 
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ lazy import torch
 lazy from scipy.io.matlab import MatReadError, loadmat
 
 from harness.base.errors import InputError, require
+from harness.base.folders import is_image
 lazy from harness.runtime.tensor_files import read_tensors
 
 LARGEST_BYTES = 8 * 10**9
@@ -62,16 +64,26 @@ def _from_matlab(file: Path) -> dict[str, np.ndarray]:
 
 
 def _from_torch(file: Path) -> dict[str, np.ndarray]:
-    def as_array(value: Any) -> np.ndarray:
-        if isinstance(value, torch.Tensor):
-            if value.dtype == torch.bfloat16:
-                value = value.float()
-            return value.numpy(force=True)
-        if isinstance(value, np.ndarray | list | tuple):
-            return np.array(value)
-        return np.array(None)
+    return dict(_flattened(read_tensors(file)))
 
+
+def _flattened(stored: dict, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """The `features` of a dict `query` become `query_features`. An image's path stays as it is."""
+    for key, value in stored.items():
+        name = str(key) if is_image(str(key)) else f"{prefix}{key}"
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{name}_")
+        else:
+            yield name, _as_array(value)
+
+
+def _as_array(value: Any) -> np.ndarray:
+    """What is no array becomes one of None, which matters only if it is needed."""
+    if isinstance(value, torch.Tensor):
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if isinstance(value, list | tuple):
+        value = [_as_array(item) if isinstance(item, torch.Tensor) else item for item in value]
     try:
-        return {str(name): as_array(value) for name, value in read_tensors(file).items()}
-    except ValueError as error:
-        raise InputError(f"{file} must hold a dict of tensors, arrays or flat lists. {error}") from error
+        return np.asarray(value)
+    except ValueError, TypeError, RuntimeError:
+        return np.array(None)

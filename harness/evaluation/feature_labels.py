@@ -1,148 +1,104 @@
 """Finds the images behind features that the field's scripts save with identities and cameras instead of paths."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from harness.base.errors import InputError, require, some
+from harness.base.folders import Folder
+from harness.data.datasets.manifest import is_junk
 from harness.data.index import DatasetIndex
+from harness.evaluation.feature_sides import Side
 
-NAMES = {
-    "features": ("features", "feature", "feats", "feat", "f"),
-    "identities": ("identities", "identity", "labels", "label", "pids", "pid", "ids", "id"),
-    "cameras": ("cameras", "camera", "camids", "camid", "cams", "cam"),
-}
-SIDES = {
-    "": ("",),
-    "query": ("query_", "q_", "q"),
-    "gallery": ("gallery_", "gall_", "g_", "g"),
-    "visible": ("visible_", "rgb_"),
-    "infrared": ("infrared_", "thermal_", "ir_"),
-}
 Group = tuple[str, str]  # an identity and a camera
 
 
-def by_labels(
-    file: Path, arrays: Mapping[str, np.ndarray], dataset: DatasetIndex, trial: int, infrared_queries: bool | None
-) -> tuple[dict[int, int], np.ndarray, bool]:
-    """Returns each test shot's row, the features, and whether the gallery is a single draw.
+class Placed(NamedTuple):
+    """The images behind one side of a file."""
 
-    The images of one identity and camera are taken to be in the order of their names, as the field lists them.
-    """
-    test = dataset.split(trial).test
-    is_infrared = {"visible": False, "infrared": True}
-    if infrared_queries is not None:
-        is_infrared["query"] = infrared_queries
-        is_infrared["gallery"] = not infrared_queries
-
-    rows: dict[int, int] = {}
-    blocks: list[np.ndarray] = []
-    is_one_draw = False
-    for side in SIDES:
-        vectors = _array_of(arrays, side, "features")
-        if vectors is None:
-            continue
-        identities = _labels_of(arrays, side, "identities")
-        if identities is None:
-            continue
-        cameras = _labels_of(arrays, side, "cameras")
-        _check_shape(file, side, vectors, identities, cameras)
-        pool = test
-        if side in is_infrared:
-            pool = [index for index in test if dataset.shots[index].infrared == is_infrared[side]]
-        shots_of = _shots_by_group(file, dataset, pool, has_cameras=cameras is not None)
-        rows_of = _rows_by_group(file, identities, cameras or [], shots_of, first_row=sum(map(len, blocks)))
-
-        is_drawn = side == "gallery" and all(len(group_rows) == 1 for group_rows in rows_of.values())
-        for (identity, camera), group_rows in rows_of.items():
-            shots = shots_of.get((identity, camera), [])
-            if is_drawn and len(shots) > 1:  # the drawn image stands for them all
-                is_one_draw = True
-                group_rows = group_rows * len(shots)
-            if len(group_rows) != len(shots):
-                raise InputError(
-                    f"{file} has {len(group_rows)} features of identity {identity} in camera {camera}, and "
-                    f"{dataset.title}'s test set has {len(shots)} such images. "
-                    "Check the dataset and the trial, or save paths."
-                )
-            if rows.keys() & set(shots):
-                raise InputError(f"{file} has two features for {dataset.shots[shots[0]].path}. Keep one.")
-            rows.update(zip(shots, group_rows, strict=True))
-        blocks.append(vectors)
-    require(
-        len({block.shape[1] for block in blocks}) == 1,
-        f"{file} must hold `paths` and `features`; or `features`, `identities` and `cameras`, also as `query_` "
-        f"and `gallery_` arrays of one width. It has: {some(arrays, 8)}.",
-    )
-    return rows, np.concatenate(blocks), is_one_draw
+    rows: dict[int, int]  # by shot
+    is_order_known: bool = True  # else a row is only some image of the right identity and camera
 
 
-def _array_of(arrays: Mapping[str, np.ndarray], side: str, kind: str) -> np.ndarray | None:
-    for prefix in SIDES[side]:
-        for name in NAMES[kind]:
-            if prefix + name in arrays:
-                return arrays[prefix + name]
-    return None
+def by_labels(file: Path, side: Side, dataset: DatasetIndex, shots: list[int]) -> Placed:
+    """Places a side among these shots. A gallery may have only one image of each identity and camera."""
+    assert side.identities is not None
+    rows = [row for row, identity in enumerate(side.identities) if not is_junk(identity)]
+    identities = [_plain(side.identities[row]) for row in rows]
+    cameras = [_plain(side.cameras[row]) for row in rows] if side.cameras else []
+    if listed := _in_index_order(dataset, shots, identities, cameras):
+        return Placed(dict(zip(listed, rows, strict=True)))
+
+    shots_of = _shots_by_group(file, dataset, shots, has_cameras=bool(cameras))
+    groups = _groups_of_rows(file, identities, cameras, shots_of)
+    rows_of = defaultdict(list)
+    for row, group in zip(rows, groups, strict=True):
+        rows_of[group].append(row)
+    is_drawn = side.name == "gallery" and len(rows_of) == len(rows)
+    placed: dict[int, int] = {}
+    for (identity, camera), group_rows in rows_of.items():
+        group_shots = shots_of.get((identity, camera), [])
+        if len(group_rows) != len(group_shots) and not (is_drawn and group_shots):
+            raise InputError(
+                f"{file} has {len(group_rows)} features of identity {identity} in camera {camera}, and "
+                f"{dataset.title}'s test set has {len(group_shots)} such images. "
+                "Check the dataset and the trial, or save paths."
+            )
+        placed.update(zip(group_shots, group_rows, strict=False))
+    # The field's scripts list one folder after another, each sorted by name.
+    return Placed(placed, is_order_known=len(list(groupby(groups))) == len(rows_of))
 
 
-def _labels_of(arrays: Mapping[str, np.ndarray], side: str, kind: str) -> list[str] | None:
-    array = _array_of(arrays, side, kind)
-    if array is None:
-        return None
-    return [_plain(label) for label in np.ravel(array)]
+def _in_index_order(dataset: DatasetIndex, shots: list[int], identities: list[str], cameras: list[str]) -> list[int]:
+    """Gives the shots as the dataset's own index lists them, if the labels follow that list row for row."""
+    declared = dataset.declared
+    if not declared.test_index:
+        return []
+    by_path = {(declared.other_path or str)(dataset.shots[index].path): index for index in shots}
+    listed = [by_path[path] for path in declared.test_index(Folder(dataset.folder)) if path in by_path]
+    has_its_identities = _pattern(identities) == _pattern([dataset.shots[index].person for index in listed])
+    has_its_cameras = not cameras or _pattern(cameras) == _pattern([dataset.shots[index].camera for index in listed])
+    return listed if has_its_identities and has_its_cameras else []
 
 
-def _check_shape(file: Path, side: str, vectors: np.ndarray, identities: list[str], cameras: list[str] | None) -> None:
-    is_matrix = vectors.dtype.kind in "fiu" and vectors.ndim == 2
-    has_camera_each = cameras is None or len(cameras) == len(identities)
-    require(
-        is_matrix and len(vectors) == len(identities) and has_camera_each,
-        f"The {side} features in {file} must be numbers, with a row for each identity and camera, "
-        f"not {vectors.dtype} of shape {vectors.shape}.",
-    )
+def _pattern(labels: Sequence[Hashable]) -> list[int]:
+    """Numbers the labels in the order in which they first appear."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(label, len(numbers)) for label in labels]
 
 
 def _shots_by_group(
     file: Path, dataset: DatasetIndex, shots: list[int], *, has_cameras: bool
 ) -> dict[Group, list[int]]:
     """Groups the shots by identity and camera, which must tell the modality."""
-    groups = defaultdict(list)
-    for index in sorted(shots, key=lambda index: dataset.shots[index].path):
-        shot = dataset.shots[index]
-        groups[shot.person, shot.camera].append(index)
+    groups = dataset.by_identity_and_camera(shots)
     cameras = {camera for _, camera in groups}
     mixes_modalities = any(len({dataset.shots[index].infrared for index in group}) > 1 for group in groups.values())
     if mixes_modalities or cameras == {"visible", "thermal"}:
         raise InputError(
-            f"{file} does not say which features are visible and which infrared. Name its arrays "
-            "`visible_features`, `infrared_identities` and so on, or in a row give `infrared_queries`."
+            f"{file} does not say which features are visible and which infrared. Save paths, or name its arrays "
+            "`visible_features`, `infrared_identities` and so on."
         )
     require(has_cameras or len(cameras) == 1, f"{file} lacks the cameras, which {dataset.title}'s protocols need.")
     return groups
 
 
-def _rows_by_group(
-    file: Path, identities: list[str], cameras: list[str], groups: Collection[Group], *, first_row: int
-) -> dict[Group, list[int]]:
-    """Groups the file's rows by identity and camera, as the dataset's `groups` name them."""
+def _groups_of_rows(file: Path, identities: list[str], cameras: list[str], groups: Iterable[Group]) -> list[Group]:
+    """Gives each row's identity and camera, as the dataset's `groups` name them."""
     identities = _matched(file, "identities", identities, {identity for identity, _ in groups})
     known_cameras = {camera for _, camera in groups}
     if len(known_cameras) > 1:
         cameras = _matched(file, "cameras", cameras, known_cameras)
     else:
         cameras = list(known_cameras) * len(identities)
-    rows = defaultdict(list)
-    for row, group in enumerate(zip(identities, cameras, strict=True), first_row):
-        rows[group].append(row)
-    return rows
+    return list(zip(identities, cameras, strict=True))
 
 
-def _plain(label: object) -> str:
+def _plain(label: str) -> str:
     """6, 6.0 and "0006" are one label."""
-    text = label.decode() if isinstance(label, bytes) else str(label)
-    text = text.strip().removesuffix(".0")
+    text = label.removesuffix(".0")
     return str(int(text)) if text.isdecimal() else text
 
 

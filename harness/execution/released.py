@@ -59,7 +59,7 @@ def import_checkpoint(
     )
     network = build_network(spec, dataset.sizes(trial), device, None)
     problem = f"{file} is not {title} trained on {dataset.title}"
-    load_released(network, stored.get("net", stored), method.released, problem)
+    load_released(network, stored["net"] if isinstance(stored.get("net"), dict) else stored, method.released, problem)
 
     workspace.create()
     run = workspace.run(spec.id)

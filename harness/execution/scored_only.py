@@ -25,7 +25,7 @@ def imported_features(spec: RunSpec, sources: Sources) -> Features:
     assert isinstance(method, Imported)
     file = Path(method.files_of(spec.trial)[spec.seed])
     dataset = sources.dataset(spec.dataset)
-    features = read_features(file, dataset, spec.trial, method.infrared_queries)
+    features = read_features(file, dataset, spec.trial, method.infrared_queries, in_name_order=method.in_name_order)
     require(not features.is_one_draw, f"{file} holds one draw of the gallery. A row needs every test image's feature.")
     require(sources.features_name(method, spec.trial) == spec.features, f"{file} has just changed. Repeat the command.")
     try:

@@ -1,6 +1,5 @@
 """Reading tensors from a file, which either succeeds in full or is refused."""
 
-import pickle
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -25,7 +23,7 @@ def read_tensors(file: Path) -> dict:
     try:
         with torch.serialization.safe_globals(_numpy_numbers()):
             stored = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, LookupError, SafetensorError, pickle.UnpicklingError) as error:
+    except Exception as error:  # a damaged pickle can raise anything
         raise InputError(
             f"Cannot read tensors from {file}: it is missing, cut off, or holds more than tensors "
             f"({type(error).__name__}). Check the path, or get the file again."
@@ -41,7 +39,7 @@ def _numpy_numbers() -> list[Any]:
     named = [
         (builder, f"numpy.{core}.multiarray.{builder.__name__}") for builder in builders for core in ("core", "_core")
     ]
-    dtypes = [type(np.dtype(code)) for code in "efdilqU"]
+    dtypes = [type(np.dtype(code)) for code in "efdbhilqBHILQ?SU"]
     return [*named, np.ndarray, np.dtype, *dtypes]
 
 

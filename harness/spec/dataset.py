@@ -55,6 +55,7 @@ class Dataset:
     landmarks: tuple[str, ...] = ()  # folders, any of which marks the dataset's own
     obtain: str = ""  # where to get it
     revision: int | None = None  # None: any change to the protocols gives new runs
+    test_index: Callable[[Folder], list[str]] | None = None  # an order of its test images that its makers' code uses
     other_path: Callable[[str], str] | None = None  # what else a file of features may call a test image
     write_demo: Callable[[Path], None] | None = None  # fills a folder with generated images in its layout
 

@@ -16,6 +16,7 @@ class Imported(Method):
     files: tuple[str | Path, ...]
     infrared_queries: bool | None = None  # for files that have queries and a gallery, if their cameras do not tell
     names: tuple[str, ...] = field(default=(), repr=False)  # a run's id has these and the content, but no folder
+    in_name_order: bool = False  # for files without paths: each identity's rows in a camera follow the images' names
 
     def __post_init__(self) -> None:
         dataset_named(self.dataset)

@@ -9,10 +9,10 @@ import pytest
 
 from harness import Dataset
 from harness.base.errors import InputError
-from harness.cli.inspect import plan_for
 from harness.cli.options import Options
 from harness.data.sources import Sources
 from harness.evaluation.feature_files import read_features, write_features
+from harness.workflow.run import plan_of
 from harness.workspace.records import TrainedOn
 from tests.helpers import write_manifest
 
@@ -94,6 +94,7 @@ def test_a_manifest_reached_through_dots_or_links_gives_the_same_runs_and_sectio
         tmp_path / "folder-link/manifest.csv",
         tmp_path / "file-link.csv",
     )
-    plans = [plan_for(Options(workspace=tmp_path / "w", dataset=str(way)), ["ssrl/table4"]) for way in ways]
+    options = [Options(workspace=tmp_path / "w", dataset=str(way)) for way in ways]
+    plans = [plan_of(each.command(["ssrl/table4"], until="")) for each in options]
     assert len({plan.jobs[0].setting for plan in plans}) == 1
     assert len({plan.runs[0].spec.id for plan in plans}) == 1

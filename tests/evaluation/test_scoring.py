@@ -146,9 +146,9 @@ def test_paths_are_matched_however_they_are_spelt_and_ordered(regdb, tmp_path, r
     [
         (lambda p, v, i: {"paths": p, "features": np.where(np.arange(len(v))[:, None] == i, np.nan, v)}, "not finite"),
         (lambda p, v, i: {"paths": p, "features": np.ones_like(v)}, "the same feature"),
-        (lambda p, v, i: {"paths": p, "features": v.T}, "one row for each"),
+        (lambda p, v, i: {"paths": p, "features": v.T}, "a row for each path"),
         (lambda p, v, i: {"paths": np.array(p, dtype=object), "features": v}, "plain arrays"),
-        (lambda p, v, i: {"names": p, "features": v}, "must hold `paths` and `features`"),
+        (lambda p, v, i: {"text": p, "features": v}, "must hold `paths` and `features`"),
         (lambda p, v, i: {"paths": [*p, p[i]], "features": v[[*range(len(v)), 0]]}, "two features for"),
         (lambda p, v, i: {"paths": p[:i] + p[i + 1 :], "features": np.delete(v, i, 0)}, "1 of the 300 images"),
     ],

@@ -174,6 +174,7 @@ def test_a_checkpoint_is_scored_only_whole_safe_and_on_its_own_trial(generated, 
         (imported({"net": dict(list(weights.items())[1:])}), "stems.visible.conv1.weight"),
         (imported({"net": weights | {"MFA4.W.weight": torch.ones(1)}}), "released code lacks: MFA4.W.weight"),
         (imported({"net": weights, "extra": Planted()}), "more than tensors"),
+        (imported({"net": torch.ones(1)}), "is not DEEN"),
         (imported({"net": weights}, method="agw"), "is not AGW"),
         (imported({"net": weights}, method="hiw"), "no method with released code"),
     ):

@@ -36,6 +36,11 @@ def as_in_its_index(path: str) -> str:
     return re.sub(r"^test_(\w+)/cam\d+/", r"\1/", path)
 
 
+def test_index(folder: Folder) -> list[str]:
+    indexes = [f"idx/test_{modality}.txt" for modality in ("vis", "nir")]
+    return [*folder.listed_paths(index) for index in indexes if folder.find(index)]
+
+
 def write_demo(root: Path) -> None:
     stand_in.write_identities(root / "idx/test_id.txt", stand_in.TEST)
     frames = []
@@ -67,6 +72,7 @@ LLCM = Dataset(
     landmarks=("idx", "test_vis"),
     obtain="Its makers release it under a signed agreement: see github.com/ZYK100/LLCM.",
     revision=1,
+    test_index=test_index,
     other_path=as_in_its_index,
     write_demo=write_demo,
 )
