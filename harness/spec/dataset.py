@@ -56,6 +56,7 @@ class Dataset:
     obtain: str = ""  # where to get it
     citation: str = ""  # reports and bundles list it under what to cite
     revision: int | None = None  # None: any change to the protocols gives new runs
+    test_index: Callable[[Folder], list[str]] | None = None  # an order of its test images that its makers' code uses
     other_path: Callable[[str], str] | None = None  # what else a file of features may call a test image
     write_demo: Callable[[Path], None] | None = None  # fills a folder with generated images in its layout
 
