@@ -14,7 +14,7 @@ from harness.spec.paper import Paper
 from harness.spec.run import RunSpec
 from harness.workspace.records import CodeRecord, StoredPlugin
 from harness.workspace.run import Run
-from harness.workspace.stored_code import checksums, restate, store_code
+from harness.workspace.stored_code import checksums, store_code
 
 PLACEHOLDERS = frozendict(
     {"--data-root": "DATA_ROOT", "--dataset": "MANIFEST", "--masks": "MASKS", "--weights": "WEIGHTS"}
@@ -25,22 +25,18 @@ def keep_copy(run: Run, spec: RunSpec, plugins: Sequence[Plugin]) -> None:
     """The method's own plugin lies at the top of code/, and each other in a folder that no import can name."""
     words = shlex.split(run.record.command)
     revised = REVISED.get(type(spec.method))
-    needed = {plugin.modules: plugin for plugin in _needed(plugins, spec, words)}
-    in_order = list(dict.fromkeys([*([revised.modules] if revised else []), *needed]))
-    if not in_order:
+    needed = [plugin.modules for plugin in _needed(plugins, spec, words)]
+    copied = dict.fromkeys([revised.modules, *needed] if revised else needed)
+    if not copied:
         return
-    files: dict[str, bytes] = {}
-    stored = []
-    for number, modules in enumerate(in_order, 1):
-        folder = f"plugin-{number}/" if number > 1 else ""
-        files |= {folder + name: content for name, content in _files_of(modules).items()}
-        if modules in needed:
-            stored.append(StoredPlugin(folder, modules.entry.place))
+    folders = {modules: f"plugin-{number}/" if number > 1 else "" for number, modules in enumerate(copied, 1)}
+    files = {folders[modules] + name: content for modules in copied for name, content in _files_of(modules).items()}
+    stored = [StoredPlugin(folders[modules], modules.entry.place) for modules in needed]
     record = CodeRecord(command=_without_places(words), plugins=stored, files=checksums(files))
     if revised:
         code = revised.code
         record = replace(record, inherited=code.inherited, counted=code.counted, unnamed=code.unnamed)
-    restate(run, code=code_digest(spec.method))
+    run.restate(code=code_digest(spec.method))
     store_code(run, files, record)
 
 

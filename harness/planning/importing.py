@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -36,7 +37,17 @@ def import_root(file: Path, module: str) -> Path:
 
 
 def _is_installed(file: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    if {"site-packages", "dist-packages"} & set(file.parts):
+        return True
+    folders = [Path(entry) for entry in sys.path if file.parent.is_relative_to(entry)]
+    return any(file.relative_to(folder).parts[0] in _installed_in(folder) for folder in folders)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """Names what `pip install --target` put there."""
+    records = [record.read_text(errors="replace") for record in folder.glob("*.dist-info/RECORD")]
+    return {line.partition(",")[0].partition("/")[0] for record in records for line in record.splitlines()}
 
 
 class Scope:
@@ -87,7 +98,7 @@ class Scope:
         """The program that loads a plugin may have imported a `cfg` of its own."""
         beside = {file.stem for file in self.root.iterdir()} if not self.package else set()
         for name in beside & sys.modules.keys() - {"__main__"}:
-            imported = sys.modules[name].__spec__
+            imported = getattr(sys.modules[name], "__spec__", None)
             if imported and self.owns_module(imported) and (spec := self.find(name)) and spec.origin != imported.origin:
                 _take_out({name})
 
@@ -95,7 +106,7 @@ class Scope:
         """A file is the user's unless it is ours, Python's or an installed library's."""
         if _is_installed(file):
             home = self.root / self.package
-            return _is_installed(home) and (file.is_relative_to(home) or file.with_suffix("") == home)
+            return file.with_suffix("") == home or (_is_installed(home) and file.is_relative_to(home))
         return not is_ours(file) and not file.resolve().is_relative_to(STANDARD_LIBRARY)
 
     def owns_module(self, spec: ModuleSpec) -> bool:

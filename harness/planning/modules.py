@@ -115,13 +115,14 @@ class Modules:
             self._follow_imports()
 
     def _beginning_with(self, start: str) -> list[str]:
-        if not start.endswith((".", "_")) or not start.strip("._"):
-            return [start]
         package, dot, _ = start.rpartition(".")
+        if not (package or (start.endswith("_") and start.strip("._"))):
+            return [start]
         folders = self.scope.folders()
         if package:
             folders = list(getattr(dict(self._specs(package)).get(package), "submodule_search_locations", None) or [])
-        return [module.name for module in pkgutil.iter_modules(folders, package + dot) if module.name.startswith(start)]
+        names = [module.name for module in pkgutil.iter_modules(folders, package + dot)]
+        return [start, *(name for name in names if name.startswith(start))]
 
     def _check_places(self) -> None:
         others = [module for module in self.by_file.values() if module is not self.entry]

@@ -24,7 +24,6 @@ from harness.workflow.repeats import first_round, plan_spare_time, without_needl
 from harness.workflow.reporting import SuppliedFiles
 from harness.workspace.published import save_paper
 from harness.workspace.requests import save_request
-from harness.workspace.stored_code import restate
 lazy from harness.execution import execute
 lazy from reports.pages import Report
 
@@ -99,7 +98,7 @@ def record_plan(command: Command, plan: Plan, *, is_spare: bool = False) -> None
         repeating = command.that_repeats(planned)
         planned.run.create(spec, planned.label, repeating, code_digest(spec.method), steps)
         if planned.state in ("pending", "failed"):  # its copy will be of this command's plugins
-            restate(planned.run, command=repeating)
+            planned.run.restate(command=repeating)
     note_present_code(command.workspace)
     for job in plan.jobs:
         request = replace(job.request(), targets=command.targets, arguments=command.arguments, is_spare=is_spare)

@@ -98,6 +98,13 @@ class Run:
             require(self.is_in_place, f"{self.folder} holds a copy of another run. Move it out of the workspace.")
         self._forget_record()
 
+    def restate(self, **changes: str) -> None:
+        """Brings the command or the digest of a run that is still to be trained up to date."""
+        record = replace(self.record, **changes)
+        if record != self.record:
+            self.write("spec", record)
+            self._forget_record()
+
     def _forget_record(self) -> None:
         self.__dict__.pop("found_record", None)
 

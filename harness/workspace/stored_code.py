@@ -45,14 +45,6 @@ def _note(run: Run, later: LaterCode) -> None:
         run.write("carried", later)
 
 
-def restate(run: Run, **changes: str) -> None:
-    """Brings the command or the digest in the record of a run that is still to be trained up to date."""
-    record = replace(run.record, **changes)
-    if record != run.record:
-        run.write("spec", record)
-        del run.found_record
-
-
 def copy_holding(file: Path) -> Path | None:
     """If the file is in a run's copy, gives the folder that it is imported from."""
     for folder in file.parents:
@@ -122,9 +114,11 @@ def code_fault(run: Run) -> str:
 def _fault_without_description(run: Run, files: Mapping[str, Path]) -> str:
     if (run.code_folder / DESCRIPTION).exists():
         return f"Its code/{DESCRIPTION} is damaged."
+    if not run.result():  # the copy is made when training starts
+        return ""
     if run.record.format >= 3:
         return f"Its code/{DESCRIPTION} is missing." if run.record.code or files else ""
-    if run.record.format == 2 and run.record.code and not files and run.result():
+    if run.record.format == 2 and run.record.code and not files:
         return "Its code/ is missing."
     broken = [name for name, file in files.items() if parsed(file.read_bytes()) is None]
     return f"Its code/ has a damaged {some(broken)}." if broken else ""

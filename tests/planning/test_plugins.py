@@ -3,15 +3,15 @@
 import json
 import shlex
 import shutil
-import sys
 from itertools import count
 
 import pytest
 
-from harness import InputError, Method, load_model
+from harness import InputError, load_model
 from harness.planning.catalog import Catalog
 from tests.filled import cells_of
 from tests.helpers import PROJECT, SHORT, finish, start, states
+from tests.plugin_files import restarting, write
 
 EXAMPLE = (PROJECT / "examples/centre_loss.py").read_text()
 METHOD = EXAMPLE[: EXAMPLE.index("TABLE = ")]
@@ -36,25 +36,17 @@ def helper(setup):
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Loads plugin.py, with the files beside it, as a new process would."""
-    built_in = {name: Method.known[name] for name in ("ssrl", "hiw", "deen", "agw", "hct", "caj", "dns", "pmt")}
     numbers = count()
+    with restarting() as restart:
 
-    def forget():
-        for name in ("sibling", "losses", "installed_method"):
-            sys.modules.pop(name, None)
+        def loaded(plugin, **siblings):
+            restart()
+            files = {f"{name}.py": text for name, text in {"plugin": plugin, **siblings}.items()}
+            folder = write(tmp_path / str(next(numbers)), files)
+            monkeypatch.syspath_prepend(folder)
+            return Catalog([folder / "plugin.py"])
 
-    def loaded(plugin, **siblings):
-        forget()
-        folder = tmp_path / str(next(numbers))
-        folder.mkdir()
-        monkeypatch.setattr(Method, "known", dict(built_in))
-        monkeypatch.syspath_prepend(folder)
-        for name, text in {"plugin": plugin, **siblings}.items():
-            (folder / f"{name}.py").write_text(text)
-        return Catalog([folder / "plugin.py"])
-
-    yield loaded
-    forget()
+        yield loaded
 
 
 def revision(catalog):
