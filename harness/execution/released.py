@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.base.errors import InputError, RunFailed, require, some
-from harness.base.files import file_digest
+from harness.base.files import digest, file_digest
 from harness.data.pixels import Pixels
 from harness.data.sources import Sources
 from harness.evaluation.embedding import embed_shots
@@ -55,17 +55,17 @@ def import_checkpoint(
         profile="imported",
         precision="fp32",
         data=sources.fingerprint(name),
-        weights=f"imported-{file_digest(file)[:16]}",
+        weights=f"imported-{digest([file_digest(file), 'with the stored channels'])}",
     )
     network = build_network(spec, dataset.sizes(trial), device, None)
     problem = f"{file} is not {title} trained on {dataset.title}"
-    load_released(network, stored.get("net", stored), method.released, problem)
+    load_released(network, stored["net"] if isinstance(stored.get("net"), dict) else stored, method.released, problem)
 
     workspace.create()
     run = workspace.run(spec.id)
     if run.status().state != "finished":
         try:
-            images = Pixels(sources.images(name, spec.recipe), device, resident=False)
+            images = Pixels(sources.images(name, spec.recipe, keeps_tint=True), device, resident=False)
             features = embed_shots(network, dataset, images, split.test)
             check_varied(features, dataset, 0)
         except RunFailed as error:
