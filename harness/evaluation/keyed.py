@@ -50,7 +50,7 @@ def keyed_scorer(key: AnswerKey, name: str) -> Scorer:
     ignored = set(given.ignored)
     protocol = Protocol(
         "keyed",
-        name,
+        name.removesuffix(RERANKED),
         infrared_queries=key.shots[given.queries[0]].infrared,
         draws=given.draws,
         official_draws=(lambda *_: ()) if given.draws == "official" else None,  # the index has them, and never asks

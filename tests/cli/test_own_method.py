@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -128,6 +129,15 @@ def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
         assert f"B: run {pair[1].id}, demo profile, Generated stand-in for SYSU-MM01" in Image.open(file).info["Title"]
     printed = cli("compare", runs["DEEN"].id, runs["Our old code"].id, "--workspace", workspace.root)
     assert "Query's camera" in printed.out
+
+
+@pytest.mark.slow
+def test_its_imported_transferred_and_reranked_runs_verify_and_bundle(paper, cli, tmp_path):
+    workspace, runs = paper
+    assert cli("bundle", "teacher", "all.zip", "--with-weights", "--workspace", workspace.root).code == 0
+    assert f"{len(runs)} scored again and agreed" in cli("verify", "all.zip").out
+    with zipfile.ZipFile(tmp_path / "all.zip") as bundle:
+        assert [name for name in bundle.namelist() if bytes(workspace.root.parent) in bundle.read(name)] == []
 
 
 def test_search_ranks_as_the_runs_own_features_do(paper, cli, workspace, generated, manifest):

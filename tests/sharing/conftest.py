@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from harness.base.files import write_text
 from harness.cli.options import app
@@ -31,6 +32,7 @@ def as_another_process():
         patch.setattr("harness.tracking.mirror.Mirror.try_sync", lambda self: True)
         patch.setattr("reports.render.plots.save_all", save_blank)
         patch.setattr("harness.planning.plugins.LOADED", {})
+        patch.setattr(torch, "set_num_threads", lambda count: None)  # the other tests count on one
         yield
 
 

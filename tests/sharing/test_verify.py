@@ -63,7 +63,7 @@ def test_a_score_that_no_table_shows_is_left_to_its_seal_unless_asked(made, copi
     assert "result.json was changed after the run finished, under across-reranked" in harness("verify").out
     write_seal(run, run.result().scores)
     assert harness("verify").code == 0
-    assert "mAP under across-reranked is stored as 99.000" in harness("verify", "--every-protocol").out
+    assert "mAP under across, re-ranked is stored as 99.000" in harness("verify", "--every-protocol").out
 
 
 def test_with_the_data_it_finds_weights_that_did_not_give_the_features(made, copied, harness):
