@@ -68,6 +68,7 @@ class MadeUpRun:
     last: dict  # by metric
     gain: float
     state = "finished"
+    relapse = None
     scores = frozenset({"all", "i2v"})
 
     def has_score(self, column):

@@ -80,7 +80,6 @@ class Version:
         if not (trials := self.groups.get((column.dataset, row.label))):
             return Measurement(row, column, published)
         seeds = self.counted_seeds(column.dataset, row.label, column.protocol)
-        asked = sum(group.seeds_asked for group in trials)
         troubled = [run.id for group in trials for run in group.runs if run.state in TROUBLED]
         return Measurement(
             row,
@@ -94,7 +93,7 @@ class Version:
             group=trials[0].name,
             pool=self._pool(seeds[0][0]) if seeds else None,
             set_up=(column.dataset, seeds[0][0].spec.data, request.setting.precision) if seeds else None,
-            interim_size=interim_size(request.artifact, row, column.dataset, request.groups[column.dataset], asked),
+            interim_size=interim_size(request.artifact, row, column.dataset, request.groups[column.dataset]),
         )
 
     def _published(self, row: Row, column: Column) -> Published | None:

@@ -32,11 +32,13 @@ def default_repeats(artifact: Declared, row: Row, dataset: str, groups: RowGroup
     return math.ceil(fewest_runs(row, dataset, groups) / _trainings_in_a_repeat(artifact, row, dataset, groups))
 
 
-def interim_size(artifact: Declared, row: Row, dataset: str, groups: RowGroups, runs_asked: int) -> int:
-    """Counts the trainings at a row's interim analysis, which comes at the end of its default repeats."""
+def interim_size(artifact: Declared, row: Row, dataset: str, groups: RowGroups) -> int:
+    """Counts the trainings at a row's interim analysis, which comes at the end of its default repeats.
+
+    It must not follow --seeds, or each further seed would be another such analysis.
+    """
     in_a_repeat = _trainings_in_a_repeat(artifact, row, dataset, groups)
-    declared = min(row.repeats * in_a_repeat, runs_asked)
-    return in_a_repeat * math.ceil(max(fewest_runs(row, dataset, groups), declared) / in_a_repeat)
+    return in_a_repeat * max(row.repeats, math.ceil(fewest_runs(row, dataset, groups) / in_a_repeat))
 
 
 def _trainings_in_a_repeat(artifact: Declared, row: Row, dataset: str, groups: RowGroups) -> int:
