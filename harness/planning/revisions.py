@@ -159,7 +159,7 @@ def note_present_code(workspace: Workspace) -> None:
 
 def edited_files(revised: Revised, run: Run) -> list[str]:
     """Names what changed since a run that does not stand for the present code, even if its copy cannot tell."""
-    return revised.changed_files(run) or ["code outside its copy"]
+    return revised.changed_files(run) or ["code that its copy does not hold"]
 
 
 def where_in_users_code(error: BaseException) -> str:
