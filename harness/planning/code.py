@@ -39,11 +39,14 @@ def read_code(method: type[Method], modules: Modules, inherited: int | str) -> C
     used = homes | set(modules.unexplained)
     borrowed: dict[Module, set[str]] = {module: set() for module in files}  # the names that other files may take
     needed: dict[Module, list[ast.stmt]] = {}
-    earlier = None
-    while needed != earlier:
+    while True:
         earlier = needed
         needed = {module: file.needed(borrowed[module], is_used=module in used) for module, file in files.items()}
+        if needed == earlier:
+            break
         for module, statements in needed.items():
+            if statements == earlier.get(module):
+                continue
             used |= {*module.imports[statement] for statement in statements}
             if imports_by_name(statements):
                 used |= files.keys() - {modules.entry}
