@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,13 +11,10 @@ from harness.planning.revisions import REVISED, code_digest
 from harness.spec.artifacts import AddedRow
 from harness.spec.paper import Paper
 from harness.spec.run import RunSpec
+from harness.workspace.portable import portable_words
 from harness.workspace.records import CodeRecord, StoredPlugin
 from harness.workspace.run import Run
 from harness.workspace.stored_code import checksums, store_code
-
-PLACEHOLDERS = frozendict(
-    {"--data-root": "DATA_ROOT", "--dataset": "MANIFEST", "--masks": "MASKS", "--weights": "WEIGHTS"}
-)
 
 
 def keep_copy(run: Run, spec: RunSpec, plugins: Sequence[Plugin]) -> None:
@@ -63,13 +59,5 @@ def _files_of(modules: Modules) -> dict[str, bytes]:
 
 
 def _without_places(words: Sequence[str]) -> str:
-    kept: list[str] = []
-    for option, word in zip(["", *words], words, strict=False):
-        name, _, value = word.partition("=")
-        if option in PLACEHOLDERS and Path(word).is_absolute():
-            kept.append(PLACEHOLDERS[option])
-        elif option == "--set" and value.startswith(("/", "~")):
-            kept.append(f"{name}={Path(value).name}")
-        elif "--plugin" not in (option, word):
-            kept.append(word)
-    return shlex.join(kept)
+    pairs = zip(["", *words], portable_words(words), strict=False)
+    return shlex.join(word for option, word in pairs if "--plugin" not in (option, word))

@@ -148,7 +148,7 @@ def test_search_ranks_as_the_runs_own_features_do(paper, cli, workspace, generat
     gallery = np.array([i for i in features.shots if dataset.shots[i].path.startswith("cam1/")])
     cosines = (features.unit(gallery) @ features.unit(np.array([query])).T)[:, 0]
     words = ("search", run.weights_file, dataset.files[query], "--gallery", dataset.folder / "cam1")
-    words += ("--top", 999, "--json")
+    words += ("--gallery-modality", "visible", "--top", 999, "--json")
     assert "Give --modality" in cli(*words).err
     ranking = json.loads(cli(*words, "--modality", "infrared").out)
     by_path = {f"cam1/{match['path']}": match["similarity"] for match in ranking["matches"]}
