@@ -63,6 +63,7 @@ class Scope:
         self.sources: dict[Path, bytes] = {}
         self.ran: dict[Path, ModuleType] = {}
         self.is_digested = False
+        self.owns = cache(self._owns)
         self._search_path = sys.path
         self._first_of_ours = sys.path[0]
         self._set_aside: dict[str, ModuleType] = {}
@@ -102,7 +103,7 @@ class Scope:
             if imported and self.owns_module(imported) and (spec := self.find(name)) and spec.origin != imported.origin:
                 _take_out({name})
 
-    def owns(self, file: Path) -> bool:
+    def _owns(self, file: Path) -> bool:
         """A file is the user's unless it is ours, Python's or an installed library's."""
         if _is_installed(file):
             home = self.root / self.package
