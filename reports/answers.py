@@ -11,6 +11,7 @@ from harness.verdicts.claims import FAILED
 from harness.verdicts.numbers import MISSED
 from reports.cells import Cell, mask_sources
 from reports.claims import AT_A_FRACTION, ShownClaim
+from reports.edits import edits_in_brief
 from reports.pages import Page, Report, Section
 from reports.tallies import distinct_claims, distinct_numbers, listed, numbers_and_claims, tally
 
@@ -133,6 +134,8 @@ class Answer:
             state = f"a control that {control.verdict}" if control and control.is_control else "no control"
             datasets[state].append(dataset_title(dataset))
         parts += [f"{state} on {listed(titles)}" for state, titles in datasets.items()]
+        if edits := edits_in_brief(run for page in self.pages for run in page.runs):
+            parts.append(f"runs of earlier code ({listed(edits)})")
         states = {run.id: run.state for page in self.pages for run in page.runs}
         states |= {name: "lost" for page in self.pages for name in page.version.missing}
         if (finished := list(states.values()).count("finished")) < len(states):

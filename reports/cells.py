@@ -16,6 +16,7 @@ from harness.verdicts.numbers import IN_DOUBT, NOT_TESTED, NumberVerdict
 from harness.verdicts.statistics import Effect
 from harness.workspace.records import Metrics
 from harness.workspace.requests import Request
+from reports.edits import edits_in_brief
 
 PROVENANCES = frozendict(
     {
@@ -245,6 +246,7 @@ class Cell:
             parts.append("near chance")
         if origin := self.row.origin(self.column.dataset):
             parts.append(origin)
+        parts += edits_in_brief(ours.runs)
         return ", ".join(parts)
 
     @property

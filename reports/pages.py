@@ -23,6 +23,7 @@ from harness.workspace.requests import Request
 from harness.workspace.store import Workspace
 from reports.cells import Cell
 from reports.claims import ShownClaim
+from reports.edits import edits_in_brief, edits_in_full
 
 UNFINISHED_STATES = frozendict(
     {state: state for state in ("running", "interrupted", *TROUBLED)} | {"pending": "not started"}
@@ -171,6 +172,10 @@ class Page:
         return sorted({environment.masks for run in self.runs for environment in run.environments} - {""})
 
     @property
+    def edits(self) -> list[str]:
+        return edits_in_full(self.runs)
+
+    @property
     def mixes_masks(self) -> bool:
         return bool(mixed_masks(run.run for run in self.runs))
 
@@ -195,6 +200,9 @@ class Page:
     @cached_property
     def progress(self) -> str:
         """Says its true state, in a few words."""
+        return ", ".join([self._state(), *edits_in_brief(self.runs)])
+
+    def _state(self) -> str:
         lacking = self._lacking()
         if isinstance(self.artifact, Picture):
             return ", ".join(["drawn" if self.record else "not drawn", *lacking])

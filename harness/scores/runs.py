@@ -10,8 +10,11 @@ from harness.spec.run import run_id
 from harness.verdicts.measurements import mean_of
 from harness.workspace.records import NEAR_CHANCE, Environment, Epoch, IdentityScores, Result
 from harness.workspace.run import Run
+from harness.workspace.stored_code import later_code
 
 LOSS, TEST_MAP = "Loss", "Test mAP"
+CARRIED = "carried over an edit"
+EDITED = "code changed under a fixed revision"
 
 
 class StoredRun:
@@ -72,6 +75,13 @@ class StoredRun:
                 return epoch
             has_learned = has_learned or score > 2 * NEAR_CHANCE * chance.map
         return None
+
+    @cached_property
+    def edits(self) -> dict[str, list[str]]:
+        """Says how its method's code has moved on without it, with the files that changed in each way."""
+        later = later_code(self.run)
+        edits = {CARRIED: sorted({*files for files in later.carried_to.values()}), EDITED: later.edited}
+        return {how: files for how, files in edits.items() if files}
 
     @cached_property
     def by_identity(self) -> dict[str, IdentityScores]:

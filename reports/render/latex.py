@@ -177,6 +177,7 @@ def _caption(page: Page, entries: list[Entry]) -> str:
         sentences.append("* Some trials or seeds are missing.")
     if any(cell.is_adjusted for cell in scored):
         sentences.append("Such a row is adjusted by the difficulty of its trials, as the other rows show it.")
+    sentences += page.edits
     if page.request.notice:
         sentences.append(page.request.notice)
     return " ".join(sentences)

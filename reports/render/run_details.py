@@ -13,6 +13,7 @@ from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import protocol_title
 from harness.spec.imported import Imported
 from harness.spec.overrides import as_typed
+from reports.edits import edits_in_full
 from reports.pages import Report
 from reports.render.explain import Grid
 
@@ -96,6 +97,10 @@ def facts(run: StoredRun) -> list[tuple[str, dict[str, str]]]:
         groups.append(("Recipe", spec["recipe"]))
     groups += [("Environment", encode(environment)) for environment in run.environments]
     return [(title, {k: as_typed(v) for k, v in values.items() if v not in (None, "")}) for title, values in groups]
+
+
+def edits(run: StoredRun) -> list[str]:
+    return edits_in_full([run])
 
 
 def log_tail(run: StoredRun) -> str:

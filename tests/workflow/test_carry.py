@@ -61,8 +61,13 @@ def planned(command, *words):
     return {run["id"]: run["state"] for run in json.loads(command("plan", *words, "--json"))["runs"]}
 
 
-def page(workspace):
-    return "".join(file.read_text() for file in workspace.reports.glob("*-mine-table1.html"))
+def pages_that_say(words, workspace):
+    files = [*workspace.reports.glob("*.*")]
+    return {file.name.rpartition("mine-")[2] for file in files if words in file.read_text(errors="replace").lower()}
+
+
+def pages_of(run):
+    return {"index.html", "runs.html", "table1.html", f"{run.id.removeprefix('mine-')}.html", "results.json"}
 
 
 def test_an_edit_is_carried_over_in_the_rows_that_it_does_not_change(command, mine, workspace, tmp_path):
@@ -77,6 +82,8 @@ def test_an_edit_is_carried_over_in_the_rows_that_it_does_not_change(command, mi
     output = command(*offered[3:], code=1)
     assert "Whole: 1 finished run carried over" in output
     assert "Half: 1 finished run not carried. The weights in epoch 1 differ" in output
+
+    assert pages_that_say("carried over an edit", workspace) >= pages_of(whole)
 
     command("run", *mine, "--debug", "--seeds", 2)
     runs = planned(command, *mine, "--seeds", 2)
@@ -117,10 +124,12 @@ def test_a_change_under_a_fixed_revision_is_said_until_it_is_undone(command, min
     (run,) = workspace.runs()
     edit("mine/models/net.py", "SCALE = 1.0", "SCALE = 2.0")
     assert "changed in models/net.py. Its revision is fixed" in command("run", *mine, "--row", "Whole")
-    assert later_code(run).edited == ["models/net.py"]
+    command("report", "--export", "out")  # without the plugin
+    assert pages_that_say("under a fixed revision", workspace) >= pages_of(run)
+    assert "changed in models/net.py under a fixed revision" in next(Path("out").glob("*table1-paper.tex")).read_text()
     edit("mine/models/net.py", "SCALE = 2.0", "SCALE = 1.0  # as it was")
     command("report", "--plugin", "mine/tables.py")
-    assert later_code(run).edited == []
+    assert pages_that_say("under a fixed revision", workspace) == set()
 
 
 def test_a_run_is_repeated_from_its_copy_alone(command, mine, workspace, manifest, tmp_path):
