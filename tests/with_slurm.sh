@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs a command beside a private one-node Slurm on loopback, whose partition "high" pre-empts "low".
-# The QOS "one" lets a user submit one job at a time.
+# Runs a command beside a private one-node Slurm on loopback, whose partition "high" pre-empts the others.
+# A job in "spot" is then cancelled, not requeued. The partition "short" and the QOS "brief" allow an hour.
+# The QOS "one" lets a user submit one job at a time, and "zero" none.
 # Needs root, and Debian's slurm-wlm, slurmdbd, mariadb-server and munge.
 set -euo pipefail
 state=$(mktemp -d)
@@ -38,6 +39,8 @@ SlurmdParameters=config_overrides
 NodeName=$host NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1
 PartitionName=high Nodes=ALL PriorityTier=2 PreemptMode=OFF
+PartitionName=short Nodes=ALL PriorityTier=1 MaxTime=60
+PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
 CONF
 cat > "$state/slurmdbd.conf" <<CONF
 AuthInfo=socket=$state/munge.socket
@@ -86,7 +89,9 @@ patiently mariadb-admin --no-defaults ping
 start slurmdbd -D
 patiently sacctmgr --immediate add cluster test
 patiently sacctmgr --immediate add qos one MaxSubmitJobsPerUser=1
-patiently sacctmgr --immediate modify user root set qos+=one
+patiently sacctmgr --immediate add qos zero MaxSubmitJobsPerUser=0
+patiently sacctmgr --immediate add qos brief MaxWall=60
+patiently sacctmgr --immediate modify user root set qos+=one,zero,brief
 start slurmctld -D
 start slurmd -D
 patiently is_idle

@@ -1,5 +1,6 @@
 """`run`: the main command."""
 
+import os
 from dataclasses import replace
 from typing import Annotated
 
@@ -10,7 +11,8 @@ from harness.base.console import plural, say
 from harness.base.errors import InputError, require, some
 from harness.cli.options import PLANNING, REPORTING, Options, Targets, Until, command
 from harness.cli.output import print_pages, warn_of_problems
-from harness.execution.cluster import Cluster, sbatch_options
+from harness.execution.cluster import Cluster
+from harness.execution.sbatch import named_options, submission
 from harness.planning.plan import Plan
 from harness.workflow import run as workflow
 from harness.workspace.records import SETTLED
@@ -27,9 +29,14 @@ def run(
     ] = False,
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm job for each run.")] = False,
     partition: Annotated[str, Option(help="With --slurm: the partition.")] = "",
-    time_limit: Annotated[int, Option(min=2, help="With --slurm: minutes, after which a Slurm job is requeued.")] = 240,
-    cpus: Annotated[int, Option(min=1, help="With --slurm: cores for each Slurm job.")] = 4,
-    memory: Annotated[int, Option(min=1, help="With --slurm: GB for each Slurm job.")] = 32,
+    time_limit: Annotated[
+        str,
+        Option(metavar="TIME", help="With --slurm: minutes or HH:MM:SS, after which a job is requeued. Default: 240."),
+    ] = "",
+    cpus: Annotated[int | None, Option(min=1, help="With --slurm: cores for each Slurm job. Default: 4.")] = None,
+    memory: Annotated[
+        str, Option(metavar="SIZE", help="With --slurm: GB for each Slurm job, or a size such as 1500M. Default: 32.")
+    ] = "",
     sbatch: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="With --slurm: any other sbatch option. NAME= removes a default."),
@@ -40,19 +47,9 @@ def run(
     asked = replace(options.command(targets, until), debug=debug)
     if slurm:
         on_gpu = options.device.lower() != "cpu"
-        defaults: dict[str, str | bool] = {
-            "time": str(time_limit),
-            "nodes": "1",
-            "cpus-per-task": str(cpus),
-            "mem": f"{memory}G",
-            "gres": "gpu:1" if on_gpu else "",
-            "partition": partition,
-            "requeue": True,
-        }
-        folder = asked.workspace.root / "slurm"
-        asked = replace(
-            asked, cluster=Cluster(folder, sbatch_options(defaults, sbatch or []), "cuda" if on_gpu else "cpu")
-        )
+        named = named_options(partition=partition, time_limit=time_limit, cpus=cpus, memory=memory, on_gpu=on_gpu)
+        asking = submission(named, sbatch or [], os.environ)
+        asked = replace(asked, cluster=Cluster(asked.workspace.root / "slurm", asking, "cuda" if on_gpu else "cpu"))
 
     plan, failures, report, index = workflow.run(asked, options.reporter.read_supplied(options.published or []))
     warn_of_problems(asked.workspace)

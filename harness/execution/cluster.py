@@ -1,122 +1,138 @@
-"""Slurm's commands: what a Slurm job asks for, and submitting, listing and cancelling those of this workspace."""
+"""Slurm's commands: submitting, listing and cancelling Slurm jobs."""
 
-import getpass
 import io
+import os
 import re
 import shutil
 import subprocess
-import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 lazy import submitit
 
-from harness.base.errors import InputError, require
-from harness.workspace.records import SlurmJob
+from harness.base.errors import require
+from harness.execution.sbatch import Submission
 
 MOST_TIME_OUTS = 100
-LIMIT_SECONDS = 60  # between tries at a site's limit, which the user's other Slurm jobs may fill
 WARNING_SECONDS = 30  # before the time limit, at which a Slurm job puts itself back in the queue
-# The options that each take the place of one of our defaults, which Slurm would refuse or obey beside them.
-REPLACES = {
-    "mem": r"mem-per-(cpu|gpu)",
-    "gres": r"gpus(-per-\w+)?|tres-per-task",
-    "cpus-per-task": "cpus-per-gpu",
-    "requeue": "no-requeue",
-}
-AT_A_LIMIT = r"MaxSubmit|GrpSubmit|temporarily un"
+ANSWER_SECONDS = 180  # sbatch itself tries for two minutes when the queue is full
+NO_ANSWER = "no answer"
+# These would filter what squeue and scancel see, or give srun the sizes of a job that this command itself runs in.
+MISLEADING = r"SQUEUE_|SCANCEL_|SRUN_|SLURM_(ARRAY|CLUSTERS|CPU|GPU|GRES|JOB|MEM|NPROCS|NTASKS|TIMELIMIT|TRES)"
+ENDED = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
 
 
-def sbatch_options(defaults: dict[str, str | bool], typed: Sequence[str]) -> dict[str, str | bool]:
-    """`NAME=VALUE` sets an option, `NAME` alone is a flag, and `NAME=` removes a default."""
-    given: dict[str, str | bool] = {}
-    for text in typed:
-        name, equals, value = text.strip().lstrip("-").partition("=")
-        is_long = re.fullmatch(r"[a-z][a-z_-]+", name) is not None and value.isprintable()
-        require(is_long, f"--sbatch takes a long option as NAME=VALUE, such as account=vision, not {text!r}.")
-        option = "clusters" if name == "cluster" else name.replace("_", "-")
-        given[option] = value if equals else True
-    options = dict(defaults)
-    for name, others in REPLACES.items():
-        if any(re.fullmatch(others, option) for option in given):
-            options[name] = ""
-    options |= given
-    return {name: value for name, value in options.items() if value}
+class SlurmError(Exception):
+    """A command of Slurm's failed, and the message is what it said."""
+
+    def __init__(self, words: str) -> None:
+        lines = [re.sub(r"^\w+: error: ", "", line).strip().rstrip(".") for line in words.splitlines()]
+        super().__init__(". ".join(filter(None, lines))[:600] or NO_ANSWER)
+
+
+class ListedJob(NamedTuple):
+    """A Slurm job as squeue describes it."""
+
+    cluster: str
+    id: str
+    state: str
+    partition: str
+    name: str
+    reason: str
+    script: str
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
 
 
 class Cluster:
-    def __init__(self, logs: Path, options: dict[str, str | bool], device: str) -> None:
+    def __init__(self, logs: Path, submission: Submission, device: str) -> None:
         require(
             bool(find_spec("submitit")), '--slurm needs submitit: run pip install ".[slurm]" in the project\'s folder.'
         )
-        require(
-            bool(shutil.which("sbatch")), "--slurm needs sbatch, which is not on the PATH. Run this on a login node."
-        )
+        for command in ("sbatch", "srun", "squeue", "scancel"):
+            require(
+                bool(shutil.which(command)),
+                f"--slurm needs {command}, which is not on the PATH. Run this on a login node.",
+            )
         self.logs = logs
-        self.options = options
+        self.options = submission.options
         self.device = device
-        self.names = str(options.get("clusters", "")).split(",")  # "" is the local one
-        self._held_until = 0.0
-        self._queued_count = 0
+        self.names = str(self.options.get("clusters", "")).split(",")  # "" is the local one
+        self._hidden = [*submission.overruled, *(name for name in os.environ if re.match(MISLEADING, name))]
 
-    def submit(self, name: str, work: Callable[[], None]) -> SlurmJob | None:
-        """Returns None if the site's limit on Slurm jobs is reached."""
-        if time.monotonic() < self._held_until:
-            return None
-        options = {option: value for option, value in self.options.items() if option != "job-name"}
-        removed = tuple(f"#SBATCH --{option}=" for option in ("time", "nodes", "wckey") if option not in options)
+    def submit(self, name: str, work: Callable[[], None]) -> str:
+        """Returns the Slurm job's id."""
+        removed = tuple(f"#SBATCH --{option}=" for option in ("time", "nodes", "wckey") if option not in self.options)
+        # The script has these too, but only the command line beats every variable.
+        flags = [f"--{option}" if value is True else f"--{option}={value}" for option, value in self.options.items()]
+        sbatch = [*self._command("sbatch"), *flags]
 
         class SlurmExecutor(submitit.SlurmExecutor):
-            """submitit has defaults of its own, and cannot be told to leave them out."""
+            """submitit has defaults of its own, and cannot be told to leave them out or how to call sbatch."""
 
             def _make_submission_file_text(self, command: str, uid: str) -> str:
                 lines = super()._make_submission_file_text(command, uid).splitlines(keepends=True)
                 return "".join(line for line in lines if not line.startswith(removed))
 
+            def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+                return [*sbatch, str(submission_file_path)]
+
         executor = SlurmExecutor(self.logs, max_num_timeout=MOST_TIME_OUTS)
-        executor.update_parameters(job_name=name, signal_delay_s=WARNING_SECONDS, additional_parameters=options)
+        executor.update_parameters(job_name=name, signal_delay_s=WARNING_SECONDS, additional_parameters=self.options)
         try:
             with redirect_stderr(io.StringIO()):  # what it prints there is in its error too
-                return SlurmJob(executor.submit(work).job_id)
+                return executor.submit(work).job_id
         except RuntimeError as error:  # the only base that submitit's errors share
-            if re.search(AT_A_LIMIT, str(error)):
-                self._held_until = time.monotonic() + LIMIT_SECONDS
-                return None
-            raise InputError(f"Slurm refused the job: {' '.join(str(error).split())[:300]}") from error
+            raise SlurmError(str(error)) from error
 
-    def queued(self) -> dict[str, tuple[str, str]] | None:
-        """Gives the cluster and id of this workspace's Slurm jobs by name, or None if Slurm did not answer."""
-        queued: dict[str, tuple[str, str]] = {}
+    def jobs(self) -> list[ListedJob]:
+        """Lists all of the user's Slurm jobs, with those that ended in the last few minutes."""
+        columns = ("%i", "%T", "%P", "%j", "%r", "%o")
+        options = ("--noheader", "--all", "--me", "--states=all", "--format", "\t".join(columns))
+        jobs = []
         for cluster in self.names:
-            options = ["--noheader", "--all", "--user", getpass.getuser(), "--format", "%i %j %o"]
-            answer = _ask("squeue", cluster, *options)
-            if answer.returncode:
-                if cluster and "cluster" in answer.stderr.lower():
-                    raise InputError(f"Slurm: {answer.stderr.strip()}")
-                return None
-            for line in answer.stdout.splitlines():
-                if line.count(" ") < 2:
-                    continue
-                slurm_id, name, script = line.split(" ", 2)
-                if script.startswith(f"{self.logs}/"):
-                    queued[name] = cluster, slurm_id
-        if len(queued) < self._queued_count:  # a slot is free
-            self._held_until = 0
-        self._queued_count = len(queued)
-        return queued
+            rows = (line.split("\t") for line in self._ask("squeue", cluster, *options).splitlines())
+            jobs += [ListedJob(cluster, *row) for row in rows if len(row) == len(columns)]
+        return jobs
 
-    def cancel(self, names: Collection[str]) -> None:
-        by_cluster: dict[str, list[str]] = defaultdict(list)
-        for name, (cluster, slurm_id) in (self.queued() or {}).items():
-            if name in names:
-                by_cluster[cluster].append(slurm_id)
-        for cluster, slurm_ids in by_cluster.items():
-            _ask("scancel", cluster, *slurm_ids)
+    def is_ours(self, job: ListedJob) -> bool:
+        return job.script.startswith(f"{self.logs}/")
 
+    def has_its_work(self, job: ListedJob) -> bool:
+        """Slurm can accept a job although sbatch fails. submitit then has no id to store the work under."""
+        return (self.logs / f"{job.id}_submitted.pkl").exists()
 
-def _ask(command: str, cluster: str, *options: str) -> subprocess.CompletedProcess[str]:
-    where = ["--clusters", cluster] if cluster else []
-    return subprocess.run([command, *where, *options], capture_output=True, text=True, check=False)
+    def cancel(self, jobs: Iterable[ListedJob]) -> None:
+        ids_by_cluster: dict[str, list[str]] = {}
+        for job in jobs:
+            ids_by_cluster.setdefault(job.cluster, []).append(job.id)
+        for cluster, ids in ids_by_cluster.items():
+            self._ask("scancel", cluster, *ids)
+
+    def _ask(self, command: str, cluster: str, *options: str) -> str:
+        where = ["--clusters", cluster] if cluster else []
+        words = [*self._command(command), *where, *options]
+        answer = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
+        if answer.returncode:
+            raise SlurmError(answer.stderr)
+        return answer.stdout
+
+    def _command(self, name: str) -> list[str]:
+        """submitit takes neither an environment nor a time limit, so both are part of the command."""
+        unset = [f"-u{variable}" for variable in self._hidden]
+        return ["env", *unset, "timeout", "--foreground", str(ANSWER_SECONDS), name]

@@ -1,4 +1,4 @@
-"""One Slurm job for each run, through submitit. The run folder, never the Slurm job's result, says how it ended."""
+"""One Slurm job for each run, through submitit. Only the run's folder can say that it finished."""
 
 import pickle
 import signal
@@ -18,12 +18,11 @@ from harness.execution.cluster import Cluster
 from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
 from harness.execution.tasks import Outcome, WorkerContext
+from harness.execution.watch import FORGOTTEN, Watch
 from harness.execution.worker import STOP_SIGNALS, Worker
 from harness.planning.plan import PlannedRun
 from harness.runtime.gpus import usable_devices
-from harness.workspace.records import SETTLED
-
-POLL_SECONDS = 5
+from harness.workspace.records import SETTLED, SlurmJob
 
 
 class Resumable:
@@ -85,20 +84,18 @@ def prepare(context: WorkerContext, preparation: Preparation, cluster: Cluster, 
         return
     outcome.unlink(missing_ok=True)
     say("Caches and masks are made in a Slurm job first. Keep this command running until the runs are submitted.")
-    preparing = PreparingJob(context, pickle.dumps(preparation), cluster.device, outcome)
-    submitted = False
-    while not outcome.exists():
+    watch = Watch(cluster, {name: PreparingJob(context, pickle.dumps(preparation), cluster.device, outcome)})
+    while True:
+        endings = watch.look()
+        if outcome.exists():
+            break
         if time.time() >= deadline:
-            cluster.cancel([name])
+            watch.cancel()
             raise OutOfTime
-        queued = cluster.queued()
-        if queued is not None and name not in queued and not outcome.exists():
-            if submitted:
-                raise InputError(
-                    "The Slurm job that makes caches and masks ended early. Its log is in the workspace's slurm folder."
-                )
-            submitted = cluster.submit(name, preparing) is not None
-        time.sleep(POLL_SECONDS)
+        if name in endings and (why_not := watch.try_again(name, endings[name], label="Caches and masks")):
+            raise InputError(f"The caches and masks were not made. {why_not}")
+        watch.submit()
+        watch.wait()
     if problem := outcome.read_text(encoding="utf-8", errors="replace"):
         raise InputError(problem)
 
@@ -112,56 +109,49 @@ def train(
     deadline: float,
 ) -> None:
     """Submits as many as the site allows, and the rest as those end. A run that is still queued is only watched."""
-    waiting = list(runs)
-    watched: dict[str, PlannedRun] = {}
+    by_name = {planned.spec.id: planned for planned in runs}
+    watch = Watch(cluster, {name: TrainingJob(context, name, cluster.device) for name in by_name})
     told = False
-    while waiting or watched:
+    while watch.errands:
         if time.time() >= deadline:
-            cluster.cancel([planned.spec.id for planned in (*waiting, *watched.values())])
+            watch.cancel()
             return
-        queued = cluster.queued()
-        if queued is not None:  # a busy controller is no reason to give up on the Slurm jobs
-            for name, planned in list(watched.items()):
-                if outcome := _ending(planned, is_queued=name in queued):
-                    progress.ended(planned, outcome)
-                    del watched[name]
-                    on_result()
-            watched |= {planned.spec.id: planned for planned in waiting if planned.spec.id in queued}
-            waiting = [planned for planned in waiting if planned.spec.id not in watched]
-            while waiting and _submit(context, waiting[0], cluster):
-                planned = waiting.pop(0)
-                watched[planned.spec.id] = planned
-            if watched and not told:
-                _say_submitted(len(watched), held_back=len(waiting))
-                told = True
-        progress.show([planned for planned in watched.values() if planned.run.is_locked()])
-        if waiting or watched:
-            time.sleep(POLL_SECONDS)
-
-
-def _submit(context: WorkerContext, planned: PlannedRun, cluster: Cluster) -> bool:
-    """Returns False if the site's limit holds it back."""
-    slurm_job = cluster.submit(planned.spec.id, TrainingJob(context, planned.spec.id, cluster.device))
-    if slurm_job is None:
-        return False
-    planned.run.write("slurm", slurm_job)
-    return True
+        endings = watch.look()
+        for name in list(watch.errands):
+            if outcome := _outcome(by_name[name], endings.get(name), watch):
+                watch.drop(name)
+                progress.ended(by_name[name], outcome)
+                on_result()
+        for name, job_id in watch.submit().items():
+            by_name[name].run.write("slurm", SlurmJob(job_id))
+        held_back = len(watch.unsubmitted())
+        if len(watch.errands) > held_back and not told:
+            _say_submitted(len(watch.errands) - held_back, held_back=held_back)
+            told = True
+        progress.show([by_name[name] for name in watch.errands if by_name[name].run.is_locked()])
+        watch.wait()
 
 
 def _say_submitted(count: int, *, held_back: int) -> None:
     message = f"Slurm has {plural(count, 'job')}. They go on if this command ends; repeat it to watch them."
     if held_back:
-        message += f" The site's limit holds back {held_back}, which it submits as these end."
+        message += f" A fault or the site's limit holds back {held_back}, which this command submits when it can."
     say(message)
 
 
-def _ending(planned: PlannedRun, *, is_queued: bool) -> Outcome | None:
-    """Says how the run ended, if it has. One that its Slurm job left unfinished is recorded as failed."""
+def _outcome(planned: PlannedRun, ending: str | None, watch: Watch) -> Outcome | None:
+    """Says how the run ended, if it has. `ending` is the state of its Slurm job, if that has ended."""
     status = planned.run.status()
-    if status.state == "running" or (is_queued and status.state not in SETTLED):
-        return None
-    if status.state in (*SETTLED, "failed"):
+    if status.state in SETTLED:
         return Outcome(status.state, status.reason)
-    outcome = Outcome("failed", "Its Slurm job ended early. The job's log is in the workspace's slurm folder.")
+    if ending is None or status.state == "running":
+        return None
+    # After any other ending, a failure is an earlier command's, or is only the worker's death at Slurm's hands.
+    if status.state == "failed" and ending in ("COMPLETED", FORGOTTEN):
+        return Outcome(status.state, status.reason)
+    why_not = watch.try_again(planned.spec.id, ending, label=planned.label, progress=status.epoch)
+    if not why_not:
+        return None
+    outcome = Outcome("failed", why_not)
     tasks.record(planned.run, outcome)
     return outcome

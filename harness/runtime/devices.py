@@ -21,6 +21,7 @@ class Card(NamedTuple):
     uuid: str
     driver: str
     free_gib: float | None  # unknown where memory is partitioned, or shared with the CPU
+    why_closed: str = ""  # to this process, by its compute mode
 
 
 def is_long(steps: int) -> bool:
@@ -64,17 +65,10 @@ def gpu_indices(option: str) -> list[int] | None:
 
 
 def visible_cards(*, all_of_them: bool = False) -> list[Card]:
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid,driver_version,memory.free,name", "--format=csv,noheader,nounits"]
-        lines = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
-    except OSError, subprocess.SubprocessError:
-        return []
     cards = []
-    for line in lines:
-        if line.count(", ") >= 3:
-            uuid, driver, free_mib, name = line.split(", ", 3)
-            free_gib = int(free_mib) / 1024 if free_mib.isdecimal() else None
-            cards.append(Card(name, uuid, driver, free_gib))
+    for uuid, driver, free_mib, mode, name in _query("gpu", "uuid,driver_version,memory.free,compute_mode,name"):
+        free_gib = int(free_mib) / 1024 if free_mib.isdecimal() else None
+        cards.append(Card(name, uuid, driver, free_gib, _why_closed(uuid, mode)))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if all_of_them or visible is None:
         return cards
@@ -87,12 +81,34 @@ def visible_cards(*, all_of_them: bool = False) -> list[Card]:
     return []
 
 
+def _why_closed(uuid: str, mode: str) -> str:
+    if mode == "Prohibited":
+        return "its compute mode is Prohibited. Ask the machine's administrator."
+    if mode == "Exclusive_Process":
+        for card, pid, program in _query("compute-apps", "gpu_uuid,pid,process_name"):
+            # NVIDIA's MPS server holds a card in order to share it.
+            if card == uuid and pid != str(os.getpid()) and not program.endswith("nvidia-cuda-mps-server"):
+                return f"it is in exclusive-process mode, and process {pid} has it. Wait for that to end."
+    return ""
+
+
+def _query(subject: str, fields: str) -> list[list[str]]:
+    """Asks nvidia-smi, if there is one. Only the last field may hold a comma."""
+    command = ["nvidia-smi", f"--query-{subject}={fields}", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
+    except OSError, subprocess.SubprocessError:
+        return []
+    commas = fields.count(",")
+    return [line.split(", ", commas) for line in lines if line.count(", ") >= commas]
+
+
 def local_device_names(option: str, specs: Sequence[RunSpec]) -> list[str]:
     """Returns a name for each worker that `run` would start."""
     wanted = gpu_indices(option)
-    names = []
+    cards = []
     if wanted != []:
-        names = [card.name for card in visible_cards()]
+        cards = visible_cards()
     if wanted:
-        names = [names[index] for index in wanted if index < len(names)]
-    return names or [cpu_name()] * cpu_lanes(specs)
+        cards = [cards[index] for index in wanted if index < len(cards)]
+    return [card.name for card in cards if not card.why_closed] or [cpu_name()] * cpu_lanes(specs)

@@ -32,6 +32,7 @@ def survey(needed_gib: float = 0) -> list[Gpu]:
             for index, card in enumerate(cards)
         ]
     by_uuid = {card.uuid.removeprefix("GPU-"): card for card in visible_cards(all_of_them=True)}
+    torch.cuda.init()  # until then torch counts the driver's cards, and under MIG CUDA has fewer
     gpus = []
     for index in range(torch.cuda.device_count()):
         properties = torch.cuda.get_device_properties(index)
@@ -40,6 +41,8 @@ def survey(needed_gib: float = 0) -> list[Gpu]:
         if torch.version.cuda and not has_kernels(properties.major, properties.minor, torch.cuda.get_arch_list()):
             build = CUDA_12_BUILD if properties.major < 10 else f"torch built for CUDA 13 ({INSTALL})"
             fault = f"torch {torch.__version__} has no kernels for it. Install {build}."
+        elif card and card.why_closed:
+            fault = card.why_closed
         elif card and card.free_gib is not None and card.free_gib < needed_gib:
             fault = f"it has {card.free_gib:.1f} GiB free, and a run needs at least {needed_gib:g}. Free its memory."
         gpus.append(Gpu(f"cuda:{index}", properties.name, card, fault))

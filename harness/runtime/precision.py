@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -31,11 +32,21 @@ def without_tf32(dtype: torch.dtype) -> Iterator[None]:
     if dtype != torch.float32:
         yield
         return
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
-    before = cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.allow_tf32 = matmul.allow_tf32 = False
+    mkldnn: Any = torch.backends.mkldnn
+    operations = [cudnn.conv, cudnn.rnn, matmul, mkldnn.conv, mkldnn.rnn, mkldnn.matmul]
+
+    def choose(precisions: list[str]) -> None:
+        # Reading the older allow_tf32 raises unless it agrees with fp32_precision, so it is set here and never read.
+        cudnn.allow_tf32 = precisions[operations.index(cudnn.conv)] == "tf32"
+        matmul.allow_tf32 = precisions[operations.index(matmul)] == "tf32"
+        for operation, precision in zip(operations, precisions, strict=True):
+            operation.fp32_precision = precision
+
+    before = [operation.fp32_precision for operation in operations]
+    choose(["ieee"] * len(operations))
     try:
         yield
     finally:
-        cudnn.allow_tf32, matmul.allow_tf32 = before
+        choose(before)

@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
+from harness.execution.sbatch import named_options
 from harness.tracking.mirror import Mirror
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT, SHORT, finish, mlflow_runs, scores, start, states, wait_until
@@ -19,6 +21,15 @@ ON_SLURM = ("--slurm", "--partition", "low", "--cpus", "1", "--memory", "2")
 
 def slurm(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout.split()
+
+
+@pytest.fixture(autouse=True)
+def leave_the_queue_empty():
+    assert os.environ.get("SLURM_CONF"), "Run these through tests/with_slurm.sh."
+    assert "ClusterName=test" in Path(os.environ["SLURM_CONF"]).read_text().split(), "They cancel the user's jobs."
+    yield
+    slurm("scancel", "--me")
+    wait_until(lambda: not slurm("squeue", "--noheader"), 60)
 
 
 def slurm_job_of(run):
@@ -94,3 +105,83 @@ def test_slurm_jobs_on_a_named_cluster_are_watched_and_cancelled_there(manifest,
     wait_until(lambda: not slurm("squeue", "--noheader"), 30)
     assert states(workspace) == ["interrupted"] * 2
     assert len(list(workspace.root.glob("slurm/*_submission.sh"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (("--partition", "short"), "PartitionTimeLimit"),
+        (("--sbatch", "qos=brief"), "QOSMaxWallDurationPerJobLimit"),
+        (("--cpus", "64"), "PartitionConfig"),
+        (("--sbatch", "qos=zero"), "QOSMaxSubmitJobPerUserLimit"),
+    ],
+)
+def test_a_job_that_can_never_start_stops_the_command_and_leaves_the_queue(manifest, workspace, options, reason):
+    output = finish(start(workspace, *sweep(manifest, 1), *ON_SLURM, *options), 2)
+    assert reason in output.splitlines()[-1]
+    assert not slurm("squeue", "--noheader")
+
+
+def test_a_held_job_stops_the_command_which_goes_on_after_its_release(manifest, workspace):
+    output = finish(start(workspace, *sweep(manifest, 1), *ON_SLURM, "--sbatch", "hold"), 2)
+    assert "JobHeldUser" in output.splitlines()[-1]
+    (held,) = slurm("squeue", "--noheader", "--format", "%i")
+    slurm("scontrol", "release", held)
+    finish(start(workspace, *sweep(manifest, 1), *ON_SLURM))
+    assert states(workspace) == ["finished"] * 2
+
+
+def test_typed_options_beat_the_environment_which_gives_the_rest(manifest, workspace):
+    environment = {
+        "SBATCH_PARTITION": "short",
+        "SBATCH_TIMELIMIT": "5",
+        "SBATCH_MEM_PER_CPU": "9G",
+        "SBATCH_GPUS": "1",
+        "SBATCH_JOB_NAME": "mine",
+        "SBATCH_ARRAY_INX": "1-2",
+        "SBATCH_QOS": "one",
+        "SQUEUE_STATES": "SUSPENDED",
+        "SQUEUE_PARTITION": "high",
+        "SQUEUE_NAMES": "mine",
+        "SLURM_MEM_PER_CPU": "9000",
+        "SLURM_ARRAY_JOB_ID": "999",
+    }
+    options = ("--slurm", "--partition", "low", "--time-limit", "24:00:00", "--memory", "2500M")
+    finish(start(workspace, *sweep(manifest, 1), *options, "--cpus", "1", environment=environment))
+    assert states(workspace) == ["finished"] * 2
+    for run in workspace.runs():
+        asked = set(slurm("scontrol", "show", "job", slurm_job_of(run)))
+        assert {"Partition=low", "TimeLimit=1-00:00:00", "MinMemoryNode=2500M", "QOS=one"} <= asked
+
+
+def test_a_job_that_a_preemption_cancels_is_submitted_again(manifest, workspace):
+    process = start(workspace, *sweep(manifest, 40), *ON_SLURM, "--partition", "spot")
+    wait_until(lambda: states(workspace) == ["running"] * 2 and all(run.history() for run in workspace.runs()))
+    slurm("sbatch", "--partition", "high", "--mem", "1G", "--output", os.devnull, "--wrap", "sleep 1")
+    assert "in the state PREEMPTED. It is submitted again." in finish(process)
+    assert states(workspace) == ["finished"] * 2
+    assert sum("Resuming after epoch" in run.log_file.read_text() for run in workspace.runs()) == 1
+
+
+def test_a_job_that_slurm_took_although_sbatch_timed_out_is_replaced(manifest, workspace, tmp_path):
+    script = f"""#!/bin/sh
+        [ -e "$0.failed" ] && exec {shutil.which("sbatch")} "$@"
+        {shutil.which("sbatch")} --parsable "$@" > "$0.failed"
+        echo "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation" >&2
+        exit 1
+    """
+    (tmp_path / "sbatch").write_text(script)
+    (tmp_path / "sbatch").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert "Socket timed out" in finish(start(workspace, *sweep(manifest, 1), *ON_SLURM, environment=environment))
+    assert states(workspace) == ["finished"] * 2
+    assert "JobState=CANCELLED" in slurm("scontrol", "show", "job", (tmp_path / "sbatch.failed").read_text().strip())
+
+
+@pytest.mark.parametrize("typed", ["90", "24:00", "1:01", "24:00:00", "1-12", "1-02:30", "1-00:00:01", "infinite"])
+def test_slurm_reads_a_time_limit_as_we_do(typed):
+    ours = named_options(partition="", time_limit=typed, cpus=None, memory="", on_gpu=True)["time"]
+    for limit in (typed, ours):
+        slurm("sbatch", "--hold", "--time", limit, "--wrap", "true")
+    limits = slurm("squeue", "--noheader", "--states", "PENDING", "--format", "%l")
+    assert limits == [limits[0]] * 2

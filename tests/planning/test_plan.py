@@ -203,7 +203,7 @@ def test_a_folder_with_other_files_is_not_taken_for_a_workspace(cli, workspace):
 
 def test_planning_sees_the_gpus_that_are_visible(tmp_path, monkeypatch):
     tool = tmp_path / "nvidia-smi"
-    tool.write_text("#!/bin/sh\nfor name in A B C; do echo GPU-$name, 580.1, 9000, $name; done\n")
+    tool.write_text("#!/bin/sh\nfor name in A B C; do echo GPU-$name, 580.1, 9000, Default, $name; done\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")

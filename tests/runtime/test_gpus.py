@@ -9,6 +9,7 @@ import torch
 from harness.base.errors import InputError
 from harness.execution.prepare import choose_devices
 from harness.methods.ssrl import SSRL
+from harness.runtime.devices import local_device_names
 from harness.runtime.gpus import has_kernels
 from harness.spec.profiles import under_profile
 from harness.spec.run import RunSpec
@@ -18,9 +19,11 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    def install(*cards, driver="580.65.06", cuda="13.0", starts=True):
-        """Each card is a name, a capability, and its free MiB."""
-        lines = "".join(f"echo 'GPU-{n}, {driver}, {free}, {name}'\n" for n, (name, _, free) in enumerate(cards))
+    def install(*cards, driver="580.65.06", cuda="13.0", starts=True, mode="Default", user="", in_cuda=None):
+        """Each card is a name, a capability, and its free MiB. `user` is a process on the first."""
+        lines = f"case $1 in --query-compute-apps=*) echo '{user and 'GPU-0, ' + user}'; exit;; esac\n"
+        for n, (name, _, free) in enumerate(cards):
+            lines += f"echo 'GPU-{n}, {driver}, {free}, {mode}, {name}'\n"
         tool = tmp_path / "nvidia-smi"
         tool.write_text(f"#!/bin/sh\n{lines}")
         tool.chmod(0o755)
@@ -29,10 +32,11 @@ def machine(tmp_path, monkeypatch):
         properties = [
             SimpleNamespace(name=name, major=capability // 10, minor=capability % 10, uuid=n)
             for n, (name, capability, _) in enumerate(cards)
-        ]
+        ][:in_cuda]
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+        monkeypatch.setattr(torch.cuda, "init", lambda: setattr(torch.cuda, "device_count", lambda: len(properties)))
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties[index])
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: CUDA_13)
 
@@ -76,3 +80,31 @@ def test_a_full_gpu_is_left_out(machine, capsys):
     assert "cuda:0" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"0\.9 GiB free"):
         devices(option="cuda:0")
+
+
+def test_under_mig_only_the_devices_that_cuda_has_are_counted(machine):
+    machine(("A100 MIG 3g.20gb", 80, "[N/A]"), ("A100", 80, 40_000), in_cuda=1)
+    assert devices() == ["cuda:0"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "user", "usable"),
+    [
+        ("Exclusive_Process", "1, python", ["cuda:1"]),
+        ("Exclusive_Process", "", ["cuda:0", "cuda:1"]),
+        ("Exclusive_Process", "OURS, python", ["cuda:0", "cuda:1"]),
+        ("Exclusive_Process", "1, /usr/bin/nvidia-cuda-mps-server", ["cuda:0", "cuda:1"]),
+        ("Default", "1, python", ["cuda:0", "cuda:1"]),
+    ],
+)
+def test_a_card_that_another_process_has_to_itself_is_left_out(machine, mode, user, usable):
+    machine(("A100", 80, 39_000), ("A100", 80, 40_000), mode=mode, user=user.replace("OURS", str(os.getpid())))
+    assert devices() == usable
+    assert len(local_device_names("auto", [])) == len(usable)
+
+
+@pytest.mark.parametrize(("mode", "message"), [("Exclusive_Process", "process 1 has it"), ("Prohibited", "Prohibited")])
+def test_a_closed_card_is_refused_with_the_reason(machine, mode, message):
+    machine(("A100", 80, 39_000), mode=mode, user="1, python")
+    with pytest.raises(InputError, match=message):
+        devices()
