@@ -148,7 +148,7 @@ class Mirror:
 
 def _request_tags(group: str, requests: list[Request]) -> dict[str, str]:
     """Each artifact that shows the group is a tag, whose value is the row."""
-    rows = defaultdict(set)
+    rows: dict[str, set[str]] = defaultdict(set)
     for request in requests:
         for by_row in request.groups.values():
             rows[request.artifact.id] |= {label for label, groups in by_row.items() if group in groups}
