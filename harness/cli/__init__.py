@@ -23,7 +23,7 @@ from harness.cli import (  # noqa: F401  (they register)
     tracking,
 )
 from harness.cli.options import app
-from harness.execution.tasks import explain
+lazy from harness.execution.tasks import explain
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

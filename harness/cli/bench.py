@@ -13,17 +13,16 @@ lazy import torch
 from harness.base.console import say
 from harness.base.errors import unknown
 from harness.base.serialisation import encode
-from harness.bench import Measure
-from harness.bench.models import MODELS
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
 from harness.data.sources import Sources
-from harness.execution.tasks import WorkerContext
-from harness.runtime.gpus import usable_devices
 from harness.workspace.store import Workspace
-lazy from harness.bench import projection, steps, waits
+lazy from harness.bench import Measure, projection, steps, waits
 lazy from harness.bench.measures import measure_candidates, measure_model
+lazy from harness.bench.models import MODELS
+lazy from harness.execution.tasks import WorkerContext
 lazy from harness.runtime.environment import describe_environment
+lazy from harness.runtime.gpus import usable_devices
 lazy from harness.runtime.precision import compute_dtype
 
 PARTS = "ssrl hiw-regdb hiw-sysu deen agw hct caj dns pmt training scoring data masks pictures commands tools verify"

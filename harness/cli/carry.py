@@ -4,7 +4,7 @@ import typer
 
 from harness.base.console import plural
 from harness.cli.options import PLANNING, REPORTING, Options, Targets, command
-from harness.workflow import carry as workflow
+lazy from harness.workflow import carry as workflow
 
 
 @command(f"{PLANNING} {REPORTING}")

@@ -15,21 +15,21 @@ from harness.base.processes import cpu_count
 from harness.base.serialisation import encode
 from harness.cli.options import DATA, AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
-from harness.data.masks.sources import describe_source, is_supplied, mask_source, sam_folder, training_masks
 from harness.planning.plugins import load_plugins
-from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import METRIC_TITLES
 from harness.spec.dataset import MANIFEST, Dataset, dataset_named
 from harness.spec.method import Method
 from harness.spec.profiles import recipe_for
 from harness.spec.protocol import Protocol
 from harness.workspace.records import Scores
+lazy from harness.data.fingerprint import contents_of
 lazy from harness.data.images import image_problem, refuse_rainbow, tint
 lazy from harness.data.masks.review import describe, refuse_unusable, review, write_contact_sheet
+lazy from harness.data.masks.sources import describe_source, is_supplied, mask_source, sam_folder, training_masks
 lazy from harness.evaluation.feature_files import read_features
 lazy from harness.evaluation.scoring import Features, Scorer, all_scorers
+lazy from harness.runtime.gpus import usable_devices
 
 CHECKED_AT_ONCE = 256
 

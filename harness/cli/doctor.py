@@ -8,9 +8,9 @@ from harness.base.serialisation import encode
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
 from harness.data.sources import Sources
-from harness.execution.tasks import WorkerContext
 from harness.runtime.devices import gpu_indices
 lazy from harness.bench.doctor import examine
+lazy from harness.execution.tasks import WorkerContext
 
 
 @command("workspace device weights")

@@ -9,7 +9,7 @@ from harness.base.errors import require
 from harness.base.files import size_of
 from harness.cli.options import Options, command
 from harness.cli.output import print_table
-from harness.workspace.clean import outdated_runs, removable, remove
+lazy from harness.workspace.clean import outdated_runs, removable, remove
 
 
 @command("workspace")

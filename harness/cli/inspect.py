@@ -7,13 +7,13 @@ from harness.base.console import duration, plural
 from harness.base.serialisation import encode
 from harness.cli.options import PLANNING, AsJson, Options, Targets, Until, command
 from harness.cli.output import print_json, print_table, warn_of_problems
-from harness.execution.progress import describe_progress, share_done
 from harness.planning.catalog import GATHERING_TARGETS
-from harness.planning.plan import Plan, PlannedRun
-from harness.workflow import forecast
-from harness.workflow.run import plan_of
 from harness.workspace.requests import all_requests, requests_by_group
-from harness.workspace.shown import note_what_tables_omit
+lazy from harness.execution.progress import describe_progress, share_done
+lazy from harness.planning.plan import Plan, PlannedRun
+lazy from harness.workflow import forecast
+lazy from harness.workflow.run import plan_of
+lazy from harness.workspace.shown import note_what_tables_omit
 
 
 @command("workspace plugin", "list")

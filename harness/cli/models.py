@@ -13,16 +13,16 @@ from harness.base.errors import require, unknown
 from harness.cli.options import DATA, REPORTING, Options, command
 from harness.cli.output import print_pages, warn_of_problems
 from harness.data.datasets import SYSU
-from harness.data.loose_images import LooseImage, images_under
-from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MANIFEST
 from harness.spec.method import Method
-from harness.tracking.mirror import Mirror
-from harness.workspace.checksums import read_weights, write_weights
-from harness.workspace.stored_code import later_code
+lazy from harness.data.loose_images import LooseImage, images_under
 lazy from harness.evaluation.feature_files import write_features
 lazy from harness.execution import released
 lazy from harness.planning.models import load_model
+lazy from harness.runtime.gpus import usable_devices
+lazy from harness.tracking.mirror import Mirror
+lazy from harness.workspace.checksums import read_weights, write_weights
+lazy from harness.workspace.stored_code import later_code
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 

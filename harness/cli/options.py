@@ -20,16 +20,16 @@ from harness.data.datasets.manifest import located
 from harness.data.sources import Sources
 from harness.planning.catalog import GATHERING_TARGETS, Catalog
 from harness.planning.plugins import load_plugins
-from harness.planning.resolve import Choices
-from harness.runtime.devices import gpu_indices
 from harness.spec.artifacts import LAST_SEED, MOST_SEEDS
 from harness.spec.dataset import MANIFEST, Dataset, dataset_typed_as
 from harness.verdicts.judging import TOLERANCE
-from harness.workflow.command import Command
-from harness.workflow.deadline import parse_deadline
-from harness.workflow.reporting import Reporter
 from harness.workspace.requests import Arguments
 from harness.workspace.store import Workspace
+lazy from harness.planning.resolve import Choices
+lazy from harness.runtime.devices import gpu_indices
+lazy from harness.workflow.command import Command
+lazy from harness.workflow.deadline import parse_deadline
+lazy from harness.workflow.reporting import Reporter
 
 SETTINGS_FILE = Path("harness.toml")
 PATH_SETTINGS = ("workspace", "data_root", "masks", "weights", "plugin", "published")

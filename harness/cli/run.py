@@ -12,11 +12,11 @@ from harness.base.errors import InputError, require, some
 from harness.cli import carry  # noqa: F401  (it registers)
 from harness.cli.options import PLANNING, REPORTING, Options, Targets, Until, command
 from harness.cli.output import print_pages, warn_of_problems
-from harness.execution.cluster import Cluster
-from harness.execution.sbatch import named_options, submission
-from harness.planning.plan import Plan
-from harness.workflow import run as workflow
 from harness.workspace.records import SETTLED
+lazy from harness.execution.cluster import Cluster
+lazy from harness.execution.sbatch import named_options, submission
+lazy from harness.planning.plan import Plan
+lazy from harness.workflow import run as workflow
 lazy from reports.pages import Page, Report
 
 

@@ -14,15 +14,15 @@ from harness.base.errors import require
 from harness.base.files import digest, file_digest, replacing
 from harness.cli.options import AsJson, Options, command
 from harness.cli.output import print_json, print_table
-from harness.data.fingerprint import contents_of
-from harness.data.loose_images import LooseImage, images_listed, images_under, named_modality
-from harness.runtime.gpus import usable_devices
 from harness.spec.dataset import MODALITIES
+lazy from harness.data.fingerprint import contents_of
 lazy from harness.data.images import read_image
+lazy from harness.data.loose_images import LooseImage, images_listed, images_under, named_modality
 lazy from harness.evaluation.trained import TrainedModel
 lazy from harness.figures.grids import SHOWN_SIZE, image_grid, show_ranking
 lazy from harness.figures.stamps import run_line, save_stamped
 lazy from harness.planning.models import load_model
+lazy from harness.runtime.gpus import usable_devices
 
 Modality = Literal["visible", "infrared"]
 MOST_SHOWN = 20

@@ -13,12 +13,12 @@ from harness.base.errors import Damaged, require, some
 from harness.cli.options import REPORTING, Options, command
 from harness.cli.output import warn_of_problems
 from harness.planning.plugins import load_plugins
-from harness.workspace.faults import faults_in_files
-from harness.workspace.merge import merge as merge_into
 from harness.workspace.store import Workspace
 lazy from harness.workflow import bundle as bundling
 lazy from harness.workflow import verify as verifying
 lazy from harness.workspace.bundle_file import opened_bundle
+lazy from harness.workspace.faults import faults_in_files
+lazy from harness.workspace.merge import merge as merge_into
 
 WITH_DATA = "workspace plugin data_root dataset"
 

@@ -7,8 +7,8 @@ from typer import Option
 
 from harness.base.errors import require
 from harness.cli.options import Options, command
-from harness.tracking.addresses import host_of, pages_of
-from harness.tracking.mirror import LAYOUT, Mirror
+lazy from harness.tracking.addresses import host_of, pages_of
+lazy from harness.tracking.mirror import LAYOUT, Mirror
 lazy from harness.tracking.ui import serve
 
 

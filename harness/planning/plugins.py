@@ -13,14 +13,14 @@ from typing import Any
 
 from harness.base.errors import InputError, require
 from harness.base.files import digest
-from harness.planning.importing import Scope, import_root
-from harness.planning.modules import Modules
 from harness.planning.revisions import REVISED, revise, source_file
 from harness.spec.artifacts import Declared, Picture, Table
 from harness.spec.dataset import Dataset
 from harness.spec.method import Method
 from harness.spec.paper import Paper
-from harness.workspace.stored_code import copy_holding
+lazy from harness.planning.importing import Scope, import_root
+lazy from harness.planning.modules import Modules
+lazy from harness.workspace.stored_code import copy_holding
 
 ENTRY_POINTS = "harness.plugins"
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from harness.planning import earlier_code
-from harness.planning.code import Code, read_code
-from harness.planning.importing import is_ours
-from harness.planning.modules import Modules
 from harness.spec.method import Method
 from harness.spec.run import RunSpec
 from harness.workspace.records import RunRecord, WeightsRecord
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
-from harness.workspace.stored_code import code_record, counted_digests, later_code, note_carried, note_edited
+lazy from harness.planning import earlier_code
+lazy from harness.planning.code import Code, read_code
+lazy from harness.planning.importing import is_ours
+lazy from harness.planning.modules import Modules
+lazy from harness.workspace.stored_code import code_record, counted_digests, later_code, note_carried, note_edited
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.data.sources import Sources
-from harness.execution.cluster import Cluster
 from harness.planning.inputs import uses_weights_option
 from harness.planning.jobs import Job
 from harness.planning.plan import Plan, PlannedRun, make_plan
@@ -15,6 +14,7 @@ from harness.spec.overrides import Override
 from harness.workflow.reporting import Reporter
 from harness.workspace.requests import Arguments, run_command
 from harness.workspace.store import Workspace
+lazy from harness.execution.cluster import Cluster
 
 WITH_CONTROLS = frozenset({"headline", "ablations", "all"})
 

@@ -12,12 +12,10 @@ from filelock import Timeout
 from harness.base.console import plural, say
 from harness.base.errors import InputError, OutOfTime
 from harness.base.files import digest
-from harness.execution.tasks import WorkerContext
 from harness.planning.catalog import published_numbers
 from harness.planning.estimates import steps_per_epoch
 from harness.planning.plan import Plan
 from harness.planning.revisions import code_digest, note_present_code
-from harness.workflow.background import keeping_up
 from harness.workflow.command import Command
 from harness.workflow.forecast import announce, explain_reruns, lacking_masks
 from harness.workflow.repeats import first_round, plan_spare_time, without_needless_repeats
@@ -25,6 +23,8 @@ from harness.workflow.reporting import SuppliedFiles
 from harness.workspace.published import save_paper
 from harness.workspace.requests import save_request
 lazy from harness.execution import execute
+lazy from harness.execution.tasks import WorkerContext
+lazy from harness.workflow.background import keeping_up
 lazy from reports.pages import Report
 
 
