@@ -37,9 +37,10 @@ def _rename(temporary: Path, path: Path) -> None:
 
 
 def discard_partial(folder: Path) -> None:
-    """Removes what a killed writer left. The caller holds the folder's lock."""
+    """Removes what a killed writer left. The caller holds the folder's lock, which a writer of JSON may not."""
     for leftover in folder.glob(".partial-*"):
-        leftover.unlink()
+        if leftover.suffix != ".json":
+            leftover.unlink()
 
 
 def write_text(path: Path, text: str, *, durable: bool = True) -> None:

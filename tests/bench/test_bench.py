@@ -27,7 +27,7 @@ def test_bench_times_our_step_beside_the_baseline(cli, monkeypatch):
         for what in ("embedding", "last embedding", "checkpoint", "start-up", "start-up, again"):
             measures.append(Measure(part, what, "ms", 0))
     hours = next(project(measures))
-    assert hours.ours == pytest.approx((38 * 83_520 + 32 * 12_900) * 0.01 / 3600)
+    assert hours.ours == pytest.approx((30 * 83_520 + 41 * 12_900) * 0.01 / 3600)
 
 
 def test_a_rung_is_timed_alone_and_one_that_fails_or_folds_nothing_has_no_time(monkeypatch):

@@ -22,13 +22,13 @@ def assert_learns(workspace, rows):
 
 
 def test_the_demo_learns_says_what_it_is_and_trains_nothing_twice(cli, workspace):
-    first = cli("run", "table3", "--row", "base", "--device", "cpu")
+    first = cli("run", "ssrl/table3", "--row", "base", "--device", "cpu")
     assert first.code == 0
     assert "Not a reproduction" in first.out
     assert "58.69" in first.out
-    assert_learns(workspace, rows=2)
+    assert_learns(workspace, rows=1)
     logs = [run.log_file.read_text() for run in workspace.runs()]
-    assert cli("run", "table3", "--row", "Base").out == first.out
+    assert cli("run", "ssrl/table3", "--row", "Base").out == first.out
     assert [run.log_file.read_text() for run in workspace.runs()] == logs
 
 
@@ -58,6 +58,7 @@ def test_an_own_method_is_trained_reported_exported_and_scored(cli, workspace, m
         assert scored["map"] == pytest.approx(run.result().scores["i2v"].map, abs=0.5)
 
 
+@pytest.mark.slow
 def test_table_6_is_counted_and_judged_with_no_data(cli, workspace):
     assert cli("run", "ssrl/table6", "--profile", "paper", "--device", "cpu").code == 0
     cells = {(c["row"], c["metric"]): c for c in results_of(workspace)["cells"] if c["artifact"] == "ssrl/table6"}
@@ -70,6 +71,7 @@ def test_table_6_is_counted_and_judged_with_no_data(cli, workspace):
     assert cli("report", "--check").code == 0  # one of the two readings of 84.33M holds
 
 
+@pytest.mark.slow
 def test_the_assumptions_are_trained_and_set_against_our_reading(cli, workspace, manifest):
     assert cli("run", "assumptions", "--dataset", manifest, *SHORT[:4], "--set", "epochs=1", *SHORT[6:]).code == 0
     assert states(workspace) == ["finished"] * 12

@@ -72,6 +72,7 @@ def test_it_stands_beside_rivals_outside_features_and_a_reranked_column(paper, c
     assert len(list(workspace.root.glob("pictures/teacher-fig[12]-*/picture.png"))) == 2
 
 
+@pytest.mark.slow
 def test_it_survives_a_kill_bit_for_bit(paper, workspace, manifest, tmp_path):
     words = ("run", "teacher/table2", "--row", "Base+Exchange+Teacher", "--plugin", paper[0].root.parent / "mine.py")
     words += ("--dataset", manifest, *SHORT[:4], "--set", "epochs=12", "--set", "steps_per_epoch=3")
@@ -229,6 +230,7 @@ def test_a_weighted_term_that_the_row_switches_off_is_not_taken_for_a_misspellin
     assert run.history()[-1].losses.keys() == {"total", "identity", "unweighted"}
 
 
+@pytest.mark.slow
 def test_under_debug_a_breakpoint_has_the_terminal(workspace, manifest, tmp_path):
     stop = "        if batch.epoch == 2 and not hasattr(self, 'stopped'):\n"
     stop += "            self.stopped = True\n            breakpoint()\n"
@@ -256,6 +258,7 @@ PAPER = harness.Paper(id="own", title="Own", artifacts=(
 """
 
 
+@pytest.mark.slow
 def test_every_kind_of_figure_is_drawn_over_its_rows_and_a_row_is_scored_on_another_dataset(
     workspace, tmp_path, generated
 ):

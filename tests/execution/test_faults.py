@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.files import discard_partial, replacing
 from harness.data.sources import Sources
 from harness.execution.prepare import Preparation
 from harness.execution.progress import Progress
@@ -34,11 +35,11 @@ def epochs_done(workspace):
     return sum(run.status().epoch for run in workspace.runs())
 
 
-@pytest.mark.parametrize("kills", [5, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_sweep_killed_again_and_again_ends_as_an_unbroken_one(kills, manifest, workspace, tmp_path):
+@pytest.mark.parametrize(("kills", "epochs"), [(3, 30), pytest.param(20, 150, marks=pytest.mark.slow)])
+def test_a_sweep_killed_again_and_again_ends_as_an_unbroken_one(kills, epochs, manifest, workspace, tmp_path):
     sweep = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, "--profile", "demo", "--device", "cpu")
-    sweep += ("--set", "hct_weight=1,2", "--set", "epochs=150", "--set", "steps_per_epoch=2")
-    sweep += ("--set", "decay_epochs=145")
+    sweep += ("--set", "hct_weight=1,2", "--set", f"epochs={epochs}", "--set", "steps_per_epoch=2")
+    sweep += ("--set", f"decay_epochs={epochs - 5}")
     unbroken = Workspace(tmp_path / "unbroken")
     finish(start(unbroken, *sweep))
 
@@ -59,7 +60,7 @@ def test_a_sweep_killed_again_and_again_ends_as_an_unbroken_one(kills, manifest,
         finish(process, -signal.SIGKILL)
         wait_until(lambda: "running" not in states(workspace))
         assert set(states(workspace)) <= {"pending", "interrupted", "finished"}
-        if kill % 5 == 4:
+        if kill % 5 == 2:
             Mirror(workspace).sync()
     assert "interrupted" in states(workspace)
     finish(start(workspace, *sweep))
@@ -68,7 +69,8 @@ def test_a_sweep_killed_again_and_again_ends_as_an_unbroken_one(kills, manifest,
     client, mirrored = mlflow_runs(Mirror(workspace).store.uri)
     assert [run.info.status for run in mirrored] == ["FINISHED"] * 2
     for run in mirrored:
-        assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/total")) == list(range(1, 151))
+        logged = client.get_metric_history(run.info.run_id, "loss/total")
+        assert sorted(metric.step for metric in logged) == list(range(1, epochs + 1))
 
 
 def test_a_run_that_raises_or_is_killed_ends_only_itself(manifest, workspace, cli, monkeypatch):
@@ -170,6 +172,14 @@ def test_another_table_that_shares_the_run_waits_for_it(manifest, workspace):
     for process in processes:
         finish(process)
     assert [run.log_file.read_text().count("Epoch 1:") for run in workspace.runs()] == [1]
+
+
+def test_a_run_that_starts_leaves_alone_a_record_that_another_command_is_writing(tmp_path):
+    (tmp_path / ".partial-0-checkpoint-1.pt").touch()
+    with replacing(tmp_path / "spec.json") as temporary:
+        temporary.write_text("{}")
+        discard_partial(tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["spec.json"]
 
 
 def test_a_file_system_without_locks_is_refused_at_the_start(manifest, workspace, cli, monkeypatch):

@@ -150,7 +150,8 @@ INTERACTING = maps(2, 512, 3, 2).relu(), maps(2, 256, 6, 4).relu(), maps(2, 64, 
 
 
 def test_hiw_nets_projections():
-    assert "fold_backward" in kernels_in(assert_as_plain(interaction(), *INTERACTING))
+    """Norms over so few rows magnify the rounding of a variance from sums."""
+    assert "fold_backward" in kernels_in(assert_as_plain(interaction(), *INTERACTING, bound=1e-4))
 
 
 @torch.no_grad()

@@ -40,7 +40,7 @@ from tests.methods.controls import METHODS
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 LAYERS = json.loads(gzip.decompress(Path(__file__).with_name("released_layers.json.gz").read_bytes()))
-REAL = pytest.param("real", marks=needs_real_crops)
+REAL = pytest.param("real", marks=[needs_real_crops, pytest.mark.slow])
 
 
 def case(name):

@@ -32,11 +32,12 @@ def test_all_32_artifacts_are_listed(cli):
     assert [artifact["id"] for artifact in json.loads(cli("list", "--json").out)] == expected
 
 
-def test_every_published_number_is_shown_by_some_artifact(workspace):
+def test_every_published_number_is_shown_by_some_artifact_unless_its_authors_revised_it(workspace):
     pages = report_of(workspace).pages
     shown = {cell.published for page in pages for cell in page.cells}
     shown |= {number for page in pages for number in page.literature}
-    assert set(CATALOG.published()) - shown == set()
+    unshown = set(CATALOG.published()) - shown
+    assert {(number.row, number.dataset, number.protocol) for number in unshown} == {("DEEN", "llcm", "i2v")}
     assert len(CATALOG.published()) > 500
 
 

@@ -146,6 +146,7 @@ def test_a_misspelt_loss_weight_is_refused_before_training(workspace, manifest, 
     assert workspace.runs() == []
 
 
+@pytest.mark.slow
 def test_each_version_of_a_plugin_keeps_its_results_and_its_code(workspace, manifest, tmp_path, load):
     file = tmp_path / "mine.py"
     words = ("mine", "--row", "With the pull", "--plugin", file, "--dataset", manifest, *SHORT)

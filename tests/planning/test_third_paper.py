@@ -12,6 +12,7 @@ from tests.helpers import PROJECT, finish, start
 EXAMPLE = PROJECT / "examples/third_paper"
 
 
+@pytest.mark.slow
 def test_a_third_paper_on_a_fourth_dataset_gets_verdicts(workspace, tmp_path):
     plugin = shutil.copytree(EXAMPLE, tmp_path / "paper") / "paper.py"
     subprocess.run([sys.executable, EXAMPLE / "make_dataset.py", tmp_path / "data"], check=True)

@@ -59,7 +59,7 @@ def test_every_page_of_every_kind_opens_offline_and_fits(workspace, cli, tmp_pat
             pending += [target.url for target in targets if target.url not in ids]
         page.goto(next(moved.glob("paper-*-ssrl-table3.html")).as_uri())
         assert page.evaluate("document.querySelector('.claims').getBoundingClientRect().bottom") < 800  # a laptop
-        page.locator("td summary").first.click()
+        page.locator("td button[popovertarget]").first.click()
         assert "Tolerance" in page.locator(".evidence:visible").inner_text()
     assert problems == []
     assert [target for target in targets if target.fragment not in ids[target.url]] == []

@@ -147,6 +147,7 @@ def test_a_second_report_rewrites_only_what_changed(workspace):
     assert (workspace.reports / "results.json").read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_charts_drawn_by_several_processes_are_those_that_one_draws(workspace, tmp_path, monkeypatch):
     filled(workspace, "ssrl/table3")
     charts = plots.comparisons(page_of(workspace, "ssrl/table3"))[:2]

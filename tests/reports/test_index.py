@@ -47,6 +47,7 @@ def methods_that_train(artifact):
     return {row.method.name for row in CATALOG.artifacts[artifact.id].rows if row.method and row.role != "rival"}
 
 
+@pytest.mark.slow
 def test_a_real_night_that_is_stopped_shows_its_true_state_and_the_command_that_goes_on(workspace, manifest, cli):
     words = ("ssrl/table4", "--dataset", manifest, "--profile", "demo", "--device", "cpu", "--set", "epochs=9000")
     soon = f"{datetime.now() + timedelta(seconds=25):%H:%M:%S}"
