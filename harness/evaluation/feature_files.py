@@ -144,7 +144,7 @@ def _refuse_draws(file: Path, placed: Placed, dataset: DatasetIndex, protocols: 
 
 def _as_one_draw(gallery: Placed, dataset: DatasetIndex, trial: int) -> Placed | None:
     """If it has just one image of each identity and camera, that image stands for them all."""
-    rows = {}
+    rows: dict[int, int] = {}
     modalities = {dataset.shots[shot].infrared for shot in gallery.rows}
     shots = [shot for shot in dataset.split(trial).test if dataset.shots[shot].infrared in modalities]
     for group in dataset.by_identity_and_camera(shots).values():
