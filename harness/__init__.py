@@ -23,14 +23,14 @@ from harness.spec.recipe import ParameterGroup, Recipe
 lazy from harness.data.augment import draw_augmentations, exchange_channels, retouch
 lazy from harness.methods.blocks import Neck, TwoStreamResNet, by_inner_product, generalised_mean
 lazy from harness.methods.losses import batch_hard_triplet, centres, distances, weighted_triplet_gaps
-lazy from harness.methods.network import Batch, Network, in_fp32
+lazy from harness.methods.network import Batch, Network, TrainingSet, in_fp32
 lazy from harness.planning.models import load_model
 lazy from harness.scores.frame import results
 
 __all__ = [
     "AGW", "CAJ", "DEEN", "DNS", "HCT", "HIW", "PMT", "SSRL", "AddedRow", "Batch", "Claim", "Column", "Dataset",
     "Folder", "Imported", "InputError", "Method", "Neck", "Network", "Paper", "ParameterGroup", "Picture", "Protocol",
-    "Reading", "Recipe", "Released", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet",
-    "by_inner_product", "centres", "columns", "distances", "draw_augmentations", "exchange_channels",
-    "generalised_mean", "in_fp32", "load_model", "results", "retouch", "weighted_triplet_gaps",
+    "Reading", "Recipe", "Released", "Row", "Setup", "Shot", "Table", "TrainingSet", "TwoStreamResNet",
+    "batch_hard_triplet", "by_inner_product", "centres", "columns", "distances", "draw_augmentations",
+    "exchange_channels", "generalised_mean", "in_fp32", "load_model", "results", "retouch", "weighted_triplet_gaps",
 ]  # fmt: skip

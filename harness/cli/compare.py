@@ -14,7 +14,7 @@ from harness.cli.output import print_json, print_table
 from harness.data.index import DatasetIndex
 from harness.planning.plugins import load_plugins
 from harness.spec.artifacts import METRIC_TITLES
-from harness.spec.dataset import MANIFEST, Dataset
+from harness.spec.dataset import MANIFEST, Dataset, whole_dataset
 from harness.spec.overrides import as_typed
 from harness.workspace.requests import Arguments, all_requests, requests_by_group
 from harness.workspace.run import Run
@@ -135,12 +135,12 @@ def _dataset_of(options: Options, run: Run) -> DatasetIndex:
     earlier = _last_arguments(options.opened_workspace, run)
     data_root = options.data_root
     manifest = None
-    if spec.dataset == MANIFEST:
+    if whole_dataset(spec.dataset) == MANIFEST:
         manifest = options.dataset or next(iter(earlier.get("dataset", ())), None)
     elif not data_root and earlier.get("data-root"):
         data_root = Path(earlier["data-root"][0])
     plugins = options.plugin
-    if not plugins and spec.dataset not in Dataset.known:
+    if not plugins and whole_dataset(spec.dataset) not in Dataset.known:
         plugins = [Path(file) for file in earlier.get("plugin", ())]
 
     if spec.data.startswith("generated"):

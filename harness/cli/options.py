@@ -34,7 +34,7 @@ lazy from harness.workflow.reporting import Reporter
 SETTINGS_FILE = Path("harness.toml")
 PATH_SETTINGS = ("workspace", "data_root", "masks", "weights", "plugin", "published")
 # Users type these each time: in a file they would silently narrow or alter every later command.
-NOT_SETTINGS = {"targets", "row", "set", "reading", "as_json", "debug", "yes", "with_people", "with_paths"}
+NOT_SETTINGS = {"targets", "row", "set", "reading", "validate", "as_json", "debug", "yes", "with_people", "with_paths"}
 
 app = typer.Typer(
     help="Retrains the tables and figures of SSRL and HIW-Net, and reports whether their numbers hold.",
@@ -83,6 +83,9 @@ class Options:
     set: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Change a field. NAME=A,B,C makes a sweep.")] = (
         None
     )
+    validate: Annotated[
+        bool, Option("--validate", help="Score on identities held out of the training set, and read no test image.")
+    ] = False
     precision: Annotated[
         Literal["mixed", "fp32"], Option(help="On a GPU: mixed is the compiled step, and fp32 the plain one.")
     ] = "mixed"
@@ -151,6 +154,7 @@ class Options:
             seeds=self.seeds,
             first_seed=self.first_seed,
             reading=self.reading.lower(),
+            validates=self.validate,
         )
         return Command(
             targets=tuple(targets),
@@ -172,6 +176,7 @@ class Options:
             "weights": [sources.weights],
             "precision": [None if self.precision == "mixed" else self.precision],
             "reading": [self.reading],
+            "validate": [self.validate],
             "row": [self.row],
             "seeds": [self.seeds],
             "first-seed": [self.first_seed],
@@ -184,7 +189,7 @@ class Options:
 
 DATA = "workspace data_root dataset profile plugin"
 REPORTING = "workspace plugin tolerance"  # every command that writes the report takes these
-PLANNING = f"{DATA} masks weights device row seeds first_seed reading set precision picture_seed"
+PLANNING = f"{DATA} masks weights device row seeds first_seed reading set validate precision picture_seed"
 
 
 def _absolute(path: Path) -> Path:

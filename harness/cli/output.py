@@ -12,6 +12,7 @@ from harness.base.console import say
 from harness.workspace.store import Workspace
 lazy from reports.pages import Page
 lazy from reports.render.exports import grids
+lazy from reports.sweeps import choices
 
 
 def print_json(value: Any) -> None:
@@ -60,6 +61,10 @@ def _print_page(page: Page) -> None:
         if claim.verdict:
             effect = f" ({claim.effect_text}, {claim.interval_text})" if claim.effect else ""
             print(f"{claim.text}: {claim.verdict_text}{effect}")
+    for choice in choices(page):
+        print(choice.text)
+        if choice.command:
+            print(f"This trains it on all the data, and tests it:\n  {choice.command}")
     if not page.lines:
         print(f"\n{page.title}: {page.progress}. {page.request.notice}".rstrip())
         for measure, values in page.version.measured.figure_numbers.items():

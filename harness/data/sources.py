@@ -15,8 +15,9 @@ from harness.data.datasets.reading import read_folder, read_released
 from harness.data.demo.stand_in import generate
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
+from harness.data.validation import for_validation
 from harness.runtime.hub import hub_weights
-from harness.spec.dataset import MANIFEST, Counts, dataset_named
+from harness.spec.dataset import MANIFEST, Counts, dataset_named, is_validation, whole_dataset
 from harness.spec.imported import Imported
 from harness.spec.recipe import Recipe
 from harness.spec.run import IMAGENET
@@ -52,10 +53,12 @@ class Sources:
 
     def _read(self, name: str) -> DatasetIndex:
         declared = dataset_named(name)
-        if name == MANIFEST:
+        if whole_dataset(name) == MANIFEST:
             if self.manifest is None:
                 raise MissingData("This table is declared on your own data. Name its manifest with --dataset.")
-            return read_manifest(self.manifest, self.cache)
+            return read_manifest(self.manifest, self.cache, validates=is_validation(name))
+        if is_validation(name):
+            return for_validation(self.dataset(whole_dataset(name)))
         if self.generated and declared.write_demo:
             root = self.cache / "demo" / GENERATED / name
             generate(declared.write_demo, root)

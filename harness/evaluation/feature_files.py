@@ -14,7 +14,7 @@ from harness.evaluation.array_files import read_arrays
 from harness.evaluation.feature_labels import Placed, by_labels
 from harness.evaluation.feature_sides import Side, sides_of
 from harness.evaluation.scoring import Features
-from harness.spec.dataset import MANIFEST, MODALITIES
+from harness.spec.dataset import MANIFEST, MODALITIES, whole_dataset
 from harness.spec.protocol import Protocol
 from harness.workspace.records import TrainedOn
 
@@ -79,13 +79,13 @@ def refuse_leak(trained: TrainedOn, dataset: DatasetIndex, trial: int) -> None:
             raise InputError(
                 f"This model was trained on the test images {some(leaked)}. Test it on identities it has not seen."
             )
-    if trained.dataset != dataset.name:
+    if whole_dataset(trained.dataset) != whole_dataset(dataset.name):
         return
     tested = dataset.identities(test)
     seen = sorted(set(trained.people) & set(tested))
     if not seen:
         return
-    if dataset.name == MANIFEST:
+    if whole_dataset(dataset.name) == MANIFEST:
         where = ""
         remedy = f"If {some(seen)} are other people here, give them other identities in this manifest."
     else:

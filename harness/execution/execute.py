@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import groupby
 
 from harness.base.console import say, with_progress
 from harness.base.errors import InputError
@@ -74,10 +75,15 @@ def execute(
             in_workers.append(planned)
     with progress:
         if cluster:
-            slurm.train(context, on_slurm, cluster, progress, on_result, deadline)
+            for _, stage in groupby(sorted(on_slurm, key=_stages_before), _stages_before):
+                slurm.train(context, list(stage), cluster, progress, on_result, deadline)
         Queue(context, lanes, progress, on_result).work(in_workers, plan.to_draw, deadline)
     score_new_protocols(plan, context)
     return progress.failures
+
+
+def _stages_before(planned: PlannedRun) -> int:
+    return len(planned.spec.earlier_specs)
 
 
 def score_new_protocols(plan: Plan, context: WorkerContext) -> None:

@@ -17,7 +17,7 @@ from harness.runtime.devices import cpu_threads, is_small, least_gpu_gib
 from harness.runtime.gpus import usable_devices
 from harness.spec.artifacts import Picture
 from harness.spec.imported import Imported
-from harness.spec.method import Method
+from harness.spec.method import Method, earlier_stages
 from harness.spec.overrides import choices_of, settable
 from harness.spec.run import RunSpec
 lazy from harness.data.images import refuse_rainbow
@@ -125,7 +125,7 @@ def _check_loss_weights(context: WorkerContext, device: str, specs: Sequence[Run
             terms |= weighted & method.loss_weights().keys()
             continue
         with suppress(InputError):  # that variant is not asked for, so not even --debug stops at its errors
-            terms |= _loss_terms(replace(context, debug=False), device, replace(first, method=method))
+            terms |= _loss_terms(replace(context, debug=False), device, replace(first, method=method, earlier=None))
     for name in sorted(weighted - terms):
         if meant := get_close_matches(name, terms - weighted) or sorted(terms - weighted - {"identity"}):
             raise InputError(
@@ -135,14 +135,15 @@ def _check_loss_weights(context: WorkerContext, device: str, specs: Sequence[Run
 
 
 def _relatives(method: Method, context: WorkerContext) -> Iterator[Method]:
-    """Yields the method under each other value of one switch, and as each table declares it."""
+    """Yields the method under each other value of one switch, and as each table declares it, in every stage."""
     for name, kind in settable(type(method)).items():
         for value in choices_of(kind) - {getattr(method, name)}:
             try:
                 yield replace(method, **{name: value})
             except Exception:  # the user's own checks refuse that combination
                 continue
-    yield from (other for other in Catalog(context.plugins).methods() if type(other) is type(method))
+    declared = [*(*earlier_stages(other), other) for other in Catalog(context.plugins).methods()]
+    yield from (other for other in declared if type(other) is type(method))
 
 
 def _loss_terms(context: WorkerContext, device: str, spec: RunSpec) -> set[str]:

@@ -101,7 +101,7 @@ class Queue:
     def _is_ready(self, task: Task) -> bool:
         unfinished = {other.spec.id for other in (*self.waiting, *self._active()) if isinstance(other, PlannedRun)}
         if isinstance(task, PlannedRun):
-            return not task.run.is_locked() and task.spec.model_run not in unfinished
+            return not task.run.is_locked() and task.spec.needed_run not in unfinished
         if _is_cost_table(task):  # it times the device, so it waits to have it alone
             return not self._active() and all(map(_is_cost_table, self.waiting))
         return not any(spec.id in unfinished for spec in task.first_specs().values())

@@ -19,6 +19,8 @@ from harness.runtime.devices import cpu_threads
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec, StoredSpec
 from harness.training.assemble import assemble
+from harness.training.between_epochs import before_epoch
+from harness.training.stages import weights_in
 
 STEPS = 2  # in each of three epochs
 PEOPLE = 4
@@ -27,7 +29,7 @@ Trace = dict[str, dict[str, str]]  # by moment, the digest of each tensor
 
 
 def trace_of_copy(
-    context: WorkerContext, run_id: str, plugins: Sequence[Path], stored: StoredSpec, recipe: Recipe
+    context: WorkerContext, run_id: str, plugins: Sequence[Path], stored: StoredSpec, recipe: Recipe, start: Path | None
 ) -> Trace:
     """Takes the steps under that run's copy. Call it in a worker that has loaded no other version of the method."""
     run = context.workspace.run(run_id)
@@ -41,18 +43,21 @@ def trace_of_copy(
         run.record.code == revised.code.digest or revised.may_have_trained(run),
         "Its copy is not the code that trained it, or the built-in method that it extends has changed since.",
     )
-    return trace(context, spec)
+    return trace(context, spec, start)
 
 
-def trace(context: WorkerContext, spec: RunSpec) -> Trace:
-    """The model, its pretrained weights and the images are the run's. The CPU gives the same bits every time."""
+def trace(context: WorkerContext, spec: RunSpec, start: Path | None) -> Trace:
+    """The model, its pretrained weights and the images are the run's. The CPU gives the same bits every time.
+
+    `start` has the weights of its earlier stage.
+    """
     try:
-        return _trace(context, spec)
+        return _trace(context, spec, start)
     except Exception as error:
         raise InputError(explain(error)) from error
 
 
-def _trace(context: WorkerContext, spec: RunSpec) -> Trace:
+def _trace(context: WorkerContext, spec: RunSpec, start: Path | None) -> Trace:
     sources = context.sources
     recipe = replace(
         spec.recipe,
@@ -66,10 +71,12 @@ def _trace(context: WorkerContext, spec: RunSpec) -> Trace:
         training_masks(sources, spec.dataset, recipe) if spec.masks else None,
         take_device("cpu", cpu_threads(recipe)),
         pretrained=load_pretrained(spec, sources),
+        earlier_weights=weights_in(start) if start else None,
         is_brief=True,
     )
     moments = {}
     for epoch in sorted({0, recipe.epochs // 2, recipe.epochs - 1}):
+        before_epoch(feed, step, spec.seed, epoch, is_brief=True)
         step.set_epoch(epoch)
         for _ in islice(feed.epoch(spec.seed, epoch), STEPS):
             require(bool(step().isfinite().all()), f"Its loss is not finite in epoch {epoch + 1}.")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from harness.base.errors import InputError
 from harness.methods.network import Network
-from harness.spec.dataset import Sizes
+from harness.spec.dataset import Sizes, whole_dataset
 from harness.spec.method import Method, Setup
 from harness.spec.run import RunSpec
 
@@ -23,7 +23,8 @@ def build_network(
     spec: RunSpec, sizes: Sizes, device: torch.device, pretrained: Mapping[str, Tensor] | None
 ) -> Network:
     """Initialises it on the CPU from the seed, so it starts the same on every device. No generator is disturbed."""
-    setup = Setup(spec.recipe, spec.dataset, sizes.classes, dict(pretrained) if pretrained else None, *sizes[1:])
+    dataset = whole_dataset(spec.dataset)
+    setup = Setup(spec.recipe, dataset, sizes.classes, dict(pretrained) if pretrained else None, *sizes[1:])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
         network = network_for(spec.method, setup)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.base.errors import require, some
 from harness.data.augment import AUGMENTATIONS, IMAGENET_MEAN, augment, erase, grayed
 from harness.spec.recipe import Recipe
 
@@ -74,6 +75,16 @@ def blank_batch(recipe: Recipe, device: torch.device | str, *, masks: bool, draw
     )
 
 
+class TrainingSet(NamedTuple):
+    """All N training images, in the order of `Batch.indices`."""
+
+    labels: Tensor
+    cameras: Tensor
+    infrared: Tensor  # bool
+    # Gives (N, D) features in fp32, of images with no augmentation. It takes `Network.embed`, or another like it.
+    embed: Callable[[Callable[[Tensor, bool], Tensor]], Tensor]
+
+
 Pass = Callable[[Batch], Terms]
 
 
@@ -94,6 +105,20 @@ class Network(nn.Module):
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """(count, D) numbers for its own augmentations, drawn on the host for the images of whole batches."""
         return no_draws(count, random)
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Takes an earlier stage's weights. Layers that are new here stay as they were built."""
+        shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
+        without_a_place = [name for name, tensor in weights.items() if shapes.get(name) != tensor.shape]
+        require(
+            not without_a_place,
+            f"{type(self).__name__} has no place for its earlier stage's {some(without_a_place)}. Give it those "
+            "layers, or override start_from to rename them or leave them out.",
+        )
+        self.load_state_dict(weights, strict=False)
+
+    def before_epoch(self, epoch: int, training_set: TrainingSet) -> None:
+        """Runs in evaluation mode, with no gradients. It suits prototypes and pseudo-labels, kept in buffers."""
 
     def after_update(self, batch: Batch) -> None:
         """Runs after each optimizer step, with no gradients. It suits an averaged teacher or a memory bank."""

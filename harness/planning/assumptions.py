@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness.planning.revisions import REVISED
+from harness.spec.dataset import whole_dataset
 from harness.spec.recipe import Recipe
 from harness.spec.run import RunSpec
 
@@ -18,7 +19,7 @@ def assumptions_of(specs: Mapping[str, Mapping[str, Sequence[RunSpec]]]) -> tupl
         for label, (spec, *_) in rows.items():
             of_methods |= dict.fromkeys(spec.method.assumptions)
             if not spec.features:
-                for sentence in _of_the_recipe(spec.method.recipe(spec.trained_on or dataset)):
+                for sentence in _of_the_recipe(spec.method.recipe(whole_dataset(spec.trained_on or dataset))):
                     labels_by_sentence[sentence][label] = None
                 if type(spec.method) not in REVISED:  # a user's network may be built otherwise
                     labels_by_sentence[OF_OUR_NETWORKS][label] = None
@@ -45,6 +46,6 @@ def _of_the_recipe(recipe: Recipe) -> Iterator[str]:
         momentum = "Nesterov momentum" if recipe.nesterov else "plain momentum"
         yield f"SGD uses {momentum} and weight decay {recipe.weight_decay:g}."
     else:
-        yield f"AdamW uses weight decay {recipe.weight_decay:g}."
+        yield f"{'AdamW' if recipe.optimizer == 'adamw' else 'Adam'} uses weight decay {recipe.weight_decay:g}."
     if recipe.backbone_rate_factor != 1:
         yield f"Layers before the necks get {recipe.backbone_rate_factor:g} times the stated learning rate."

@@ -9,6 +9,7 @@ from harness.planning.modules import Modules
 from harness.planning.plugins import Plugin, artifacts_of
 from harness.planning.revisions import REVISED, code_digest
 from harness.spec.artifacts import AddedRow
+from harness.spec.dataset import whole_dataset
 from harness.spec.paper import Paper
 from harness.spec.run import RunSpec
 from harness.workspace.portable import portable_words
@@ -44,7 +45,10 @@ def _needed(plugins: Sequence[Plugin], spec: RunSpec, words: Sequence[str]) -> l
         return not {*added_to, *(artifact.id for artifact in artifacts_of(plugin.module))}.isdisjoint(words)
 
     needed = [plugin for plugin in plugins if type(spec.method) in plugin.methods or declares_the_table(plugin)]
-    datasets = {spec.dataset, *(*artifact.datasets for plugin in needed for artifact in artifacts_of(plugin.module))}
+    datasets = {
+        whole_dataset(spec.dataset),
+        *(*artifact.datasets for plugin in needed for artifact in artifacts_of(plugin.module)),
+    }
     return [plugin for plugin in plugins if plugin in needed or datasets & set(plugin.datasets)]
 
 

@@ -36,6 +36,9 @@ class Inputs:
         if spec.trained_on:
             model = self.model_of(spec)
             return replace(spec, data=data, model_group=model.group, stored_revision=model.stored_revision)
+        if spec.earlier:
+            earlier = self.bound(spec.earlier)
+            spec = replace(spec, earlier=earlier, earlier_group=earlier.group)
         masks = self.fingerprint("masks", spec.dataset) if spec.method.needs_masks else ""
         spec = replace(spec, data=data, masks=masks, weights=self._weights(spec))
         return replace(spec, stored_revision=self._revision(spec))

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 from harness.base.errors import InputError
 from harness.planning.assumptions import assumptions_of
+from harness.planning.replaced import replaced_values
 from harness.spec.artifacts import Declared, Picture
 from harness.spec.citations import citations_of
 from harness.spec.imported import Imported
 from harness.spec.protocol import RERANKED
 from harness.spec.run import RunSpec
 from harness.spec.setting import Setting
-from harness.workspace.requests import Groups, Request
+from harness.workspace.requests import Groups, Request, stage_label
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,19 @@ class Job:
                     seed, specs = repeat, trials
                 seed += self._first_seed_of(trials[0])
                 for spec in specs:
-                    if spec.model_group:
-                        yield repeat, label, replace(self.models[spec.model_group], seed=seed)
+                    for needed in self._needed_by(spec):
+                        yield repeat, label, replace(needed, seed=seed)
                     yield repeat, label, replace(spec, seed=seed) if seed else spec
+
+    def _needed_by(self, spec: RunSpec) -> list[RunSpec]:
+        if model := self.models.get(spec.model_group):
+            return [*model.earlier_specs, model]
+        return spec.earlier_specs
+
+    def stage_label(self, label: str, spec: RunSpec) -> str:
+        """Names one of a row's runs: by the row, or as its earlier stage."""
+        groups = {*rows.get(label, ()) for rows in self.groups().values()}
+        return label if spec.group in groups else stage_label(label, len(spec.earlier_specs) + 1)
 
     def _first_seed_of(self, spec: RunSpec) -> int:
         """A picture shows seed 0, and the seeds of imported features are the places of their files."""
@@ -90,6 +101,16 @@ class Job:
                     groups.setdefault(spec.trained_on, {}).setdefault(label, [spec.model_group])
         return groups
 
+    def _groups_with_stages(self) -> Groups:
+        """Each earlier stage is listed as a row is, so that pages, bundles and `verify` account for its runs."""
+        groups = self.groups()
+        for rows in self.specs.values():
+            for label, trials in rows.items():
+                trained = [self.models[trials[0].model_group]] if trials[0].model_group else trials
+                for number, stage in enumerate(zip(*(spec.earlier_specs for spec in trained), strict=True), 1):
+                    groups[trained[0].dataset].setdefault(stage_label(label, number), [spec.group for spec in stage])
+        return groups
+
     def seeds(self) -> dict[str, int]:
         """Counts the seeds that it asks for, by group."""
         runs = dict.fromkeys((spec.group, spec.seed) for _, _, spec in self.runs())
@@ -100,9 +121,9 @@ class Job:
         return Request(
             self.setting,
             self.artifact,
-            groups=self.groups(),
+            groups=self._groups_with_stages(),
             drawing=self.drawing,
-            assumptions=assumptions_of(self.specs),
+            assumptions=(*replaced_values(self.specs), *assumptions_of(self.specs)),
             blocked={dataset: str(error) for dataset, error in self.blocked.items()},
             seeds=self.seeds(),
             first_seeds={spec.group: first for _, _, spec in self.runs() if (first := self._first_seed_of(spec))},

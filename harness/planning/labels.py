@@ -3,7 +3,7 @@
 import re
 
 from harness.spec.artifacts import Declared
-from harness.spec.dataset import dataset_named
+from harness.spec.dataset import dataset_named, is_validation, whole_dataset
 from harness.spec.method import Method
 from harness.spec.run import RunSpec, changed_fields
 
@@ -12,7 +12,9 @@ def run_label(artifact: Declared, row: str, spec: RunSpec) -> str:
     parts = [f"{artifact.id} {row}"]
     parts += [f"reading {name}" for name in _readings_followed(spec.method)]
     if artifact.datasets != (spec.dataset,):
-        parts.append(spec.dataset)
+        parts.append(whole_dataset(spec.dataset))
+    if is_validation(spec.dataset):
+        parts.append("validation")
     if dataset_named(spec.dataset).trials > 1 and (spec.trial > 1 or not artifact.first_trial_only):
         parts.append(f"trial {spec.trial}")
     if spec.seed:

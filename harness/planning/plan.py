@@ -37,7 +37,7 @@ class PlannedRun:
 
     @property
     def label(self) -> str:
-        return run_label(self.first_job.artifact, self.first_row, self.spec)
+        return run_label(self.first_job.artifact, self.first_job.stage_label(self.first_row, self.spec), self.spec)
 
 
 @dataclass
@@ -168,7 +168,7 @@ def _explain_reruns(to_train: list[PlannedRun], stored: list[Run]) -> None:
         spec = planned.spec
         if (run := earlier.get((spec.slot, spec.seed))) and run.id != spec.id:
             then, now = run.record.spec.inputs, spec.stored().inputs
-            changed = " and the ".join(what for what in now if now[what] != then[what])
+            changed = " and the ".join(what for what in now if now[what] != then[what]) or "earlier stage"
             planned.why = f"the {changed} changed since {run.id}, which is kept"
 
 

@@ -14,8 +14,9 @@ from harness.planning.inputs import Inputs, uses_weights_option
 from harness.planning.jobs import Job, Target
 from harness.planning.revisions import where_in_users_code
 from harness.spec.artifacts import Changes, Declared, Picture, Row, Table, label_key
-from harness.spec.dataset import MANIFEST, dataset_named
+from harness.spec.dataset import MANIFEST, dataset_named, is_validation, whole_dataset
 from harness.spec.imported import Imported
+from harness.spec.method import earlier_stages
 from harness.spec.overrides import Override, changed, field_named, of_the_run, parse_overrides
 from harness.spec.profiles import recipe_for, trials
 from harness.spec.recipe import Recipe
@@ -40,6 +41,7 @@ class Choices:
     seeds: int | None = None  # None: the fewest that can give verdicts
     first_seed: int = 0
     reading: str = ""
+    validates: bool = False
 
 
 class Resolver:
@@ -67,7 +69,7 @@ class Resolver:
     def _chosen(self, targets: Sequence[Target]) -> list[Target]:
         """Narrows the targets to --row. One that is only shown is left out of a command that would alter it."""
         choices = self.choices
-        alters_all = bool(choices.overrides or choices.reading or choices.row)
+        alters_all = bool(choices.overrides or choices.reading or choices.row or choices.validates)
         kept = [target for target in targets if not (target.is_only_shown and (alters_all or self._moves(target)))]
         if not choices.row:
             return kept or list(targets)
@@ -88,7 +90,7 @@ class Resolver:
         return bool(dataset and declared) and (dataset == MANIFEST or dataset not in declared)
 
     def _varied(self, target: Target, overrides: Sequence[Override]) -> tuple[Target, Setting]:
-        """Applies --dataset, --reading and --set. The setting names each of them that changes a run."""
+        """Applies --dataset, --validate, --reading and --set. The setting names each of them that changes a run."""
         choices, datasets = self.choices, target.artifact.datasets
         is_generated = self.sources.generated and all(map(self.sources.is_generated, datasets))
         setting = Setting(profile=choices.profile, generated=choices.profile == "demo" and is_generated)
@@ -98,6 +100,9 @@ class Resolver:
         if self._moves(target):
             target = variants.on_dataset(target, choices.dataset)
             setting = self._on_other_data(setting)
+        if choices.validates:
+            target = variants.for_validation(target)
+            setting = replace(setting, validates=True)
         if choices.reading and (read := variants.under_reading(target, choices.reading)) != target:
             target = read
             setting = replace(setting, reading=choices.reading)
@@ -136,12 +141,14 @@ class Resolver:
             altered = [replace(row, changes=row.changes + changes) for row in rows]
             datasets = self._datasets(target.artifact)
             specs = [*self._specs(target.artifact, row, dataset) for row in altered for dataset in datasets]
-            return [(spec.slot, spec.recipe.backbone) for spec in specs]  # a slot has only the backbone's file name
+            stages = [*(*spec.earlier_specs, spec) for spec in specs]
+            return [(spec.slot, spec.recipe.backbone) for spec in stages]  # a slot has only the backbone's file name
 
         return variants.with_changes(target, combinations[0]) if as_asked(combinations[0]) != as_asked(()) else None
 
     def _datasets(self, artifact: Declared) -> Sequence[str]:
-        return [self.choices.dataset] if self.choices.dataset and artifact.datasets else artifact.datasets
+        chosen = self.choices.dataset
+        return [name for name in artifact.datasets if not chosen or whole_dataset(name) == chosen]
 
     def _job(self, target: Target, setting: Setting) -> Job:
         artifact = target.artifact
@@ -168,7 +175,8 @@ class Resolver:
         trained_on = row.trained_on if row.source_on(dataset) == "transferred" else ""
         try:
             method = changed(row.method, row.changes)
-            recipe = changed(recipe_for(method, trained_on or dataset, profile), row.changes)
+            stages = [*earlier_stages(method), method]
+            recipes = [changed(recipe_for(stage, trained_on or dataset, profile), row.changes) for stage in stages]
         except InputError as error:
             raise InputError(f"{artifact.id}, row {row.label!r}: {error}") from error
         except (Exception, SystemExit) as error:  # in a user's own code
@@ -179,19 +187,35 @@ class Resolver:
         if isinstance(method, Imported):
             if not method.files or method.dataset != dataset:
                 return []
-            recipe = Recipe()
+            recipes = [Recipe()]
             require(
                 len(numbers) < 2 or all("{trial}" in str(file) for file in method.files),
                 f"{dataset_named(dataset).title} has a model for each trial. Put {{trial}} in the names of "
                 f"{row.label!r}'s files.",
             )
         precision = of_the_run(row.changes).get("precision", self.choices.precision)
-        spec = RunSpec(method=method, recipe=recipe, dataset=dataset, profile=profile, precision=precision, data="")
-        return [replace(spec, trial=trial, trained_on=trained_on) for trial in numbers]
+        specs = [
+            RunSpec(
+                method=stage,
+                recipe=recipe,
+                dataset=trained_on or dataset,
+                profile=profile,
+                precision=precision,
+                data="",
+            )
+            for stage, recipe in zip(stages, recipes, strict=True)
+        ]
+        if trained_on:
+            return [
+                replace(_chained(specs, 1), dataset=dataset, trial=trial, trained_on=trained_on) for trial in numbers
+            ]
+        return [_chained(specs, trial) for trial in numbers]
 
     def _trials(self, artifact: Declared, row: Row, dataset: str) -> Sequence[int]:
         declared = dataset_named(dataset)
-        if (trial := of_the_run(row.changes).get("trial")) is not None and declared.trials > 1:
+        trial = of_the_run(row.changes).get("trial")
+        require(trial in (None, 1) or not is_validation(dataset), "--validate holds identities out of trial 1 only.")
+        if trial is not None and declared.trials > 1:
             available = trials(declared, "demo" if self.sources.is_generated(dataset) else "paper")
             require(trial in available, f"trial must be from 1 to {available[-1]}.")
             return [trial]
@@ -237,7 +261,8 @@ class Resolver:
             if isinstance(row.method, Imported):
                 repeats_in_a_file = len(groups[dataset][row.label]) if artifact.repeats_are_trials else 1
                 return len(row.method.files) * repeats_in_a_file
-            if self.choices.seeds or not job.setting.is_reproduction:
+            has_a_best = job.setting.validates and artifact.kind == "sweep"  # which must be told from noise
+            if self.choices.seeds or not (job.setting.is_reproduction or has_a_best):
                 return self.choices.seeds or 1
             return default_repeats(artifact, row, dataset, groups[dataset])
 
@@ -257,6 +282,12 @@ class Resolver:
             "--weights stands in for ResNet-50, and none of these runs starts from that. For another backbone, use "
             "--set backbone=FILE.",
         )
+
+
+def _chained(stages: Sequence[RunSpec], trial: int) -> RunSpec:
+    """Gives the last stage on that trial, linked to those before it."""
+    *earlier, last = stages
+    return replace(last, trial=trial, earlier=_chained(earlier, trial) if earlier else None)
 
 
 def _takes(target: Target, override: Override) -> bool:

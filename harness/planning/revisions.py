@@ -124,9 +124,12 @@ def standing_for(revised: Revised, runs: Iterable[Run]) -> dict[Run, list[str]]:
 
 
 def is_of_this_row(spec: RunSpec, run: Run) -> bool:
-    """Says whether the run differs from the spec in nothing but its seed and its revision."""
+    """Says whether the run differs from the spec in nothing but its seed and its code, its earlier stage's too."""
     record = run.record
-    return record.slot == spec.slot and record.group == replace(spec, stored_revision=record.spec.method.revision).group
+    if record.slot != spec.slot:
+        return False
+    as_stored = replace(spec, stored_revision=record.spec.method.revision, earlier_group=record.spec.earlier_group)
+    return record.group == as_stored.group
 
 
 def stored_revision(spec: RunSpec, standing: Iterable[Run]) -> int | str | None:

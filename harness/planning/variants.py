@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.base.errors import InputError, require
 from harness.planning.jobs import Target
 from harness.spec.artifacts import Changes, Claim, Column, Picture, Row, Table, columns
-from harness.spec.dataset import dataset_named
+from harness.spec.dataset import VALIDATION, dataset_named
 from harness.spec.imported import Imported
 from harness.spec.overrides import as_typed
 
@@ -42,6 +42,29 @@ def on_dataset(target: Target, dataset: str) -> Target:
         notes=(),
     )
     return Target(moved, target.labels & labels)
+
+
+def for_validation(target: Target) -> Target:
+    """Nothing is published on validation identities, so only the rows that are trained here remain, and no claim."""
+    artifact = target.artifact
+    rows = tuple(
+        replace(row, trained_on=row.trained_on + VALIDATION if row.trained_on else "") for row in changed_rows(target)
+    )
+    if isinstance(artifact, Picture):
+        dataset = artifact.dataset + VALIDATION
+        require(len(rows) == len(artifact.rows), f"{artifact.id} shows imported features, which are of the test set.")
+        return _running_all(replace(artifact, dataset=dataset, rows=rows, claims=(), figure_claims=()))
+
+    def is_kept(column: Column) -> bool:
+        return column.is_cost or dataset_named(column.dataset).protocol(column.protocol).draws != "official"
+
+    def moved(column: Column) -> Column:
+        return column if column.is_cost else Column(column.dataset + VALIDATION, column.protocol, column.metric)
+
+    shown = tuple(dict.fromkeys(map(moved, filter(is_kept, artifact.columns))))
+    require(bool(rows), f"{artifact.id} has no row that is trained here. Leave out --validate.")
+    kind = "sweep" if artifact.kind == "sweep" else "ablation"
+    return _running_all(replace(artifact, rows=rows, columns=shown, claims=(), kind=kind, guess="", notes=()))
 
 
 def under_reading(target: Target, reading: str) -> Target:

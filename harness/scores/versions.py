@@ -16,7 +16,7 @@ from harness.verdicts.measurements import Measured, Measurement
 from harness.verdicts.repeats import interim_size
 from harness.workspace.published import stored_papers, supplied_published
 from harness.workspace.records import TROUBLED, DrawingRecord
-from harness.workspace.requests import Request, all_requests, seeds_asked
+from harness.workspace.requests import Request, all_requests, row_of, seeds_asked
 from harness.workspace.shown import shown_requests
 from harness.workspace.store import Workspace
 
@@ -80,6 +80,7 @@ class Version:
         if not (trials := self.groups.get((column.dataset, row.label))):
             return Measurement(row, column, published)
         seeds = self.counted_seeds(column.dataset, row.label, column.protocol)
+        rows = {label: groups for label, groups in request.groups[column.dataset].items() if row_of(label) == label}
         troubled = [run.id for group in trials for run in group.runs if run.state in TROUBLED]
         return Measurement(
             row,
@@ -93,7 +94,7 @@ class Version:
             group=trials[0].name,
             pool=self._pool(seeds[0][0]) if seeds else None,
             set_up=(column.dataset, seeds[0][0].spec.data, request.setting.precision) if seeds else None,
-            interim_size=interim_size(request.artifact, row, column.dataset, request.groups[column.dataset]),
+            interim_size=interim_size(request.artifact, row, column.dataset, rows),
         )
 
     def _published(self, row: Row, column: Column) -> Published | None:
@@ -148,7 +149,7 @@ class StoredScores:
             return request
 
         def is_shown(label: str, trials: list[str]) -> bool:
-            return label not in rivals or any(group in self.groups for group in trials)
+            return row_of(label) not in rivals or any(group in self.groups for group in trials)
 
         groups = {
             dataset: {label: trials for label, trials in rows.items() if is_shown(label, trials)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from harness.spec.dataset import Dataset
+from harness.spec.dataset import Dataset, whole_dataset
 from harness.spec.method import Method
 from harness.spec.run import StoredSpec
 
@@ -14,6 +14,7 @@ def citations_of(specs: Iterable[StoredSpec]) -> tuple[str, ...]:
     for spec in specs:
         method = Method.known.get(spec.method.name, Method)
         of_methods += [vars(kind).get("citation") for kind in method.__mro__]
-        if spec.dataset in Dataset.known and not spec.data.startswith("generated"):
-            of_datasets.append(Dataset.known[spec.dataset].citation)
+        dataset = whole_dataset(spec.dataset)
+        if dataset in Dataset.known and not spec.data.startswith("generated"):
+            of_datasets.append(Dataset.known[dataset].citation)
     return tuple(dict.fromkeys(filter(None, of_methods + of_datasets)))

@@ -11,6 +11,8 @@ from harness.spec.recipe import Recipe
 if TYPE_CHECKING:  # a dataclass would load a lazy import for its fields
     from torch import Tensor, nn
 
+MOST_STAGES = 10
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -99,6 +101,10 @@ class Method:
         """Builds its `Network`."""
         raise NotImplementedError
 
+    def earlier_stage(self) -> Method | None:
+        """Gives the method whose finished run it starts from: on the same data, with the same seed."""
+        return None
+
     def loss_weights(self) -> dict[str, float]:
         """Gives each loss term's weight by its name. A term that is left out has weight 1."""
         return {}
@@ -121,6 +127,17 @@ class Method:
     @property
     def needs_masks(self) -> bool:
         return False
+
+
+def earlier_stages(method: Method) -> list[Method]:
+    """The first to be trained comes first."""
+    stages: list[Method] = []
+    while (earlier := (stages[0] if stages else method).earlier_stage()) is not None:
+        name = type(method).__name__
+        require(isinstance(earlier, Method), f"{name}.earlier_stage must return a method or None, not {earlier!r}.")
+        stages.insert(0, earlier)
+        require(len(stages) < MOST_STAGES, f"{name} has over {MOST_STAGES} stages. Its first must return None.")
+    return stages
 
 
 def method_class(name: str) -> type[Method]:

@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from harness.spec.artifacts import Changes
-from harness.spec.dataset import Dataset
+from harness.spec.dataset import Dataset, whole_dataset
 from harness.spec.method import Method
 from harness.spec.overrides import changed
 from harness.spec.recipe import Recipe
 
 DEMO_TRIALS = 2
-ADAMW_FROM_SCRATCH: Changes = (("learning_rate", 0.01), ("backbone_rate_factor", 0.5), ("warmup_epochs", 1))
+ADAM_FROM_SCRATCH: Changes = (("learning_rate", 0.01), ("backbone_rate_factor", 0.5), ("warmup_epochs", 1))
 
 
 def recipe_for(method: Method, dataset: str, profile: str) -> Recipe:
-    recipe = under_profile(method.recipe(dataset), profile)
+    recipe = under_profile(method.recipe(whole_dataset(dataset)), profile)
     return changed(recipe, method.demo_changes) if profile == "demo" else recipe
 
 
@@ -51,7 +51,7 @@ def under_profile(recipe: Recipe, profile: str) -> Recipe:
             backbone_width=8,
             backbone_blocks=(1, 1, 1, 1),
         )
-        return changed(small, ADAMW_FROM_SCRATCH) if recipe.optimizer == "adamw" else small
+        return small if recipe.optimizer == "sgd" else changed(small, ADAM_FROM_SCRATCH)
     return recipe
 
 

@@ -8,6 +8,7 @@ from harness.base.errors import InputError, require
 from harness.base.serialisation import check_fields
 
 LONGEST_SIDE = 1024
+MOST_BATCHES = 64  # of a step, which are all on the device at once
 EVALUATE_EVERY = 5  # epochs
 FACTORS = ("decay_factor", "initial_rate_factor", "final_rate_factor")
 
@@ -38,10 +39,12 @@ class Recipe:
     with_replacement: bool = True
     epochs: int = 80
     steps_per_epoch: int = 0  # 0: enough to cover the larger modality once
+    batches_per_step: int = 1  # whose gradients are averaged for one update
 
     learning_rate: float = 0.1  # of necks and classifiers
     backbone_rate_factor: float = 0.1  # for everything before them
     parameter_groups: tuple[ParameterGroup, ...] = ()  # a parameter is in the first that names it
+    frozen: str = ""  # patterns, as a group's, of the parameters that are not trained
     schedule: Literal["step", "cosine", "one-cycle", "triangular", "timm-cosine"] = "step"
     schedule_by: Literal["epoch", "step"] = "epoch"
     warmup_epochs: int = 10
@@ -49,11 +52,12 @@ class Recipe:
     decay_factor: float = 0.1
     initial_rate_factor: float = 0.04  # of one-cycle, triangular and timm-cosine
     final_rate_factor: float = 0.0  # of all but step
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     betas: tuple[float, float] = (0.9, 0.999)
     momentum: float = 0.9
     nesterov: bool = True
     weight_decay: float = 5e-4
+    max_gradient_norm: float = 0.0  # of all gradients together; 0 clips nothing
 
     pretrained: bool = True
     backbone: str = ""  # other pretrained weights than our ResNet-50: a hub model, or a file
@@ -74,7 +78,7 @@ class Recipe:
             require(0 < side <= LONGEST_SIDE and side % 16 == 0, f"{name} must be a multiple of 16 up to 1024.")
         for name in ("images_per_person", "epochs", "learning_rate", "backbone_rate_factor"):
             require(getattr(self, name) > 0, f"{name} must be above 0.")
-        for name in ("padding", "steps_per_epoch", "warmup_epochs", "weight_decay"):
+        for name in ("padding", "steps_per_epoch", "warmup_epochs", "weight_decay", "max_gradient_norm"):
             require(getattr(self, name) >= 0, f"{name} cannot be negative.")
         for name in ("gray_probability", "channel_exchange_probability", "erase_probability", *FACTORS):
             require(0 <= getattr(self, name) <= 1, f"{name} must be between 0 and 1.")
@@ -82,6 +86,7 @@ class Recipe:
         for group in self.parameter_groups:
             for value in (group.rate_factor, group.weight_decay):
                 require(value is None or value >= 0, "A parameter group's values cannot be negative.")
+        require(1 <= self.batches_per_step <= MOST_BATCHES, f"batches_per_step must be from 1 to {MOST_BATCHES}.")
         require(0 < self.momentum < 1, "momentum must be above 0 and below 1.")
         require(0 < self.erase_area[0] <= self.erase_area[1] < 1, "erase_area must be two rising shares of 1.")
         require(self.people_per_batch >= 2, "people_per_batch must be at least 2: a triplet needs another identity.")
@@ -98,9 +103,13 @@ class Recipe:
         return 2 * self.people_per_batch * self.images_per_person
 
     @property
+    def images_per_step(self) -> int:
+        return self.batch_size * self.batches_per_step
+
+    @property
     def sizes(self) -> tuple[object, ...]:
         """These decide the work of a step."""
-        return self.image_height, self.image_width, self.batch_size, self.backbone_width, self.backbone_blocks
+        return self.image_height, self.image_width, self.images_per_step, self.backbone_width, self.backbone_blocks
 
     @property
     def tested_epochs(self) -> list[int]:
@@ -115,7 +124,7 @@ class Recipe:
         return [epoch for epoch in range(1, self.epochs + 1) if epoch % EVALUATE_EVERY == 0 or epoch > last_early]
 
     def steps(self, visible: int, infrared: int) -> int:
-        return self.steps_per_epoch or max(visible, infrared) // (self.batch_size // 2) + 1
+        return self.steps_per_epoch or max(visible, infrared) // (self.images_per_step // 2) + 1
 
     def learning_rate_at(self, epoch: int, step: int = 0, steps: int = 1, factor: float = 1.0) -> float:
         """Gives the learning rate of parameters with this factor, at one of an epoch's `steps`.

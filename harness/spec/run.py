@@ -20,7 +20,9 @@ from harness.spec.recipe import Recipe
 Precision = Literal["mixed", "fp32"]
 IMAGENET = "imagenet1k-v1"
 INPUTS = ("data", "masks", "pretrained weights", "code")  # what a run is made from, in the words that users see
-STORED_AS_THEY_ARE = ("recipe", "dataset", "trial", "seed", "profile", "precision", "data", "masks", "trained_on")
+STORED_AS_THEY_ARE = (
+    "recipe", "dataset", "trial", "seed", "profile", "precision", "data", "masks", "trained_on", "earlier_group"
+)  # fmt: skip
 
 
 @lru_cache(maxsize=4096)
@@ -55,6 +57,7 @@ class StoredSpec(Struct, frozen=True, kw_only=True):
     masks: str
     weights: str  # RunSpec's `weights`, `features` or `model_group`, whichever it has
     trained_on: str = ""
+    earlier_group: str = ""
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -77,6 +80,8 @@ class RunSpec:
     features: str = ""  # fingerprint of the files of an imported method
     trained_on: str = ""  # another dataset, whose model this run only scores
     model_group: str = ""  # the group of the runs that train that model
+    earlier: RunSpec | None = None  # the stage before it, of seed 0; only planning has it
+    earlier_group: str = ""  # the group of that stage's runs
     stored_revision: int | str | None = None  # where its runs know the method's code by another revision
 
     @property
@@ -92,6 +97,16 @@ class RunSpec:
     def model_run(self) -> str:
         """This is the id of the run whose model it scores, or empty if it has its own."""
         return run_id(self.model_group, self.seed) if self.trained_on else ""
+
+    @property
+    def needed_run(self) -> str:
+        """This is the id of the run that must finish before it can start, if there is one."""
+        return run_id(self.earlier_group, self.seed) if self.earlier_group else self.model_run
+
+    @property
+    def earlier_specs(self) -> list[RunSpec]:
+        """The first to be trained comes first."""
+        return [*self.earlier.earlier_specs, self.earlier] if self.earlier else []
 
     @property
     def revision(self) -> int | str:
@@ -113,7 +128,9 @@ class RunSpec:
     @cached_property
     def group(self) -> str:
         """Runs share a group if they differ only in their seed."""
-        return group_name(self.method.name, self.slot, self.revision, self.data, self.masks, self._starts_from)
+        return group_name(
+            self.method.name, self.slot, self.revision, self.data, self.masks, self._starts_from + self.earlier_group
+        )
 
     @property
     def _starts_from(self) -> str:

@@ -26,18 +26,22 @@ class Setting:
     precision: str = "mixed"
     weights: str = IMAGENET
     reading: str = ""  # another reading of a paper is still a reproduction of it
+    validates: bool = False
 
     @property
     def key(self) -> str:
         values = encode(self)
-        if not self.reading:  # so that pages keep the names that they had before there were readings
-            del values["reading"]
+        for name in ("reading", "validates"):  # so that pages keep the names that they had before there were these
+            if not values[name]:
+                del values[name]
         return f"{self.profile}-{digest(values)[:8]}"
 
     @property
     def departures(self) -> list[str]:
         """Lists each reason that these numbers are not a reproduction."""
         reasons = []
+        if self.validates:
+            reasons.append("scored on validation identities, and trained without them")
         if self.profile in PROFILE_DEPARTURES:
             reasons.append(PROFILE_DEPARTURES[self.profile])
         if self.generated:
@@ -52,7 +56,7 @@ class Setting:
 
     @property
     def is_on_published_data(self) -> bool:
-        return not (self.generated or self.dataset)
+        return not (self.generated or self.dataset or self.validates)
 
     @property
     def is_reproduction(self) -> bool:
@@ -61,6 +65,8 @@ class Setting:
     @property
     def title(self) -> str:
         parts = [f"{self.profile.capitalize()} profile", self.dataset, *self.changes, self.row]
+        if self.validates:
+            parts.append("validation")
         if self.precision != "mixed":
             parts.append(self.precision)
         if self.weights != IMAGENET:

@@ -27,7 +27,7 @@ class CapturedEmbedding:
         try:
             self.replays = [self._checked_capture(infrared, capture, beside) for infrared in (False, True)]
         finally:
-            step.network.train()
+            step.enter_training_mode()
 
     def __call__(self, pixels: Tensor, infrared: bool) -> Tensor:
         """Acts as `embed_pixels`. A short batch leaves earlier images behind it, whose features are dropped."""

@@ -22,10 +22,12 @@ from harness.runtime.environment import describe_environment, device_name
 from harness.spec.run import RunSpec
 from harness.training import health
 from harness.training.assemble import assemble
+from harness.training.between_epochs import before_epoch
 from harness.training.checkpoints import Checkpoint, Checkpoints
 from harness.training.fallback import ChosenRung, may_compile
 from harness.training.remembered import choose_rung_for_run
 from harness.training.rungs import COMPILED, EAGER, FOLDED
+from harness.training.stages import earlier_weights
 from harness.training.step import Snapshot
 from harness.workspace.checksums import read_weights
 from harness.workspace.records import Epoch, Metrics
@@ -59,7 +61,10 @@ class Training:
         pretrained = load_pretrained(spec, sources)
         _check_inputs(spec, sources)  # after loading them, so that no edit falls between the two
         images = sources.images(spec.dataset, spec.recipe)
-        self.feed, self.step = assemble(spec, self.dataset, images, self.masks, device, pretrained=pretrained)
+        earlier = earlier_weights(workspace, spec)
+        self.feed, self.step = assemble(
+            spec, self.dataset, images, self.masks, device, pretrained=pretrained, earlier_weights=earlier
+        )
         self.scorers = all_scorers(self.dataset, spec.trial)
         self.checkpoints = Checkpoints(run)
         self.history: list[Epoch] = []
@@ -98,7 +103,7 @@ class Training:
             first, self.history, snapshot = checkpoint
             step.restore(snapshot)
             self.run.log(f"Resuming after epoch {first}.")
-        elif not recipe.pretrained:
+        elif not (recipe.pretrained or self.spec.earlier_group):
             self.history = [Epoch(epoch=0, scores=self._scores(self._features(embed)))]
         self.run.note(epoch=first, step=0, steps=self.feed.sampler.steps, device=device_name(self.device))
         step_seconds = [entry.seconds / entry.steps for entry in self.history if entry.steps]
@@ -111,7 +116,7 @@ class Training:
             self.checkpoints.save(partial(self._close_epoch, entry, features, step.snapshot()))
             step_seconds.append(entry.seconds / entry.steps)
             self.run.note(epoch=done, step=0, seconds_per_step=median(step_seconds))
-            if "identity" in entry.losses:
+            if "identity" in entry.losses and step.loss_weights.get("identity", 1):
                 chance = step.network.chance_loss(len(self.feed.sampler.identities))
                 health.check_learning(entry.losses["identity"], chance, done, entry.steps, recipe)
         self.checkpoints.wait()
@@ -131,7 +136,11 @@ class Training:
         torch.backends.cudnn.benchmark = is_long_run
         if self.is_plain or not may_compile(self.spec, self.device):
             return ChosenRung(self.step)
-        return choose_rung_for_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=is_long_run)
+        untrained = self.step.snapshot()
+        before_epoch(self.feed, self.step, self.spec.seed, 0, is_brief=True)  # or terms that it feeds go unchecked
+        chosen = choose_rung_for_run(self.workspace, self.run, self.spec, self.feed, self.step, compiles=is_long_run)
+        self.step.restore(untrained)
+        return chosen
 
     def _record_rung(self, chosen: ChosenRung) -> None:
         fallback = ""
@@ -159,6 +168,7 @@ class Training:
     def _epoch(self, epoch: int, chosen: ChosenRung) -> Epoch:
         recipe = self.spec.recipe
         steps = self.feed.sampler.steps
+        before_epoch(self.feed, self.step, self.spec.seed, epoch)
         self.step.set_epoch(epoch)
         started = time.monotonic()
         losses = []
@@ -181,7 +191,7 @@ class Training:
             epoch=epoch + 1,
             steps=steps,
             seconds=seconds,
-            images_per_second=steps * recipe.batch_size / seconds,
+            images_per_second=steps * recipe.images_per_step / seconds,
             learning_rate=recipe.learning_rate_at(epoch, steps - 1, steps),
             losses=dict(zip(self.step.names, so_far.mean(axis=0, dtype=float).tolist(), strict=True)),
             active=dict(zip(self.step.names[1:], (so_far[:, 1:] != 0).mean(axis=0).tolist(), strict=True)),

@@ -6,11 +6,13 @@ from harness.base.errors import require
 from harness.data.masks.sources import training_masks
 from harness.data.sources import Sources
 from harness.evaluation.embedding import embed_pixels
+from harness.methods.build import build_network
 from harness.methods.network import Terms
 from harness.methods.pretrained import load_pretrained
 from harness.runtime.precision import computing_in
 from harness.spec.run import RunSpec
 from harness.training.assemble import assemble
+from harness.training.between_epochs import before_epoch
 
 
 def rehearse(spec: RunSpec, sources: Sources, device: torch.device) -> set[str]:
@@ -19,7 +21,13 @@ def rehearse(spec: RunSpec, sources: Sources, device: torch.device) -> set[str]:
     dataset = sources.dataset(spec.dataset)
     images = sources.images(spec.dataset, spec.recipe)
     pretrained = load_pretrained(spec, sources)
-    feed, step = assemble(spec, dataset, images, masks, device, pretrained=pretrained, is_brief=True)
+    earlier = None
+    if spec.earlier:  # it is not trained yet, but it has its layers
+        earlier = build_network(spec.earlier, dataset.sizes(spec.trial), torch.device("cpu"), None).state_dict()
+    feed, step = assemble(
+        spec, dataset, images, masks, device, pretrained=pretrained, earlier_weights=earlier, is_brief=True
+    )
+    before_epoch(feed, step, spec.seed, 0, is_brief=True)
     next(feed.epoch(spec.seed, 0))
     network = step.network
     name = type(network).__name__
@@ -27,6 +35,10 @@ def rehearse(spec: RunSpec, sources: Sources, device: torch.device) -> set[str]:
         for one_pass in step.passes:
             _check_terms(one_pass(step.batch), name)
     step()
+    require(
+        any(parameter.grad is not None for parameter in step.trained),
+        f"No loss of {name} depends on a parameter that is trained.",
+    )
     network.eval()
     widths = {embed_pixels(network, step.batch.pixels[:3], infrared, step.dtype).shape[1] for infrared in (False, True)}
     require(len(widths) == 1, f"{name}.embed must give both modalities one shape, not the widths {sorted(widths)}.")

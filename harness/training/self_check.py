@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.training.optimizers import MOMENTUM
+from harness.training.optimizers import MOMENTUM, share_of_decay_in_momentum
 from harness.training.step import Snapshot, Step
 
 Advance = Callable[[], Tensor]  # takes one step on the batch that is in place, and returns its losses
@@ -101,7 +101,7 @@ class SelfCheck:
         decays = self._decays_in_momentum()
         changes = {}
         for name, parameter in self.step.network.named_parameters():
-            if parameter in decays:  # momentum starts at zero, so it now holds the gradient, and SGD's weight decay
+            if parameter in decays:  # momentum starts at zero, so it now holds the gradient, and any weight decay
                 changes["gradient", name] = after[MOMENTUM + name] - decays[parameter] * before[name]
             changes["update", name] = after[name] - before[name]
         for name, buffer in self.step.network.named_buffers():
@@ -110,13 +110,9 @@ class SelfCheck:
         return Effect(losses, changes)
 
     def _decays_in_momentum(self) -> dict[Tensor, float]:
-        """SGD adds its weight decay to each trained parameter's gradient. AdamW keeps it apart."""
-        is_coupled = self.step.recipe.optimizer == "sgd"
-        decays = {}
-        for group in self.step.optimizer.param_groups:
-            for parameter in group["params"]:
-                decays[parameter] = group["weight_decay"] if is_coupled else 0.0
-        return decays
+        share = share_of_decay_in_momentum(self.step.recipe)
+        groups = self.step.optimizer.param_groups
+        return {parameter: share * group["weight_decay"] for group in groups for parameter in group["params"]}
 
     def require_tight_bounds(self) -> None:
         """Other arithmetic than the eager step's can be trusted only if a gross fault in it would show everywhere."""

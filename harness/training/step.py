@@ -19,7 +19,7 @@ from harness.training.bookkeeping import (
     take_gradients,
     without_batch_counters,
 )
-from harness.training.optimizers import MOMENTUM, PREFIXES, make_optimizer
+from harness.training.optimizers import MOMENTUM, PREFIXES, freeze, make_optimizer
 
 
 class Snapshot(NamedTuple):
@@ -31,17 +31,24 @@ class Snapshot(NamedTuple):
 
 class Step:
     def __init__(
-        self, network: Network, recipe: Recipe, loss_weights: dict[str, float], batch: Batch, dtype: torch.dtype
+        self,
+        network: Network,
+        recipe: Recipe,
+        loss_weights: dict[str, float],
+        batches: Sequence[Batch],
+        dtype: torch.dtype,
     ) -> None:
         self.network = network
         self.recipe = recipe
-        self.batch = batch
+        self.batches = batches
+        self.batch = batches[-1]
         self.dtype = dtype
         self.loss_weights = loss_weights
-        self.device = batch.pixels.device
+        self.device = self.batch.pixels.device
         self.names: list[str] = []
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
 
+        self.frozen_norms = freeze(network, recipe)
         self.trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.optimizer = make_optimizer(network, recipe, self.device)
         self.compile_with(None)
@@ -56,8 +63,13 @@ class Step:
         self.stand_ins = self.half_weights.stand_ins + without_batch_counters(self.network)
 
     def set_epoch(self, epoch: int) -> None:
-        self.network.train()
+        self.enter_training_mode()
         self.set_learning_rates(epoch)
+
+    def enter_training_mode(self) -> None:
+        self.network.train()
+        for norm in self.frozen_norms:
+            norm.eval()
 
     def set_learning_rates(self, epoch: int, step: int = 0, steps: int = 1) -> None:
         for group in self.optimizer.param_groups:
@@ -65,30 +77,41 @@ class Step:
 
     def losses(self) -> Tensor:
         """Returns the weighted total, then each term, in the order of `names`. It sets the gradients, if enabled."""
-        totals: list[Tensor] = []
-        all_terms: Terms = {}
         gradients: dict[Tensor, Tensor] = {}
         self.optimizer.zero_grad()
         self.half_weights.refresh()
         with standing_in(self.stand_ins), swapped(self.swaps), without_tf32(self.dtype):
-            for one_pass in self.passes:
-                with computing_in(self.dtype, self.device):
-                    terms = one_pass(self.batch)
-                weighted = [self.loss_weights.get(name, 1.0) * term.float() for name, term in terms.items()]
-                total = torch.stack(weighted).sum()
-                if torch.is_grad_enabled():
-                    self.scaler.scale(total).backward()
-                    add_gradients(gradients, take_gradients(self.trained))
-                    add_gradients(gradients, self.half_weights.take_gradients())
-                totals.append(total.detach())
-                all_terms |= {name: term.detach().float() for name, term in terms.items()}
+            losses = [self._losses_on(batch, gradients) for batch in self.batches]
         for parameter, gradient in gradients.items():
             parameter.grad = gradient
+        if len(losses) == 1:
+            return losses[0]
+        if gradients:
+            torch._foreach_div_(list(gradients.values()), len(losses))
+        return torch.stack(losses).mean(dim=0)
+
+    def _losses_on(self, batch: Batch, gradients: dict[Tensor, Tensor]) -> Tensor:
+        totals: list[Tensor] = []
+        all_terms: Terms = {}
+        for one_pass in self.passes:
+            with computing_in(self.dtype, self.device):
+                terms = one_pass(batch)
+            weighted = [self.loss_weights.get(name, 1.0) * term.float() for name, term in terms.items()]
+            total = torch.stack(weighted).sum()
+            if total.requires_grad:
+                self.scaler.scale(total).backward()
+                add_gradients(gradients, take_gradients(self.trained))
+                add_gradients(gradients, self.half_weights.take_gradients())
+            totals.append(total.detach())
+            all_terms |= {name: term.detach().float() for name, term in terms.items()}
         self.names = ["total", *all_terms]
         return torch.stack([torch.stack(totals).sum(), *all_terms.values()])
 
     def __call__(self) -> Tensor:
         losses = self.losses()
+        if self.recipe.max_gradient_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.trained, self.recipe.max_gradient_norm, foreach=True)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         with torch.no_grad():

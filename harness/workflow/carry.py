@@ -13,6 +13,8 @@ from harness.planning.modules import strings_in
 from harness.planning.outdated import Outdated, outdated_runs
 from harness.planning.plugins import plugins_named
 from harness.planning.revisions import REVISED, edited_files
+from harness.spec.dataset import whole_dataset
+from harness.spec.run import run_id
 from harness.spec.statements import statements_of
 from harness.workflow.command import Command
 from harness.workflow.run import plan_of, record_plan
@@ -53,8 +55,12 @@ def _compared(command: Command, context: WorkerContext, rows: Sequence[Outdated]
             try:
                 plugins = _stored_plugins(command, rows[0])
                 spec = replace(outdated.spec, seed=0)
-                then = worker.call(trace_of_copy, first.id, plugins, outdated.finished[-1].record.spec, spec.recipe)
-                yield outdated, first_difference(then, trace(context, spec))
+                stored = outdated.finished[-1].record.spec
+                start = None
+                if stored.earlier_group:
+                    start = context.workspace.run(run_id(stored.earlier_group, stored.seed)).weights_file
+                then = worker.call(trace_of_copy, first.id, plugins, stored, spec.recipe, start)
+                yield outdated, first_difference(then, trace(context, spec, start))
             except (InputError, WorkerDied) as error:
                 yield outdated, str(error)
 
@@ -71,7 +77,7 @@ def _stored_plugins(command: Command, outdated: Outdated) -> list[Path]:
     with_the_dataset = [
         plugin.modules.entry.file
         for plugin in plugins_named(command.reporter.plugins)
-        if spec.dataset in plugin.datasets and type(spec.method) not in plugin.methods
+        if whole_dataset(spec.dataset) in plugin.datasets and type(spec.method) not in plugin.methods
     ]
     return [*with_the_dataset, declaring[0]]
 

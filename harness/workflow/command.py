@@ -10,6 +10,7 @@ from harness.planning.jobs import Job
 from harness.planning.plan import Plan, PlannedRun, make_plan
 from harness.planning.resolve import Choices, Resolver
 from harness.spec.artifacts import Row, Table
+from harness.spec.dataset import whole_dataset
 from harness.spec.overrides import Override
 from harness.workflow.reporting import Reporter
 from harness.workspace.requests import Arguments, run_command
@@ -69,10 +70,10 @@ class Command:
             "row": (declared.label,) if isinstance(job.artifact, Table) else (),
             "seeds": (str(planned.repeat + 1),),
             "reading": (job.setting.reading,),
-            "set": tuple(str(override) for override in overrides if override.applies_to(spec.method)),
+            "set": tuple(str(override) for override in overrides if row.method and override.applies_to(row.method)),
         }
         if len(job.specs) > 1 and not (self.sources.generated or row.trained_on):
-            narrowed["dataset"] = (spec.dataset,)
+            narrowed["dataset"] = (whole_dataset(spec.dataset),)
         if not uses_weights_option(spec):
             narrowed["weights"] = ()
         return run_command([job.artifact.id], self.arguments | narrowed)
@@ -83,6 +84,7 @@ class Command:
             declared
             for declared in self.reporter.catalog.artifacts[job.artifact.id].rows
             if declared.method and declared.method.under(self.choices.reading) == row.method
-            if declared.trained_on == row.trained_on and declared.changes == row.changes[: len(declared.changes)]
+            if declared.trained_on == whole_dataset(row.trained_on)
+            and declared.changes == row.changes[: len(declared.changes)]
         ]
         return max(alike, key=lambda declared: (declared.label == row.label, len(declared.changes)))

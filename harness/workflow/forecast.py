@@ -8,6 +8,7 @@ from harness.base.errors import some
 from harness.data.masks.sources import NEEDS_SAM, is_from_sam, lacks_masks
 from harness.planning.outdated import outdated_runs
 from harness.planning.plan import Plan, PlannedRun
+from harness.planning.replaced import replaced_values
 from harness.planning.revisions import REVISED
 from harness.spec.dataset import dataset_title
 from harness.spec.published import by_key
@@ -33,6 +34,8 @@ def announce(command: Command, plan: Plan) -> None:
     say(f"Profile {command.choices.profile}. {plan.summary()}.")
     for notice in dict.fromkeys(job.setting.notice for job in plan.jobs if job.setting.notice and job.specs):
         say(notice)
+    for sentence in dict.fromkeys([*replaced_values(job.specs) for job in plan.jobs]):
+        say(sentence)
     if plan.timed:
         say(describe_needs(plan))
     for line in describe_decidable(decidable(command, plan)):

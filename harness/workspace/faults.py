@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.base.errors import Damaged, InputError
 from harness.base.files import digest
-from harness.spec.dataset import Dataset
+from harness.spec.dataset import Dataset, whole_dataset
 from harness.spec.method import Method
 from harness.spec.run import RunSpec, StoredSpec, group_name
 from harness.workspace.answer_key import read_key
@@ -66,7 +66,9 @@ def edited_requests(workspace: Workspace) -> dict[Path, str]:
 def is_declared(spec: StoredSpec) -> bool:
     """Only a method's own code knows which of its fields enter an id."""
     method = Method.known.get(spec.method.name)
-    return method is not None and method.revision == spec.method.revision and spec.dataset in Dataset.known
+    return (
+        method is not None and method.revision == spec.method.revision and whole_dataset(spec.dataset) in Dataset.known
+    )
 
 
 def _in_state(run: Run) -> Iterator[str]:
@@ -81,7 +83,8 @@ def _in_state(run: Run) -> Iterator[str]:
 def _in_spec(run: Run) -> Iterator[str]:
     record = run.record
     spec = record.spec
-    group = group_name(spec.method.name, record.slot, spec.method.revision, spec.data, spec.masks, spec.weights)
+    starts_from = spec.weights + spec.earlier_group
+    group = group_name(spec.method.name, record.slot, spec.method.revision, spec.data, spec.masks, starts_from)
     if group == record.group and is_declared(spec):
         try:
             group = RunSpec.from_stored(spec).group

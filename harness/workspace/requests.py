@@ -23,6 +23,7 @@ from harness.workspace.problems import write_record
 from harness.workspace.records import FORMAT, DrawingRecord
 from harness.workspace.store import Workspace
 
+FLAGS = frozenset({"validate"})  # options that take no value
 Arguments = dict[str, tuple[str, ...]]  # the values of each of a command's options, by its name
 Groups = dict[str, dict[str, list[str]]]  # by dataset and row: for each trial, the group of runs that differ by seed
 
@@ -84,7 +85,7 @@ class Request:
     def own_groups(self) -> set[str]:
         """Leaves out the rivals that it shows only if another command trains them."""
         rivals = {row.label for row in self.artifact.rows if row.role == "rival"}
-        of_rivals = {group for rows in self.groups.values() for label in rivals & rows.keys() for group in rows[label]}
+        of_rivals = {*rows[label] for rows in self.groups.values() for label in rows if row_of(label) in rivals}
         return self.all_groups() - (of_rivals - self.seeds.keys())
 
     def drawing_record(self, workspace: Workspace) -> DrawingRecord | None:
@@ -93,12 +94,21 @@ class Request:
         return workspace.drawing(self.drawing, has_image=isinstance(self.artifact, Picture))
 
 
+def stage_label(row: str, number: int) -> str:
+    return f"{row} (earlier stage {number})"
+
+
+def row_of(label: str) -> str:
+    """Gives the row that a label of `Groups` belongs to."""
+    return re.sub(r" \(earlier stage \d+\)$", "", label)
+
+
 def run_command(targets: Iterable[str], arguments: Arguments, verb: str = "run") -> str:
     """The command has no --workspace, since a workspace can move."""
     words = ["python", "-m", "harness", verb, *targets]
     for name, values in arguments.items():
         for value in filter(None, values):
-            words += [f"--{name}", value]
+            words += [f"--{name}"] if name in FLAGS else [f"--{name}", value]
     return shlex.join(words)
 
 

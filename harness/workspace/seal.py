@@ -48,7 +48,8 @@ def _file_digests(run: Run) -> dict[str, str]:
     """They leave out what a bundle does, so they hold there too."""
     record = run.record
     spec = portable_spec(record.spec)
-    described = encode(spec) | {"recipe": changed_fields(spec.recipe)}  # a later release may add defaults
+    # A later release may add fields, so those that say nothing are left out.
+    described = {name: value for name, value in encode(spec).items() if value} | {"recipe": changed_fields(spec.recipe)}
     digests = {
         "spec.json": digest([record.slot, record.label, described]),
         "environment.json": digest([encode(portable_environment(entry)) for entry in run.environments()]),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from harness.base.console import plural
 from harness.spec.run import StoredSpec
 from harness.spec.setting import Setting
-from harness.workspace.requests import Request
+from harness.workspace.requests import Request, row_of
 from harness.workspace.run import Run
 from harness.workspace.store import Workspace
 
@@ -79,7 +79,7 @@ def _joined(workspace: Workspace, newer: Request, older: Request, specs: Specs) 
     groups = {dataset: dict(rows) for dataset, rows in newer.groups.items()}
     for dataset, rows in older.groups.items():
         for label, trials in rows.items():
-            if label not in labels or not (dataset in newer.artifact.datasets or dataset in newer.groups):
+            if row_of(label) not in labels or not (dataset in newer.artifact.datasets or dataset in newer.groups):
                 return None
             if groups.setdefault(dataset, {}).setdefault(label, trials) != trials:
                 return None

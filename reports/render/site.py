@@ -29,6 +29,7 @@ from reports.pages import UNFINISHED_STATES, DeletedRun, Page, Report, RunCount
 from reports.render import explain, plots, run_details
 from reports.render.layout import Forest, Layout
 from reports.results_file import results_of
+from reports.sweeps import choices
 from reports.tallies import listed
 from reports.unfinished import collapses, commands_for, unfinished, unfinished_on
 
@@ -63,7 +64,9 @@ def _templates() -> Environment:
     )
     environment.globals |= {"explain": explain, "details": run_details, "plots": plots, "rules": statistics}
     functions = answers, citations, collapses, commands_for, dataset_title, describe_control, listed, some
-    environment.globals |= {f.__name__: f for f in (*functions, unfinished, unfinished_on, Forest, Layout, RunCount)}
+    environment.globals |= {
+        f.__name__: f for f in (*functions, choices, unfinished, unfinished_on, Forest, Layout, RunCount)
+    }
     environment.globals |= {
         "SYMBOLS": SYMBOLS,
         "PROVENANCES": PROVENANCES,

@@ -55,7 +55,7 @@ def test_each_silhouette_in_a_batch_is_its_own_images_with_the_same_crop_flip_an
     masks = Pixels(training_masks(sources, "manifest", NATIVE), torch.device("cpu"), resident=False)
     feed = Feed(Sampler(sources.dataset("manifest"), 1, replace(NATIVE, steps_per_epoch=3)), images, masks)
     for _ in feed.epoch(0, 0):
-        batch = feed.batch
+        batch = feed.batches[0]
         assert torch.equal(batch.shapes(), batch.images())
         assert not torch.equal(batch.shapes(), normalise(batch.pixels))
         assert len(batch.masks.unique(dim=0)) > len(batch.masks) / 3

@@ -78,7 +78,7 @@ def batch_for(network, recipe, epoch, real=None):
 
 def first_step(method, network, recipe, batch):
     """Returns the step's weighted loss terms, and the change of each parameter, which is then undone."""
-    step = Step(network, recipe, method.loss_weights(), batch, torch.float32)
+    step = Step(network, recipe, method.loss_weights(), [batch], torch.float32)
     before = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
     network.train()
     step.set_learning_rates(int(batch.epoch), 0, steps=11)

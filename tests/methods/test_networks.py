@@ -159,7 +159,7 @@ def test_each_image_takes_its_own_modalitys_branch(method):
 def test_every_parameter_gets_a_gradient_and_a_new_model_is_at_chance(method):
     network = awaken(small_network(method))
     recipe = small_recipe(method)
-    step = Step(network, recipe, method.loss_weights(), random_batch(recipe), torch.float32)
+    step = Step(network, recipe, method.loss_weights(), [random_batch(recipe)], torch.float32)
     losses = dict(zip(step.losses().tolist(), step.names, strict=True))
     assert [n for n, p in network.named_parameters() if p.requires_grad and p.grad is None] == []
     identity = next(value for value, name in losses.items() if name == "identity")
@@ -175,7 +175,7 @@ def total_loss(method):
     for drawn in (batch.pixels, batch.augmentations):  # two identities look alike, or ISL would be zero
         by_identity = drawn.unflatten(0, (2, 4, -1))
         by_identity[:, 1] = by_identity[:, 0]
-    step = Step(network, recipe, method.loss_weights(), batch, torch.float32)
+    step = Step(network, recipe, method.loss_weights(), [batch], torch.float32)
     with torch.no_grad():
         return step.losses()[0].item(), sum(buffer.sum().item() for buffer in network.buffers())
 

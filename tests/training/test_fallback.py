@@ -42,7 +42,7 @@ each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: meth
 def step_of(method=BASE, dtype=torch.float32):
     recipe = small_recipe(method, people_per_batch=3)
     network = awaken(small_network(method, "regdb")).to(memory_format=torch.channels_last)
-    return Step(network, recipe, method.loss_weights(), random_batch(recipe, draw=network.draw), dtype)
+    return Step(network, recipe, method.loss_weights(), [random_batch(recipe, draw=network.draw)], dtype)
 
 
 class Uncapturable(TorchDispatchMode):

@@ -81,7 +81,7 @@ def test_a_step_is_nesterov_sgd_with_a_tenth_of_the_learning_rate_before_the_hea
     ours = small_network(BASE)
     plain = small_network(BASE)
     batch = random_batch(recipe)
-    step = Step(ours.to(memory_format=torch.channels_last), recipe, {"hct": 0.5}, batch, torch.float32)
+    step = Step(ours.to(memory_format=torch.channels_last), recipe, {"hct": 0.5}, [batch], torch.float32)
     heads = [*plain.heads.parameters(), *plain.classifiers.parameters()]
     groups = [{"params": plain.trunks.parameters(), "lr": 0.01}, {"params": heads, "lr": 0.1}]
     optimizer = torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4, nesterov=True)

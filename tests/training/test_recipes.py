@@ -95,7 +95,7 @@ def test_adamw_with_groups_is_torchs():
     ours = small_network(AGW())
     plain = small_network(AGW())
     batch = random_batch(recipe)
-    step = Step(ours, recipe, {}, batch, torch.float32)
+    step = Step(ours, recipe, {}, [batch], torch.float32)
     listed = []
     for name, parameter in plain.named_parameters():
         is_free = name.endswith(".bias") or name.startswith("neck.norm")
@@ -114,7 +114,7 @@ def test_adamw_with_groups_is_torchs():
         optimizer.step()
     torch.testing.assert_close(dict(ours.named_parameters()), dict(plain.named_parameters()), atol=1e-6, rtol=1e-5)
     with pytest.raises(InputError, match=r"'head\.\*' names no trained parameter.*backbone"):
-        Step(ours, replace(recipe, parameter_groups=(ParameterGroup("head.*"),)), {}, batch, torch.float32)
+        Step(ours, replace(recipe, parameter_groups=(ParameterGroup("head.*"),)), {}, [batch], torch.float32)
 
 
 def test_channel_exchange_copies_one_channel_of_visible_images_and_leaves_the_other_draws_alone():
@@ -139,7 +139,7 @@ def test_a_batch_knows_its_epoch_and_each_images_index_and_camera(generated):
     images = generated.images("sysu", recipe)
     feed, step = assemble(spec, dataset, images, None, torch.device("cpu"))
     next(feed.epoch(0, 7))
-    batch = feed.batch
+    batch = feed.batches[0]
     train = dataset.split(1).train
     shots = [train[index] for index in batch.indices]
     assert int(batch.epoch) == 7

@@ -215,7 +215,7 @@ def test_the_folded_rung_is_timed_against_the_next_one_that_works(seconds, is_lo
 def folded_step():
     method = HCT()
     recipe = small_recipe(method, people_per_batch=2)
-    step = Step(awaken(small_network(method)), recipe, {}, random_batch(recipe), torch.float32)
+    step = Step(awaken(small_network(method)), recipe, {}, [random_batch(recipe)], torch.float32)
     return step, ladder(step, wrapping, {})[0]
 
 

@@ -27,6 +27,12 @@ def read(folder: Folder, trial: int) -> Listed:
     return train, test
 
 
+def camera_of(path: str) -> str:
+    """A file is named as 0250_c06_s195701_f13335_nir.jpg is, and one of the demo by its camera alone."""
+    match = re.search(r"_c0*(\d+)_|/(\d+)\.png$", path)
+    return (match[1] or match[2]) if match else ""
+
+
 def same_person_and_camera(query_camera: str, gallery_camera: str, same_person: bool) -> bool:
     return same_person and query_camera == gallery_camera
 
@@ -78,5 +84,6 @@ LLCM = Dataset(
     revision=1,
     test_index=test_index,
     other_path=as_in_its_index,
+    camera_of=camera_of,
     write_demo=write_demo,
 )

@@ -11,7 +11,8 @@ from harness.base.folders import Folder, loosely
 from harness.base.sheets import Line, read_sheet
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex, Split
-from harness.spec.dataset import MANIFEST, MODALITIES, Dataset, Shot
+from harness.data.validation import a_fifth
+from harness.spec.dataset import MANIFEST, MODALITIES, VALIDATION, Dataset, Shot, dataset_named
 from harness.spec.protocol import BOTH_WAYS
 
 LARGEST_IMAGE_COUNT = 1_000_000
@@ -19,7 +20,11 @@ IS_INFRARED = {
     **dict.fromkeys(("visible", "vis", "rgb", "color", "colour"), False),
     **dict.fromkeys(("infrared", "ir", "nir", "thermal"), True),
 }
-IS_TEST = {"train": False, "training": False, "test": True, "testing": True, "query": True, "gallery": True}
+VALIDATION_SPLITS = ("val", "valid", "validation")  # trained on too, but under --validate
+IS_TEST = {
+    **dict.fromkeys(("train", "training", *VALIDATION_SPLITS), False),
+    **dict.fromkeys(("test", "testing", "query", "gallery"), True),
+}
 COLUMN_ALIASES = {"file": "path", "filename": "path", "person": "identity", "pid": "identity"}
 OWN_DATA = Dataset(
     name=MANIFEST, title="Own data", read=None, protocols=BOTH_WAYS, main_protocols=("i2v", "v2i"), revision=1
@@ -49,7 +54,7 @@ def is_junk(identity: str) -> bool:
     return re.fullmatch(r"-0*1(\.0*)?", identity) is not None
 
 
-def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
+def read_manifest(file: Path, cache_folder: Path, *, validates: bool = False) -> DatasetIndex:
     file = located(file)
     lines = _read_lines(file)
     if len(lines) > LARGEST_IMAGE_COUNT:
@@ -61,6 +66,11 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     lines = [line for _, line in listed]
     tested = [meaning(line, "split", IS_TEST) for line in lines]
     _check_identities(shots, tested, lines)
+    if validates:  # before any image is opened
+        shots = [shot for shot, is_test in zip(shots, tested, strict=True) if not is_test]
+        lines = [line for line, is_test in zip(lines, tested, strict=True) if not is_test]
+        tested = _held_out(shots, lines)
+        _check_identities(shots, tested, lines)
     files = _image_files(shots, lines, folder, file)
 
     masks = {}
@@ -79,13 +89,25 @@ def read_manifest(file: Path, cache_folder: Path) -> DatasetIndex:
     contents = contents_of(files, cache_folder)
     _check_copies(shots, tested, lines, contents.of_each)
     cameras = [line.cells.get("camera", "") for line in lines]
-    dataset = DatasetIndex(OWN_DATA, file.parent, shots, files, {1: split}, masks, only, contents, cameras)
+    declared = dataset_named(MANIFEST + VALIDATION) if validates else OWN_DATA
+    dataset = DatasetIndex(declared, file.parent, shots, files, {1: split}, masks, only, contents, cameras)
 
-    require(len(dataset.identities(split.test)) >= 2, f"{file} needs at least two identities in its test split.")
+    require(
+        len(dataset.identities(split.test)) >= 2,
+        f"{file} needs at least two identities in its {'val' if validates else 'test'} split.",
+    )
     visible, infrared = dataset.by_modality(split.test).values()
     if set(dataset.identities(visible)).isdisjoint(dataset.identities(infrared)):
         raise InputError(f"No test identity of {file} has images of both modalities, so none can be found.")
     return dataset
+
+
+def _held_out(shots: list[Shot], lines: list[Line]) -> list[bool]:
+    marked = [line.cells["split"].lower() in VALIDATION_SPLITS for line in lines]
+    if any(marked):
+        return marked
+    identities = a_fifth({shot.person for shot in shots})
+    return [shot.person in identities for shot in shots]
 
 
 def _image_files(shots: list[Shot], lines: list[Line], folder: Folder, manifest: Path) -> list[str]:

@@ -27,8 +27,12 @@ def read(folder: Folder, trial: int) -> Listed:
             for path in folder.images(f"cam{camera}/{identity}")
         ]
 
-    train = folder.listed_identities("exp/train_id.txt") + folder.listed_identities("exp/val_id.txt")
+    train = folder.listed_identities("exp/train_id.txt") + validation_identities(folder)
     return shots(train), shots(folder.listed_identities("exp/test_id.txt"))
+
+
+def validation_identities(folder: Folder) -> list[str]:
+    return folder.listed_identities("exp/val_id.txt")
 
 
 def in_the_same_room(query_camera: str, gallery_camera: str, same_person: bool) -> bool:
@@ -94,5 +98,6 @@ SYSU = Dataset(
     obtain="Its makers release it under a signed agreement: see github.com/wuancong/SYSU-MM01.",
     citation="Wu, Zheng, Yu, Gong and Lai. RGB-Infrared Cross-Modality Person Re-Identification. ICCV, 2017.",
     revision=1,
+    validation_identities=validation_identities,
     write_demo=write_demo,
 )

@@ -14,7 +14,7 @@ from harness.data.datasets.reading import letters
 from harness.data.fingerprint import contents_of
 from harness.data.index import DatasetIndex
 from harness.data.sources import GENERATED, Sources
-from harness.spec.dataset import Dataset
+from harness.spec.dataset import Dataset, dataset_named, whole_dataset
 from harness.spec.recipe import Recipe
 lazy from harness.data.cache import cached_stack
 lazy from harness.data.masks.decoding import is_read_as_in_format_1, read_mask
@@ -173,15 +173,16 @@ def _supplied_folder(sources: Sources, dataset: DatasetIndex) -> Path | None:
         prefixes = tuple(letters(title) for title in titles if letters(title))
         return [name for name in names if letters(name).startswith(prefixes)]
 
+    whole = dataset_named(whole_dataset(dataset.name))
     top_folders = {_inside(shot.path).partition("/")[0].lower() for shot in dataset.shots}
-    nested = [name for name in named_for(dataset.title, dataset.folder.name) if name.lower() not in top_folders]
+    nested = [name for name in named_for(whole.title, dataset.folder.name) if name.lower() not in top_folders]
     if nested:
         return sources.masks / min(nested, key=len)
     present = {name.lower() for name in names}
     if present & top_folders:
         return sources.masks
     for other in Dataset.known.values():
-        if other.name != dataset.name and (named_for(other.title) or present & set(other.landmarks)):
+        if other.name != whole.name and (named_for(other.title) or present & set(other.landmarks)):
             return None
     return sources.masks
 
