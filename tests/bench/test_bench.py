@@ -30,6 +30,7 @@ def test_bench_times_our_step_beside_the_baseline(cli, monkeypatch):
     assert hours.ours == pytest.approx((30 * 83_520 + 41 * 12_900) * 0.01 / 3600)
 
 
+@pytest.mark.slow
 def test_a_rung_is_timed_alone_and_one_that_fails_or_folds_nothing_has_no_time(monkeypatch):
     monkeypatch.setattr(steps, "SECONDS", 0.1)
     monkeypatch.setattr(fallback, "choose_rung", partial(fallback.choose_rung, capture=as_captured))

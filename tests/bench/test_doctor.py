@@ -36,6 +36,7 @@ def workers_in_this_process(monkeypatch):
         monkeypatch.setattr(module, "Worker", Here)
 
 
+@pytest.mark.slow
 def test_on_a_cpu_it_times_the_demo_and_names_no_path(cli, workspace, tmp_path, monkeypatch):
     monkeypatch.setattr(steps, "SECONDS", 0.1)
     monkeypatch.setattr("harness.data.masks.sam.load_sam", lambda device: None)

@@ -54,6 +54,7 @@ def test_the_example_is_short_and_uses_only_public_names():
     assert set(re.findall(r"\bharness\.(\w+)", EXAMPLE)) <= set(harness.__all__)
 
 
+@pytest.mark.slow
 def test_it_stands_beside_rivals_outside_features_and_a_reranked_column(paper, cli):
     workspace, runs = paper
     cells = json.loads((workspace.reports / "results.json").read_text())["cells"]
@@ -94,6 +95,7 @@ def test_it_survives_a_kill_bit_for_bit(paper, workspace, manifest, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.slow
 def test_its_latex_compiles_and_its_export_has_no_people(paper, cli, tmp_path):
     assert cli("report", "--workspace", paper[0].root, "--export", "out").code == 0
     subprocess.run(
@@ -109,6 +111,7 @@ def test_its_latex_compiles_and_its_export_has_no_people(paper, cli, tmp_path):
     assert [file.name[-8:] for file in tmp_path.glob("out/*fig?.pdf")] == ["fig1.pdf"]
 
 
+@pytest.mark.slow
 def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
     workspace, runs = paper
     pair = runs["Mean teacher"], runs["Base"]
@@ -133,6 +136,7 @@ def test_compare_needs_no_options_and_its_parts_add_up(paper, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_its_imported_transferred_and_reranked_runs_verify_and_bundle(paper, cli, tmp_path):
     workspace, runs = paper
     assert cli("bundle", "teacher", "all.zip", "--with-weights", "--workspace", workspace.root).code == 0
@@ -141,6 +145,7 @@ def test_its_imported_transferred_and_reranked_runs_verify_and_bundle(paper, cli
         assert [name for name in bundle.namelist() if bytes(workspace.root.parent) in bundle.read(name)] == []
 
 
+@pytest.mark.slow
 def test_search_ranks_as_the_runs_own_features_do(paper, cli, workspace, generated, manifest):
     run = paper[1]["SSRL"]
     dataset = generated.dataset("sysu")
@@ -219,6 +224,7 @@ SWITCHES = Table(id="mine/table2", title="", columns=columns("sysu", "all"), row
 """
 
 
+@pytest.mark.slow
 def test_a_weighted_term_that_the_row_switches_off_is_not_taken_for_a_misspelling(workspace, manifest, tmp_path):
     """`broken` comes before `pulls`, so a variant that nobody asked for fails first, which --debug must not raise."""
     file = tmp_path / "mine.py"

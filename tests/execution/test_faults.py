@@ -113,7 +113,7 @@ def test_a_crash_on_a_rung_restarts_the_run_in_a_new_process(crash, reason, mani
     assert re.fullmatch(f"The step is eager. Not used: captured: .*{reason}", planned.run.status().fallback)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGHUP, marks=pytest.mark.slow)])
 def test_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, workspace, cli, number):
     words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS)
     process = start(workspace, *words)
@@ -133,6 +133,7 @@ def test_a_duplicate_is_refused_and_an_interruption_is_recorded(manifest, worksp
     assert mlflow_runs(Mirror(workspace).store.uri)[1][0].info.status == "KILLED"
 
 
+@pytest.mark.slow
 def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest, workspace):
     words = ("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *SHORT, "--set")
     processes = [start(workspace, *words, weights) for weights in ("hct_weight=1,2", "hct_weight=1,3")]
@@ -143,6 +144,7 @@ def test_two_commands_on_an_empty_store_share_a_run_and_keep_their_own(manifest,
     assert len(mlflow_runs(Mirror(workspace).store.uri)[1]) == 3
 
 
+@pytest.mark.slow
 def test_until_stops_cleanly(manifest, workspace, cli):
     soon = f"{datetime.now() + timedelta(seconds=12):%H:%M:%S}"
     done = cli("run", "ssrl/table3", "--row", "Base", "--dataset", manifest, *ENDLESS, "--until", soon)
@@ -215,6 +217,7 @@ def test_a_reader_that_blocks_a_rename_as_on_windows_never_fails_a_run(workspace
     assert run.noted().reason == "first"
 
 
+@pytest.mark.slow
 def test_a_run_works_under_an_awkward_path_in_an_ascii_locale(tmp_path):
     manifest = write_manifest(tmp_path / "my dätä")
     workspace = Workspace(tmp_path / "wörk 100% space")

@@ -51,6 +51,7 @@ def test_the_printed_address_opens_the_list_of_runs_with_the_assistant_off(ui):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.slow
 def test_a_run_opens_in_the_layout_for_training_with_no_assistant(ui):
     _, address, _ = ui
     with sync_playwright() as playwright:

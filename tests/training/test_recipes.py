@@ -183,6 +183,7 @@ def test_it_can_be_captured_and_a_fault_in_it_is_caught(sources):
         verify(check)
 
 
+@pytest.mark.slow
 def test_another_backbone_is_loaded_and_named_by_its_content_wherever_it_lies(manifest, workspace, cli, tmp_path):
     def planned(file, blocks="1+1+2+1"):
         sizes = ("epochs=1", "steps_per_epoch=1", "image_height=32", "image_width=16", "learning_rate=1e-9")
