@@ -78,6 +78,13 @@ def test_a_crash_on_a_rung_does_not_end_the_slurm_job(manifest, workspace):
     assert "captured: The worker process was killed by SIGSEGV" in run.environments()[-1].fallback
 
 
+def test_each_stage_is_submitted_once_the_one_before_has_ended(manifest, workspace):
+    words = ("run", "staged/table2", "--plugin", PROJECT / "examples/three_stages.py", "--dataset", manifest)
+    finish(start(workspace, *words, *SHORT, *ON_SLURM))
+    assert states(workspace) == ["finished"] * 4
+    assert len({slurm_job_of(run) for run in workspace.runs()}) == 4
+
+
 def test_a_partition_that_does_not_exist_is_one_message(manifest, workspace):
     output = finish(start(workspace, *sweep(manifest, 1), "--slurm", "--partition", "nowhere"), 2)
     assert "invalid partition" in output.lower()
