@@ -15,13 +15,17 @@ from harness.data.sources import Sources
 from harness.evaluation.embedding import embed_pixels
 from harness.kernels import launch
 from harness.methods.ssrl.network import SSRLNetwork
+from harness.planning.catalog import Catalog
 from harness.runtime.gpus import survey
+from harness.spec.profiles import recipe_for
+from harness.spec.run import RunSpec
 from harness.training.assemble import assemble
+from harness.training.between_epochs import before_epoch
 from harness.training.fallback import choose_rung
 from harness.training.ladder import inductor, ladder
 from harness.training.rungs import CAPTURED, COMPILED, EAGER, FOLDED
 from harness.training.step import Step
-from tests.helpers import awaken, short_spec, train_here
+from tests.helpers import PROJECT, awaken, short_spec, train_here
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)
@@ -234,3 +238,19 @@ def test_the_compiled_step_trains_as_well_as_the_plain_one(generated):
     compiled = mean_map("mixed")
     plain = mean_map("fp32")
     assert compiled > max(40, plain - 15)  # the demo's seeds differ by several points
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("rung", [FOLDED, COMPILED])
+def test_a_stage_with_adam_clipping_and_prototypes_is_captured_and_follows_its_hook(stage, rung):
+    method = Catalog([PROJECT / "examples/three_stages.py"]).artifacts["staged/table2"].row("Ours").method
+    method = replace(method, stage=stage)
+    recipe = replace(recipe_for(method, "regdb", "demo"), backbone_width=32)
+    spec = RunSpec(method=method, recipe=recipe, dataset="regdb", data="")
+    feed, step = assemble(spec, *noise_for(spec), CUDA)
+    before_epoch(feed, step, 0, 0, is_brief=True)
+    chosen = step_for(feed, step, rungs=[rung])
+    assert chosen.fallback == ""
+    assert chosen.rung == rung
+    step.network.prototypes.zero_()
+    assert chosen.advance()[-1].item() == pytest.approx(np.log(len(feed.sampler.identities)), rel=0.01)
