@@ -114,5 +114,5 @@ def import_checkpoint(
     Mirror(options.opened_workspace).try_sync()
     report, index = options.reporter.render()
     warn_of_problems(options.opened_workspace)
-    print_pages([page for page in report.pages if page.artifact.id == request.artifact.id])
+    print_pages([page for page in report.pages if page.artifact.id == request.artifact.id], report.workspace)
     print(f"Report: {index}")

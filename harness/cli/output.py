@@ -1,6 +1,7 @@
 """Results on standard output."""
 
 import json
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,16 +43,16 @@ def _print_padded(rows: Sequence[Sequence[str]], text_columns: int) -> None:
         print("  ".join(cells).rstrip())
 
 
-def print_pages(pages: Iterable[Page]) -> None:
+def print_pages(pages: Iterable[Page], workspace: Workspace) -> None:
     for page in pages:
         if page.runs or page.record:
-            _print_page(page)
+            _print_page(page, workspace)
         else:
             print(f"\n{page.title}: {page.progress}")
     print()
 
 
-def _print_page(page: Page) -> None:
+def _print_page(page: Page, workspace: Workspace) -> None:
     for grid in grids(page, with_quoted=False):
         print(f"\n{grid.title}")
         print_table(grid.header, grid.lines, text_columns=2)
@@ -64,7 +65,8 @@ def _print_page(page: Page) -> None:
     for choice in choices(page):
         print(choice.text)
         if choice.command:
-            print(f"This trains it on all the data, and tests it:\n  {choice.command}")
+            print("This trains it on all the data, and tests it:")
+            print(f"  {choice.command} --workspace {shlex.quote(str(workspace.root))}")
     if not page.lines:
         print(f"\n{page.title}: {page.progress}. {page.request.notice}".rstrip())
         for measure, values in page.version.measured.figure_numbers.items():

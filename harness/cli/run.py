@@ -54,7 +54,7 @@ def run(
 
     plan, failures, report, index = workflow.run(asked, options.reporter.read_supplied(options.published or []))
     warn_of_problems(asked.workspace)
-    print_pages(_pages_of(plan, report))
+    print_pages(_pages_of(plan, report), asked.workspace)
     print(f"Report: {index}")
     _conclude(plan, failures)
 
