@@ -113,7 +113,7 @@ def test_adamw_with_groups_is_torchs():
             target.grad = source.grad  # Adam would blow up the rounding in gradients that are nearly zero
         optimizer.step()
     torch.testing.assert_close(dict(ours.named_parameters()), dict(plain.named_parameters()), atol=1e-6, rtol=1e-5)
-    with pytest.raises(InputError, match=r"'head\.\*' names no trained parameter.*backbone"):
+    with pytest.raises(InputError, match=r"'head\.\*' names no parameter.*backbone"):
         Step(ours, replace(recipe, parameter_groups=(ParameterGroup("head.*"),)), {}, [batch], torch.float32)
 
 
