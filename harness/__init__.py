@@ -11,7 +11,7 @@ from harness.methods.hct import HCT
 from harness.methods.hiw import HIW
 from harness.methods.pmt import PMT
 from harness.methods.ssrl import SSRL
-from harness.spec.artifacts import AddedRow, Claim, Column, Picture, Row, Table, columns
+from harness.spec.artifacts import AddedRow, Claim, Column, Picture, Row, Table, columns, costs
 from harness.spec.dataset import Dataset, Shot
 from harness.spec.imported import Imported
 from harness.spec.method import Method, Reading, Released, Setup
@@ -21,6 +21,7 @@ from harness.spec.recipe import ParameterGroup, Recipe
 
 # These import torch or pandas, which `list`, `plan` and `status` must not wait for.
 lazy from harness.data.augment import draw_augmentations, exchange_channels, retouch
+lazy from harness.figures.scene import Drawing, Scene
 lazy from harness.methods.blocks import Neck, TwoStreamResNet, by_inner_product, generalised_mean
 lazy from harness.methods.losses import batch_hard_triplet, centres, distances, weighted_triplet_gaps
 lazy from harness.methods.network import Batch, Network, in_fp32
@@ -29,8 +30,8 @@ lazy from harness.scores.frame import results
 
 __all__ = [
     "AGW", "CAJ", "DEEN", "DNS", "HCT", "HIW", "PMT", "SSRL", "AddedRow", "Batch", "Claim", "Column", "Dataset",
-    "Folder", "Imported", "InputError", "Method", "Neck", "Network", "Paper", "ParameterGroup", "Picture", "Protocol",
-    "Reading", "Recipe", "Released", "Row", "Setup", "Shot", "Table", "TwoStreamResNet", "batch_hard_triplet",
-    "by_inner_product", "centres", "columns", "distances", "draw_augmentations", "exchange_channels",
-    "generalised_mean", "in_fp32", "load_model", "results", "retouch", "weighted_triplet_gaps",
+    "Drawing", "Folder", "Imported", "InputError", "Method", "Neck", "Network", "Paper", "ParameterGroup", "Picture",
+    "Protocol", "Reading", "Recipe", "Released", "Row", "Scene", "Setup", "Shot", "Table", "TwoStreamResNet",
+    "batch_hard_triplet", "by_inner_product", "centres", "columns", "costs", "distances", "draw_augmentations",
+    "exchange_channels", "generalised_mean", "in_fp32", "load_model", "results", "retouch", "weighted_triplet_gaps",
 ]  # fmt: skip

@@ -14,15 +14,17 @@ from harness.methods.network import Network
 from harness.runtime.environment import device_name
 from harness.runtime.precision import compute_dtype
 from harness.runtime.timing import seconds_per_call
-from harness.spec.artifacts import Table
+from harness.spec.artifacts import Changes, Table
 from harness.spec.dataset import Counts, dataset_named
 from harness.spec.method import Method, Setup
+from harness.spec.overrides import changed
 from harness.spec.recipe import Recipe
 from harness.workspace.records import DrawingRecord
 
 
-def full_size(method: Method, dataset: str) -> tuple[Network, Recipe]:
-    recipe = method.recipe(dataset)
+def full_size(method: Method, dataset: str, changes: Changes = ()) -> tuple[Network, Recipe]:
+    method = changed(method, changes)
+    recipe = changed(method.recipe(dataset), changes)
     declared = dataset_named(dataset).counts
     if declared is None:
         raise InputError(
@@ -37,10 +39,10 @@ def parameter_count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
-def count(method: Method, dataset: str) -> dict[str, float]:
+def count(method: Method, dataset: str, changes: Changes = ()) -> dict[str, float]:
     """Counts on the meta device, which computes nothing and, unlike the CPU, lets the counter see attention."""
     with torch.device("meta"):
-        network, recipe = full_size(method, dataset)
+        network, recipe = full_size(method, dataset, changes)
         with FlopCounterMode(display=False) as counter:
             for infrared in (False, True):
                 network.eval().embed(torch.empty(1, 3, recipe.image_height, recipe.image_width), infrared)
@@ -60,8 +62,8 @@ def embedding_speed(embed: Embed, recipe: Recipe, device: torch.device) -> float
     return len(pixels) / seconds_per_call(lambda: embed(pixels, False), device)
 
 
-def _full_size_speed(method: Method, dataset: str, device: torch.device) -> float:
-    network, recipe = full_size(method, dataset)
+def _full_size_speed(method: Method, dataset: str, changes: Changes, device: torch.device) -> float:
+    network, recipe = full_size(method, dataset, changes)
     network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     embed = partial(embed_pixels, network, dtype=compute_dtype("mixed", device))
     return embedding_speed(embed, recipe, device)
@@ -74,9 +76,9 @@ def count_table(table: Table, device: torch.device) -> DrawingRecord:
         if row.method is None or row.source == "imported":
             continue
         dataset = row.dataset or SYSU.name  # the field counts parameters with its classes
-        numbers[row.label] = count(row.method, dataset)
+        numbers[row.label] = count(row.method, dataset, row.changes)
         if is_timed:
-            numbers[row.label]["images_per_second"] = _full_size_speed(row.method, dataset, device)
+            numbers[row.label]["images_per_second"] = _full_size_speed(row.method, dataset, row.changes, device)
     caption = ""
     if is_timed:
         precision = str(compute_dtype("mixed", device)).removeprefix("torch.")

@@ -62,7 +62,7 @@ def distances(scene: Scene) -> Drawing:
         near, far = groups.values()
         gaps[row.label] = float(far.mean() - near.mean())
         separations[row.label] = gaps[row.label] / float(np.sqrt((near.var() + far.var()) / 2))
-        cell.set(xlabel="Cosine distance across modalities", yticks=[])
+        cell.set(xlabel="Cosine distance", yticks=[])
     for cell in axes[1:]:
         cell.sharex(axes[0])
     axes[0].autoscale()

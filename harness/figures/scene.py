@@ -1,6 +1,6 @@
 """What a picture is drawn from, and what drawing it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from harness.methods.build import build_network
 from harness.methods.network import Network
 from harness.methods.pretrained import load_pretrained
 from harness.spec.artifacts import Picture, Row
+from harness.spec.dataset import Shot
 from harness.spec.run import RunSpec
 from harness.workspace.checksums import read_weights
 from harness.workspace.run import Run
@@ -35,7 +36,7 @@ MARKERS = {"visible": "o", "infrared": "^"}
 class Drawing(NamedTuple):
     figure: Figure
     caption: str
-    numbers: dict[str, dict[str, float]]  # by what was measured, then by panel
+    numbers: Mapping[str, Mapping[str, float]] = frozendict()  # by what was measured, then by panel
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Scene:
 
     def features(self, row: Row) -> Features:
         return read_features(self._finished(row).features_file, self.dataset, self.trial)
+
+    def test_features(self, row: Row) -> tuple[np.ndarray, list[Shot]]:
+        """Gives a feature of unit length for each test image, and those images in the same order."""
+        features, shots = self.features(row), self.dataset.shots
+        return features.unit(features.shots), [shots[index] for index in features.shots]
 
     def inputs(self, row: Row, shots: Sequence[int]) -> torch.Tensor:
         """Gives the images as the row's network takes them."""

@@ -13,6 +13,7 @@ from harness.planning.jobs import Target
 from harness.planning.plugins import load_plugins
 from harness.spec.artifacts import AddedRow, Declared, Picture, Row, Table, label_key
 from harness.spec.dataset import dataset_named
+from harness.spec.maths import check_maths
 from harness.spec.method import Method
 from harness.spec.paper import Paper
 from harness.spec.published import LITERATURE, Published
@@ -48,6 +49,9 @@ class Catalog:
         self._link_to_our_tables(_of_type(AddedRow, declared))
         for picture in _of_type(Picture, self.artifacts.values()):
             _check_picture(picture)
+        for artifact in self.artifacts.values():
+            for text in (artifact.title, *(row.label for row in artifact.rows)):
+                check_maths(text)
 
         unlisted_ids = {table.id for table in unlisted}
         self.listed = [artifact for artifact in self.artifacts.values() if artifact.id not in unlisted_ids]

@@ -18,6 +18,7 @@ from harness.spec.artifacts import Declared, Picture, Table
 from harness.spec.dataset import Dataset
 from harness.spec.method import Method
 from harness.spec.paper import Paper
+from harness.spec.statements import digest_of_statements
 lazy from harness.planning.importing import Scope, import_root
 lazy from harness.planning.modules import Modules
 lazy from harness.workspace.stored_code import copy_holding
@@ -60,6 +61,14 @@ def artifacts_of(module: ModuleType) -> list[Declared]:
     declared = list(vars(module).values())
     of_papers = [*(*paper.listed, *paper.unlisted) for paper in declared if isinstance(paper, Paper)]
     return [value for value in (*declared, *of_papers) if isinstance(value, Table | Picture)]
+
+
+def drawer_digest(picture: Picture) -> str:
+    """Digests all the code of the plugins that hold its drawing function. It is of nothing for one of ours."""
+    located = importlib.util.find_spec(picture.drawer[0])
+    file = Path(located.origin or "").absolute() if located else None
+    holders = [plugin.modules.by_file for plugin in LOADED.values() if file in plugin.modules.by_file]
+    return digest(sorted({digest_of_statements(module.statements) for files in holders for module in files.values()}))
 
 
 def _name_in(file: Path, root: Path) -> str:

@@ -12,6 +12,7 @@ from harness.data.sources import Sources
 from harness.planning import variants
 from harness.planning.inputs import Inputs, uses_weights_option
 from harness.planning.jobs import Job, Target
+from harness.planning.plugins import drawer_digest
 from harness.planning.revisions import where_in_users_code
 from harness.spec.artifacts import Changes, Declared, Picture, Row, Table, label_key
 from harness.spec.dataset import MANIFEST, dataset_named
@@ -24,7 +25,7 @@ from harness.spec.setting import Setting
 from harness.verdicts.repeats import default_repeats
 from harness.workspace.store import Workspace
 
-DRAWING_REVISION = 3  # raise it when a picture would now be drawn differently
+DRAWING_REVISION = 4  # raise it when a picture would now be drawn differently
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,12 +221,18 @@ class Resolver:
         artifact = job.artifact
         inputs: list[object]
         if not artifact.datasets or (any(column.is_cost for column in artifact.columns) and not job.setting.changes):
-            inputs = [row.method.revision for row in artifact.rows if row.method]
+            inputs = [
+                [row.method.name, row.method.revision, encode(row.method)]
+                for row in artifact.rows
+                if row.method and row.source != "imported"
+            ]
         elif isinstance(artifact, Picture) and not job.blocked:
             runs = [spec.id for spec in job.first_specs().values()]
             inputs = [*self._inputs_of_picture(artifact), *runs, self.choices.picture_seed]
         else:
             return ""
+        if isinstance(artifact, Picture):
+            inputs.append(drawer_digest(artifact))
         return f"{artifact.paper}-{artifact.number}-{digest([DRAWING_REVISION, encode(artifact), inputs])}"
 
     def _repeats(self, job: Job) -> dict[tuple[str, str], int]:

@@ -1,11 +1,12 @@
 """The vocabulary of declarations: tables, pictures and the claims made from them."""
 
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from harness.base.errors import require, unknown
+from harness.base.errors import InputError, require, unknown
 from harness.base.serialisation import NOT_STORED, check_fields
 from harness.spec.dataset import dataset_named, dataset_title
 from harness.spec.imported import Imported
@@ -31,6 +32,10 @@ DRAWERS_WITHOUT_ROWS = ("examples.grayscale", "examples.masks")
 MOST_SEEDS = 100
 LAST_SEED = 10_000  # that --first-seed takes
 Changes = tuple[tuple[str, Any], ...]
+if TYPE_CHECKING:
+    Drawer = str | Callable[[Any], object]
+else:
+    Drawer = str  # a function becomes its name, which msgspec can store
 
 Source = Literal[
     "trained",  # here, on each column's dataset
@@ -99,6 +104,14 @@ def columns(dataset: str, protocols: str, metrics: str = "rank1 map") -> tuple[C
     return tuple(Column(dataset, protocol, metric) for protocol in protocols.split() for metric in metrics.split())
 
 
+def costs(metrics: str = "params_m gmacs images_per_second") -> tuple[Column, ...]:
+    """Gives a column for each of the costs, which are separated by spaces."""
+    for metric in metrics.split():
+        if metric not in COST_TITLES:
+            raise unknown("cost", metric, COST_TITLES)
+    return tuple(Column("", "", metric) for metric in metrics.split())
+
+
 @dataclass(frozen=True)
 class Row:
     label: str
@@ -113,6 +126,8 @@ class Row:
     printed_in: tuple[tuple[str, str], ...] = ()  # other tables that have its method's numbers, and its label there
     layer: str = ""  # in a picture: the module to look at
     dataset: str = ""  # in a cost table or a schematic: the dataset whose model is meant
+    cite: str = ""  # its paper's key in the user's own bibliography
+    venue: str = ""  # where and when that appeared
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -123,6 +138,10 @@ class Row:
             _derive(self, source="transferred")
         elif self.method:
             _derive(self, source="trained")
+        require(
+            re.fullmatch(r"[A-Za-z0-9_:./+-]*", self.cite) is not None,
+            f"The row {self.label!r} cites {self.cite!r}. Give a BibTeX key, of letters, digits and _ : . / + -.",
+        )
         require(0 <= self.repeats <= MOST_SEEDS, f"The row {self.label!r} can have up to {MOST_SEEDS} repeats.")
         _derive(self, role=self.role or ("rival" if self.is_quoted else "own"))
         require(
@@ -154,7 +173,14 @@ class Row:
     def as_quoted(self) -> Row:
         printed_in = () if self.source == "transferred" else self.printed_in  # those are of models trained in place
         role = "rival" if self.role == "control" else self.role
-        return Row(self.label, role=role, published_as=self.published_as, printed_in=printed_in)
+        return Row(
+            self.label,
+            role=role,
+            published_as=self.published_as,
+            printed_in=printed_in,
+            cite=self.cite,
+            venue=self.venue,
+        )
 
 
 @dataclass(frozen=True)
@@ -305,7 +331,7 @@ class Table(Artifact):
 
 @dataclass(frozen=True, kw_only=True)
 class Picture(Artifact):
-    draw: str  # a function of harness.figures as "module.function", or any other by its full name
+    draw: Drawer  # a function, or its name: "module.function" for one of harness.figures, and else its full name
     dataset: str = ""  # empty for a schematic, which needs neither data nor training
     needs_masks: bool = False
     # The datasets' agreements restrict sharing such a picture, so one of a dataset does unless it says otherwise.
@@ -317,9 +343,11 @@ class Picture(Artifact):
     guess: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
+        if callable(self.draw):
+            _derive(self, draw=self._name_of(self.draw))
         super().__post_init__()
-        _derive(self, draw=self.draw.removeprefix("harness.figures."))
-        module = self.draw.partition(".")[0]
+        _derive(self, draw=str(self.draw).removeprefix("harness.figures."))
+        module = str(self.draw).partition(".")[0]
         if self.shows_people is None:
             _derive(self, shows_people=bool(self.dataset) and module not in DRAWERS_OF_NO_IMAGE)
         if module in BUILT_IN_DRAWERS:
@@ -330,6 +358,19 @@ class Picture(Artifact):
             _derive(self, shows_people=self.shows_people or module not in DRAWERS_OF_NO_IMAGE)
         if module == "activations" or self.draw == "examples.masks":
             _derive(self, needs_masks=True)
+
+    def _name_of(self, function: Callable[[Any], object]) -> str:
+        require(
+            inspect.isfunction(function) and function.__qualname__.isidentifier(),
+            f"{self.id} must be drawn by a function that is defined with def, at the top level of a file.",
+        )
+        try:
+            inspect.signature(function).bind(None)
+        except TypeError:
+            raise InputError(
+                f"{function.__name__}, which draws {self.id}, must take one argument: the Scene."
+            ) from None
+        return f"{function.__module__}.{function.__name__}"
 
     @property
     def datasets(self) -> tuple[str, ...]:
@@ -343,7 +384,7 @@ class Picture(Artifact):
     @property
     def drawer(self) -> tuple[str, str]:
         """The drawing function's module, and its name there."""
-        module, _, function = self.draw.rpartition(".")
+        module, _, function = str(self.draw).rpartition(".")
         return f"harness.figures.{module}" if module in BUILT_IN_DRAWERS else module, function
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,8 +18,9 @@ from harness.scores.frame import tidy
 from harness.spec.artifacts import Picture
 from harness.workspace.problems import Problems, write_record
 from reports.pages import Line, Page, Report
-from reports.render import plots
+from reports.render import paper_figures, plots
 from reports.render.anonymous import refuse_home
+from reports.render.bibliography import BIBLIOGRAPHY, bibtex_of
 from reports.render.explain import Grid
 from reports.render.latex import as_latex, for_a_paper, latex_document
 from reports.render.site import OneFile
@@ -53,34 +55,54 @@ def export(report: Report, folder: Path, *, with_people: bool, with_paths: bool 
         site = OneFile(report, Path(images), with_people=with_people, with_paths=with_paths)
         html = site.html()
     tables = {page.name: page for page in pages if page.lines}
+    drawn = {
+        page: report.drawing_folder(page) / "picture.pdf"
+        for page in pages
+        if isinstance(page.artifact, Picture) and site.shows(page)
+    }
+    pictures = [(paper_figures.of_picture(page, pdf), pdf) for page, pdf in drawn.items()]
+    charts = [
+        (paper_figures.of_chart(page, chart), chart)
+        for page in pages
+        for chart in site.comparisons[page.name] + site.curves[page.name]
+    ]
+    figures = [figure for figure, _ in (*pictures, *charts)]
+    _refuse_namesakes([
+        *(f"{page.name}{kind}" for page in pages if page.lines for kind in ("-paper", "")),
+        *(figure.name for figure in figures),
+    ])  # fmt: skip
+    bibtex = bibtex_of(line.row for page in tables.values() for line in page.lines)
     texts = {
         "report.html": html,
         "results.json": json.dumps(encode(results), indent=1),
         "results.csv": as_csv(DataFrame(map(asdict, results.cells), dtype=object)),
         "scores.csv": as_csv(tidy([page.version for page in report.pages])),
         "tables.md": "\n".join(as_markdown(grid) for page in tables.values() for grid in grids(page)),
-        "tables.tex": latex_document([f"{name}{kind}" for name in tables for kind in ("-paper", "")]),
+        "tables.tex": latex_document(
+            [f"{name}{kind}" for name in tables for kind in ("-paper", "")], cites=bool(bibtex)
+        ),
+        f"{BIBLIOGRAPHY}.bib": bibtex,
+        **{f"{figure.name}.tex": figure.latex for figure in figures},
         **{f"{name}-paper.tex": for_a_paper(page) for name, page in tables.items()},
         **{f"{name}.tex": "\n".join(map(as_latex, grids(page))) for name, page in tables.items()},
     }
     if not with_paths:
         refuse_home(texts)
-    drawn = {page.name: site.comparisons[page.name] + site.curves[page.name] for page in pages}
-    charts = {f"{name}-{number}.pdf": chart for name in drawn for number, chart in enumerate(drawn[name], 1)}
-    pictures = {
-        f"{page.name}.pdf": report.drawing_folder(page) / "picture.pdf"
-        for page in pages
-        if isinstance(page.artifact, Picture) and site.shows(page)
-    }
     for name in earlier:
         (folder / name).unlink(missing_ok=True)
-    write_record(folder / LISTING, Listing(FORMAT, [*texts, *charts, *pictures]))
+    write_record(folder / LISTING, Listing(FORMAT, [*texts, *(f"{figure.name}.pdf" for figure in figures)]))
     for name, text in texts.items():
         write_text(folder / name, text)
-    plots.save_all({folder / name: chart for name, chart in charts.items()})
-    for name, source in pictures.items():
-        shutil.copyfile(source, folder / name)
+    plots.save_all({folder / f"{figure.name}.pdf": chart for figure, chart in charts})
+    for figure, pdf in pictures:
+        shutil.copyfile(pdf, folder / f"{figure.name}.pdf")
     return folder / "report.html"
+
+
+def _refuse_namesakes(names: list[str]) -> None:
+    """Ids such as a-b/c and a/b-c give one name, and a paper would then print the wrong one."""
+    for name, count in Counter(names).items():
+        require(count == 1, f"Two tables or figures would be exported as {name}. Give one another id or name.")
 
 
 def grids(page: Page, *, with_quoted: bool = True) -> list[Grid]:

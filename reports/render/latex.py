@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from harness.spec.artifacts import Row, Table
+from harness.spec.maths import typeset
+from harness.spec.setting import Setting
 from reports.cells import Cell
 from reports.pages import Line, Page
+from reports.render.bibliography import BIBLIOGRAPHY, citation_of
 from reports.render.explain import Grid
 from reports.render.layout import Layout
 
@@ -18,16 +21,38 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "\n": " ",
+    "$": r"$\mathdollar$",
     "±": r"$\pm$",
     "λ": r"$\lambda$",
-    "†": r"\dag{}",
+    "†": r"$\dagger$",  # the text symbols of some installations are Type 3
     "✓": r"$\surd$",
 }
 SHORT_OF_RUNS = "$^*$"
 
 
 def latex_text(text: str) -> str:
+    return typeset(text, _escaped, lambda formula: f"${formula.tex}$")
+
+
+def _escaped(text: str) -> str:
     return "".join(LATEX.get(character, character) for character in text)
+
+
+def latex_label(page: Page) -> str:
+    """It depends on no other page. The latest results under the usual setting have the shortest."""
+    is_usual = page.request.setting == Setting() and page.version.is_latest
+    return f"{page.artifact.paper}-{page.artifact.number}" if is_usual else page.name
+
+
+def closing_sentences(page: Page) -> list[str]:
+    """Every caption ends with what sets its results apart from a plain run of the recipe."""
+    setting = page.request.setting
+    sentences = [*page.edits, page.request.notice]
+    if setting.reading:
+        sentences.append(f"Under the reading {setting.reading}.")
+    if not page.version.is_latest:
+        sentences.append(f"Not the latest results ({page.inputs}).")
+    return list(filter(None, sentences))
 
 
 def _braced(text: str) -> str:
@@ -50,8 +75,10 @@ def as_latex(grid: Grid) -> str:
     ])  # fmt: skip
 
 
-def latex_document(names: list[str]) -> str:
+def latex_document(names: list[str], *, cites: bool) -> str:
     body = "".join(f"\\input{{{name}}}\\clearpage\n" for name in names) or "Nothing has been run.\n"
+    if cites:
+        body += f"\\bibliographystyle{{plain}}\\bibliography{{{BIBLIOGRAPHY}}}\n"
     packages = "\\usepackage[margin=15mm]{geometry}\n\\usepackage{amssymb,booktabs,graphicx}\n"
     return f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n{body}\\end{{document}}\n"
 
@@ -83,7 +110,7 @@ def for_a_paper(page: Page) -> str:
     ticks = [_braced(tick) for tick in table.ticks]
     lines = []
     for number, entry in enumerate(entries):
-        cells = [_braced(texts[number]) for texts in left.values()]
+        cells = [texts[number] for texts in left.values()]
         cells += [r"$\checkmark$" if is_ticked else "" for is_ticked in table.ticks_of(entry.row)]
         for index, position in enumerate(shown):
             rivals = [] if table.columns[position].is_cost else [other.numbers[index] for other in entries]
@@ -97,12 +124,12 @@ def for_a_paper(page: Page) -> str:
         spans.append(rf"\multicolumn{{{len(positions)}}}{{c}}{{\shortstack{{{stacked}}}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + len(positions) - 1}}}")
         start += len(positions)
-    float_name = "table*" if len(shown) > 4 else "table"
+    float_name = "table*" if len(left) + len(ticks) // 2 + len(shown) > 5 else "table"
     return "\n".join([
         r"% Needs \usepackage{amssymb,booktabs,graphicx}",
         rf"\begin{{{float_name}}}[t]\centering\small",
         rf"\caption{{{latex_text(_caption(page, entries))}}}",
-        rf"\label{{tab:{table.paper}-{table.number}}}\smallskip",
+        rf"\label{{tab:{latex_label(page)}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * len(left)}{'c' * (len(ticks) + len(shown))}}}",
         r"\toprule", _line(spans), "".join(rules),
@@ -138,16 +165,22 @@ def _ours(cell: Cell) -> Number | None:
 
 
 def _left_columns(table: Table, entries: list[Entry]) -> dict[str, list[str]]:
-    """Gives, by heading, the columns of text that a reader needs to tell the entries apart."""
+    """Gives, by heading, the LaTeX of the columns that a reader needs to tell the entries apart."""
     columns = {}
     ticks = {tuple(table.ticks_of(entry.row)) for entry in entries}
     unticked_parts = {frozenset(entry.row.label.split("+")) - set(table.ticks) for entry in entries}
-    if not table.ticks or len(ticks) < len(entries) or len(unticked_parts) > 1:
-        columns["Method"] = [entry.row.label for entry in entries]
+    citations = [citation_of(entry.row) for entry in entries]
+    if not table.ticks or len(ticks) < len(entries) or len(unticked_parts) > 1 or any(each.key for each in citations):
+        columns["Method"] = [
+            _braced(entry.row.label) + (rf"~\cite{{{citation.key}}}" if citation.key else "")
+            for entry, citation in zip(entries, citations, strict=True)
+        ]
+    if table.kind == "comparison" and any(citation.venue for citation in citations):
+        columns["Venue"] = [_braced(citation.venue or "--") for citation in citations]
     sources = [entry.source for entry in entries]
     is_all_trained_here = set(sources) <= {"ours", "rerun"}
     if not is_all_trained_here or (table.kind == "comparison" and len(set(sources)) > 1):
-        columns["Source"] = sources
+        columns["Source"] = list(map(_braced, sources))
     return columns
 
 
@@ -172,15 +205,21 @@ def _caption(page: Page, entries: list[Entry]) -> str:
         f"A seed on {cell.column.dataset_title} is a mean of {cell.ours.trials} trials." for cell in with_trials
     )
     if page.artifact.datasets:
-        sentences.append("The best is bold, and the second underlined.")
+        sentences.append("The best score is bold, and the second underlined.")
     if any(number and SHORT_OF_RUNS in number.text + number.after for entry in entries for number in entry.numbers):
         sentences.append("* Some trials or seeds are missing.")
     if any(cell.is_adjusted for cell in scored):
         sentences.append("Such a row is adjusted by the difficulty of its trials, as the other rows show it.")
-    sentences += page.edits
-    if page.request.notice:
-        sentences.append(page.request.notice)
-    return " ".join(sentences)
+    if page.record:
+        sentences += _on_the_costs(page, page.record.caption)
+    return " ".join([*sentences, *closing_sentences(page)])
+
+
+def _on_the_costs(page: Page, how_timed: str) -> list[str]:
+    sentences = ["Costs are those of the full-size models."]
+    if any(column.metric == "gmacs" for column in page.artifact.columns):
+        sentences.append("Multiply-adds are for one visible and one infrared image together.")
+    return [*sentences, how_timed] if how_timed else sentences
 
 
 def _on_the_scores(cells: list[Cell]) -> str:

@@ -1,12 +1,13 @@
 """The report's charts. Each is named by its content, so an unchanged chart is never drawn twice."""
 
 import hashlib
+import math
 import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,13 +18,16 @@ lazy import seaborn as sns
 lazy from matplotlib import rc_context
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
+lazy from matplotlib.lines import Line2D
 
 from harness.base.files import replacing
 from harness.base.processes import SPAWN, cpu_count, follow_parent
 from harness.scores.runs import LOSS, TEST_MAP
-from harness.spec.artifacts import Table
+from harness.spec.artifacts import Column, Table
+from harness.spec.maths import has_maths
 from reports.cells import Cell
 from reports.pages import Page
+lazy from harness.figures import print_form
 
 Curves = Sequence[Sequence[Mapping[int, float]]]  # by row and run
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#8c8c8c", "#56b4e9", "#e69f00")
@@ -39,6 +43,7 @@ STYLE = {
     "svg.hashsalt": "harness",
     "svg.fonttype": "none",
 }
+PRINT_STYLE = {"font.size": 8, "lines.linewidth": 1.1, "legend.columnspacing": 1, "legend.handlelength": 1.5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +56,7 @@ class Chart:
     x_label: str = ""
     published: tuple[float, ...] = ()
     notice: str = ""
+    column: Column = field(kw_only=True)  # that it shows, or whose dataset and protocol a curve is on
 
     @property
     def data(self) -> pd.DataFrame:
@@ -99,6 +105,7 @@ def _comparison(page: Page, cells: list[Cell]) -> Chart:
         points=np.array(points, float).reshape(-1, 2),
         published=published,
         notice=_notice(page),
+        column=column,
     )
 
 
@@ -130,7 +137,8 @@ def curves(page: Page) -> list[Chart]:
     shared = [term for term, count in terms.items() if count >= min(2, len(firsts))]
 
     def chart(title: str, measure: str, x_label: str, by_row: Curves) -> Chart:
-        return Chart("curves", title, measure, labels, _mean_and_range(by_row), x_label, notice=_notice(page))
+        points = _mean_and_range(by_row)
+        return Chart("curves", title, measure, labels, points, x_label, notice=_notice(page), column=cells[0].column)
 
     def of(kind: str, name: str) -> Curves:
         return [[run.curves[kind, name] for run in runs if (kind, name) in run.curves] for runs in rows]
@@ -164,31 +172,68 @@ def save_all(charts: Mapping[Path, Chart]) -> None:
 
 
 def _save(chart: Chart, file: Path) -> None:
-    has_key = chart.kind != "curves" or file.suffix != ".svg"  # a page has one key for all its curves
     with rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]  # of missing glyphs
-        if has_key:
-            heights = {"dots": 1.6 + 0.3 * len(chart.rows), "lines": 3.6, "curves": 4.4}
-            figure = Figure(figsize=(5.2, heights[chart.kind]), layout="constrained")
-            axes = figure.subplots()
-        else:
-            figure = Figure(figsize=(3.9, 2.7))
-            axes = figure.subplots(gridspec_kw={"left": 0.17, "right": 0.97, "bottom": 0.17, "top": 0.85})
-        if chart.kind == "curves":
-            _draw_curves(axes, chart)
-        else:
-            _draw_rows(axes, chart)
-        figure.suptitle("\n".join([*textwrap.wrap(chart.title, 64), chart.notice]).strip(), fontsize=10)
-        if has_key:
-            keys = [line for line in axes.lines if line.get_gid()]
-            labels = [textwrap.shorten(line.get_gid() or "", 36, placeholder="…") for line in keys]
-            figure.legend(keys, labels, loc="outside lower center", ncols=2, frameon=False, fontsize=8.5)
-        with replacing(file, durable=False) as temporary:
-            figure.savefig(temporary)
+        (_save_for_print if file.suffix == ".pdf" else _save_for_a_page)(chart, file)
+
+
+def _save_for_a_page(chart: Chart, file: Path) -> None:
+    if chart.kind == "curves":  # a page has one key for all its curves
+        figure = Figure(figsize=(3.9, 2.7))
+        _draw(figure.subplots(gridspec_kw={"left": 0.17, "right": 0.97, "bottom": 0.17, "top": 0.85}), chart)
+    else:
+        height = 1.6 + 0.3 * len(chart.rows) if chart.kind == "dots" else 3.6
+        figure = Figure(figsize=(5.2, height), layout="constrained")
+        _draw(figure.subplots(), chart)
+        _add_key(figure, _key_labels(figure), columns=2, points=8.5)
+    figure.suptitle("\n".join([*textwrap.wrap(chart.title, 64), chart.notice]).strip(), fontsize=10)
+    print_form.set_maths(figure)
+    with replacing(file, durable=False) as temporary:
+        figure.savefig(temporary)
+
+
+def _save_for_print(chart: Chart, file: Path) -> None:
+    """A paper gives the title and the notice in its caption, so here they are only the file's metadata."""
+    with rc_context(PRINT_STYLE):  # type: ignore[arg-type]
+        figure = Figure(layout="constrained")
+        figure.set_figwidth(print_form.COLUMN_INCHES)
+        _draw(figure.subplots(), chart)
+        labels = _key_labels(figure)
+        columns = 1 if chart.kind == "curves" and max(map(len, labels), default=0) > 22 else 2
+        height = 0.6 + 0.24 * len(chart.rows) if chart.kind == "dots" else 2.1
+        figure.set_figheight(height + 0.16 * math.ceil(len(labels) / columns))
+        _add_key(figure, labels, columns=columns, points=print_form.TYPE_POINTS)
+        print_form.set_maths(figure)
+        print_form.save_pdf(figure, file, {"Title": chart.title, "Subject": chart.notice})
+
+
+def _draw(axes: Axes, chart: Chart) -> None:
+    (_draw_curves if chart.kind == "curves" else _draw_rows)(axes, chart)
+
+
+def _keyed_lines(figure: Figure) -> list[Line2D]:
+    return [line for line in figure.axes[0].lines if line.get_gid()]
+
+
+def _key_labels(figure: Figure) -> list[str]:
+    labels = [line.get_gid() or "" for line in _keyed_lines(figure)]
+    return [label if has_maths(label) else textwrap.shorten(label, 44, placeholder="…") for label in labels]
+
+
+def _add_key(figure: Figure, labels: list[str], *, columns: int, points: float) -> None:
+    if labels:
+        lines = _keyed_lines(figure)
+        figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=points)
+
+
+def _wrapped(label: str, width: int, *, break_long_words: bool = True) -> str:
+    """A formula cannot be broken."""
+    return label if has_maths(label) else textwrap.fill(label, width, break_long_words=break_long_words)
 
 
 def _draw_rows(axes: Axes, chart: Chart) -> None:
     """A sweep's rows lie along the x axis, and any other table's down the y axis."""
     is_sweep = chart.kind == "lines"
+    is_narrow = axes.figure.bbox.width / axes.figure.dpi < 4  # inches
     places = list(range(len(chart.rows)))
     line = "-" if is_sweep else "none"
 
@@ -210,14 +255,14 @@ def _draw_rows(axes: Axes, chart: Chart) -> None:
         plot(places, chart.published, gid="Published", **squares)
     axes.grid(visible=True)
     if is_sweep:
-        is_crowded = sum(max(map(len, label.split() or [""])) for label in chart.rows) > 58
-        labels = [textwrap.fill(label, 9, break_long_words=False) for label in chart.rows]
+        is_crowded = sum(max(map(len, label.split() or [""])) for label in chart.rows) > (34 if is_narrow else 58)
+        labels = [_wrapped(label, 9, break_long_words=False) for label in chart.rows]
         slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if is_crowded else {}
         axes.set_xticks(places, labels, fontsize=8, **slant)
         axes.set(xlabel="", ylabel=chart.measure)
     else:
-        axes.set_yticks(places, [textwrap.fill(label, 32) for label in chart.rows], fontsize=8.5)
-        axes.set(xlabel=chart.measure, ylabel="")
+        axes.set_yticks(places, [_wrapped(label, 20 if is_narrow else 32) for label in chart.rows], fontsize=8)
+        axes.set(xlabel=chart.measure, ylabel="", ylim=(len(places) - 0.5, -0.5))
 
 
 def _draw_curves(axes: Axes, chart: Chart) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from PIL import Image
 
 from harness.base.console import plural
@@ -18,6 +18,7 @@ from harness.base.errors import some
 from harness.base.files import replacing, write_text
 from harness.spec.artifacts import Picture
 from harness.spec.dataset import dataset_title
+from harness.spec.maths import typeset
 from harness.verdicts import statistics
 from harness.verdicts.numbers import COST_TOLERANCE, IN_DOUBT
 from harness.workspace.problems import write_record
@@ -51,6 +52,10 @@ OTHER_PAGES = {
 }
 
 
+def _with_maths(label: object, plus: str = "+") -> Markup:
+    return Markup(typeset(str(label), lambda part: str(escape(part)).replace("+", plus), lambda formula: formula.html))
+
+
 @cache
 def _templates() -> Environment:
     environment = Environment(
@@ -77,7 +82,8 @@ def _templates() -> Environment:
     }
     environment.filters["plural"] = plural
     environment.filters["css_class"] = lambda state: state.replace(" ", "-")  # or "not run" would be styled as a run
-    environment.filters["breakable"] = lambda label: Markup("+<wbr>").join(label.split("+"))
+    environment.filters["breakable"] = lambda label: _with_maths(label, "+<wbr>")
+    environment.filters["maths"] = _with_maths
     environment.tests["picture"] = lambda artifact: isinstance(artifact, Picture)
     environment.tests["deleted"] = lambda run: isinstance(run, DeletedRun)
     environment.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None

@@ -100,12 +100,12 @@ def test_its_latex_compiles_and_its_export_has_no_people(paper, cli, tmp_path):
         ["pdflatex", "-halt-on-error", "-interaction=batchmode", "tables.tex"], cwd=tmp_path / "out", check=True
     )
     (comparison,) = [file.read_text() for file in tmp_path.glob("out/*table1-paper.tex")]
-    assert "{DEEN} & {rerun}" in comparison
+    assert r"{DEEN}~\cite{vireid:deen} & {CVPR 2023} & {rerun}" in comparison
     assert "{Our old code} & {trained elsewhere}" in comparison
     assert "{re-ranked}" in comparison
     (ablation,) = [file.read_text() for file in tmp_path.glob("out/*table2-paper.tex")]
     assert ablation.count("checkmark") == 4
-    assert r"\label{tab:teacher-table2}" in ablation
+    assert re.search(r"\\label\{tab:demo-\w{8}-teacher-table2\}", ablation)
     assert [file.name[-8:] for file in tmp_path.glob("out/*fig?.pdf")] == ["fig1.pdf"]
 
 

@@ -39,7 +39,7 @@ def test_an_added_row_is_trained_in_our_table_and_changes_none_of_its_verdicts(w
     assert on_regdb.verdict == "holds"
     assert on_regdb.judged.against == "CIFT†"
     assert [line.row.label for line in page.rerun_lines if line.row.role == "control"] == ["AGW", "DEEN"]
-    assert r"{Mine} & {ours} & -- & -- & -- & -- & -- & -- & \textbf{99.0" in for_a_paper(page)
+    assert r"{Mine} & {--} & {ours} & -- & -- & -- & -- & -- & -- & \textbf{99.0" in for_a_paper(page)
 
 
 def test_published_numbers_follow_a_method_under_any_label_but_not_to_another_setting(workspace, tmp_path):
