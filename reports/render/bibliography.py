@@ -23,7 +23,7 @@ class Citation(NamedTuple):
 @cache
 def _checked() -> dict[str, Citation]:
     """Gives them by each label that the method goes by."""
-    citations = {}
+    citations: dict[str, Citation] = {}
     text = files("paper_tables").joinpath("references.csv").read_text(encoding="utf-8")
     for line in csv.DictReader(text.splitlines()):
         labels = list(map(label_key, line["labels"].split()))

@@ -50,7 +50,7 @@ class Forgetful(Method):
         (lambda: replace(RANK_1, dataset="regdb"), "no RegDB protocol 'all'"),
         (lambda: replace(TABLE, plot="line"), "Did you mean 'lines'"),
         (lambda: replace(TABLE, rows=()), "needs rows and columns"),
-        (lambda: Picture(id="mine/fig1", title="", draw=print), "draw takes str"),
+        (lambda: Picture(id="mine/fig1", title="", draw=print), "defined with def"),
         (lambda: Protocol("all", "", True, draws="random"), "Choose from: none, seeded, official"),
         (lambda: Protocol("all", "", True, cameras=(1, 2)), "cameras takes tuple"),
         (lambda: Protocol("all", "", True, ignores="same camera"), "ignores takes"),
