@@ -101,7 +101,7 @@ def test_its_latex_compiles_and_its_export_has_no_people(paper, cli, tmp_path):
     )
     (comparison,) = [file.read_text() for file in tmp_path.glob("out/*table1-paper.tex")]
     assert r"{DEEN}~\cite{vireid:deen} & {CVPR 2023} & {rerun}" in comparison
-    assert "{Our old code} & {trained elsewhere}" in comparison
+    assert "{Our old code} & {--} & {trained elsewhere}" in comparison
     assert "{re-ranked}" in comparison
     (ablation,) = [file.read_text() for file in tmp_path.glob("out/*table2-paper.tex")]
     assert ablation.count("checkmark") == 4
