@@ -11,11 +11,12 @@ in the other modality. Stage 3 tunes it all.
 from dataclasses import dataclass, replace
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 import harness
-from harness import Batch, Claim, Column, Picture, Recipe, Row, Setup, Table, TrainingSet, columns
+from harness import Batch, Claim, Column, Drawing, Picture, Recipe, Row, Scene, Setup, Table, TrainingSet
 
 ADAM = Recipe(optimizer="adam", learning_rate=3.5e-4, backbone_rate_factor=1, max_gradient_norm=5)
 RECIPES = {
@@ -90,7 +91,23 @@ class StagedNetwork(harness.Network):
         return terms
 
 
-BASE = Row("Stage 1 alone", Staged(stage=1))
+def draw_gaps(scene: Scene) -> Drawing:
+    figure = Figure(figsize=(3.25, 2.2), layout="constrained")
+    axes = figure.subplots()
+    for row in scene.picture.rows:
+        features, shots = scene.test_features(row)
+        similarities = [
+            features[[shot.person == person and shot.infrared for shot in shots]].mean(0)
+            @ features[[shot.person == person and not shot.infrared for shot in shots]].mean(0)
+            for person in {shot.person for shot in shots}
+        ]
+        axes.ecdf(similarities, label=row.label)
+    axes.set(xlabel="Mean cosine between the modalities", ylabel="Share of identities")
+    axes.legend()
+    return Drawing(figure, "How close each test identity's two modalities lie.")
+
+
+BASE = Row(r"\(\mathcal{L}_{id} + \mathcal{L}_{tri}\) alone", Staged(stage=1))
 OURS = Row("Ours", Staged())
 RANK_1 = Column("sysu", "all", "rank1")
 
@@ -98,14 +115,15 @@ COMPARISON = Table(
     id="staged/table1",
     title="Comparison on SYSU-MM01",
     kind="comparison",
-    columns=columns("sysu", "all indoor"),
-    rows=(Row("AGW"), Row("DEEN"), Row("DNS"), OURS),
+    columns=harness.columns("sysu", "all indoor"),
+    rows=(Row("AGW", harness.AGW()), Row("DEEN"), Row("DNS"), OURS),
 )
 ABLATION = Table(
     id="staged/table2",
     title="Ablation",
-    columns=columns("sysu", "all"),
+    columns=harness.columns("sysu", "all") + harness.costs("params_m gmacs"),
     rows=(BASE, Row("Without stage 2", Staged(adapts=False)), OURS),
     claims=(Claim("Stage 2 helps", "Ours", ("Without stage 2",), RANK_1),),
 )
 TSNE = Picture(id="staged/fig1", title="t-SNE", draw="distributions.tsne", dataset="sysu", rows=(BASE, OURS))
+GAPS = Picture(id="staged/fig2", title="The gap", draw=draw_gaps, dataset="sysu", rows=TSNE.rows, shows_people=False)

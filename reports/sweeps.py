@@ -19,13 +19,23 @@ class Point(NamedTuple):
     declared: str  # the label of the row that it varies; empty if there is only one
     values: dict[str, str]  # of each field that has several, as they are typed
 
+    @property
+    def typed(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self.values.items()]
+
 
 def point_of(request: Request, row: Row) -> Point:
     """In a sweep that was declared, a row has no such values."""
     swept = [change.partition("=")[0] for change in request.setting.changes if "," in change]
     values = {name: as_typed(value) for name, value in row.changes if name in swept}
-    typed = " ".join(f"{name}={value}" for name, value in values.items())
+    typed = " ".join(Point("", values).typed)
     return Point(row.label.removesuffix(typed).removesuffix(": ") if values else "", values)
+
+
+def crosses_two(page: Page) -> bool:
+    """Says whether its rows are one row under each pair of two fields' values."""
+    points = [point_of(page.request, line.row) for line in page.rerun_lines]
+    return bool(points) and all(len(point.values) == 2 and not point.declared for point in points)
 
 
 class Choice(NamedTuple):

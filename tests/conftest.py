@@ -15,7 +15,7 @@ from harness.base.processes import collect_garbage_less_often
 from harness.cli import main
 from harness.data.sources import Sources
 from harness.workspace.store import Workspace
-from tests.helpers import NOT_OURS, SHARED, STARTED, write_manifest
+from tests.helpers import NOT_OURS, PROJECT, SHARED, STARTED, write_manifest
 
 NO_GPU = "needs a CUDA device"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -86,6 +86,16 @@ def generated(tmp_path_factory):
 def manifest(tmp_path_factory):
     """It lists fourteen generated identities with masks. Tests that change it make their own."""
     return write_manifest(tmp_path_factory.mktemp("own"))
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Gives an environment in which Python finds this project's wheel, and nothing of its folder."""
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, PROJECT], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")], check=True)
+    return {"PYTHONPATH": str(folder / "site"), "HOME": str(folder / "home"), "PATH": "/usr/bin:/bin"}
 
 
 @pytest.fixture(scope="session")

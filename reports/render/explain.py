@@ -40,7 +40,7 @@ def _by_epoch(page: Page) -> list[Grid]:
         cells = [line.cells[position] for line in page.rerun_lines if line.cells[position].ours.seeds]
         columns = {
             "Last epoch": [cell.mean for cell in cells],
-            "Best epoch on the test set": [cell.best_epoch_mean for cell in cells],
+            "Best epoch": [cell.best_epoch_mean for cell in cells],
             "Last epoch, not adjusted": [cell.ours.mean if cell.is_adjusted else None for cell in cells],
             "Untrained": [cell.untrained for cell in cells],
             "Chance": [cell.chance for cell in cells],

@@ -27,6 +27,7 @@ from harness.spec.artifacts import Column, Table
 from harness.spec.maths import has_maths
 from reports.cells import Cell
 from reports.pages import Page
+from reports.sweeps import crosses_two, point_of
 lazy from harness.figures import print_form
 
 Curves = Sequence[Sequence[Mapping[int, float]]]  # by row and run
@@ -48,7 +49,7 @@ PRINT_STYLE = {"font.size": 8, "lines.linewidth": 1.1, "legend.columnspacing": 1
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    kind: Literal["dots", "lines", "curves"]
+    kind: Literal["dots", "lines", "curves", "grid"]
     title: str
     measure: str
     rows: tuple[str, ...]  # all of the table's, so that each keeps its place and colour
@@ -56,13 +57,14 @@ class Chart:
     x_label: str = ""
     published: tuple[float, ...] = ()
     notice: str = ""
+    across: tuple[str, ...] = ()  # a grid's labels along its x axis
     column: Column = field(kw_only=True)  # that it shows, or whose dataset and protocol a curve is on
 
     @property
     def data(self) -> pd.DataFrame:
         """`row` is the place of a point's row. A curve has its runs' range, and the others have each repeat."""
-        columns = ["row", "x", "mean", "low", "high"] if self.kind == "curves" else ["row", "value"]
-        return pd.DataFrame(self.points, columns=columns).astype({"row": int})
+        columns = {"curves": ["row", "x", "mean", "low", "high"], "grid": ["row", "x", "value"]}
+        return pd.DataFrame(self.points, columns=columns.get(self.kind, ["row", "value"])).astype({"row": int})
 
     @property
     def name(self) -> str:
@@ -76,7 +78,8 @@ def comparisons(page: Page) -> list[Chart]:
     columns = _scored_columns(page)
     metrics = ("rank1", "map") if len(page.headings) <= 2 else ("rank1",)
     wanted = [cells for cells in columns if cells[0].column.metric in metrics]
-    return [_comparison(page, cells) for cells in wanted or columns[:1]]
+    chart = _grid if crosses_two(page) else _comparison
+    return [chart(page, cells) for cells in wanted or columns[:1]]
 
 
 def _scored_columns(page: Page) -> list[list[Cell]]:
@@ -105,6 +108,29 @@ def _comparison(page: Page, cells: list[Cell]) -> Chart:
         points=np.array(points, float).reshape(-1, 2),
         published=published,
         notice=_notice(page),
+        column=column,
+    )
+
+
+def _grid(page: Page, cells: list[Cell]) -> Chart:
+    """A value that is short of a run is left blank, or it could pass for the best."""
+    column = cells[0].column
+    down, across = zip(*(point_of(page.request, cell.row).typed for cell in cells), strict=True)
+    rows, places = tuple(dict.fromkeys(down)), tuple(dict.fromkeys(across))
+    points = [
+        (rows.index(row), places.index(place), value)
+        for cell, row, place in zip(cells, down, across, strict=True)
+        for value in _repeats(cell)
+        if cell.ours.is_whole
+    ]
+    return Chart(
+        "grid",
+        title=page.heading(column),
+        measure=f"{column.title}, %",
+        rows=rows,
+        points=np.array(points, float).reshape(-1, 3),
+        notice=_notice(page),
+        across=places,
         column=column,
     )
 
@@ -145,7 +171,12 @@ def curves(page: Page) -> list[Chart]:
 
     cmc = [[dict(enumerate(run.scores[protocol].cmc, 1)) for run in cell.ours.runs] for cell in cells]
     charts = [
-        chart("Test mAP during training", "mAP, %", "Epoch", of(TEST_MAP, protocol)),
+        chart(
+            f"{'Validation' if page.request.setting.validates else 'Test'} mAP during training",
+            "mAP, %",
+            "Epoch",
+            of(TEST_MAP, protocol),
+        ),
         *(chart(f"Loss term: {term}", "Unweighted loss", "Epoch", of(LOSS, term)) for term in shared),
         chart("CMC", "Matched, %", "Rank", cmc),
     ]
@@ -207,7 +238,24 @@ def _save_for_print(chart: Chart, file: Path) -> None:
 
 
 def _draw(axes: Axes, chart: Chart) -> None:
-    (_draw_curves if chart.kind == "curves" else _draw_rows)(axes, chart)
+    {"curves": _draw_curves, "grid": _draw_grid}.get(chart.kind, _draw_rows)(axes, chart)
+
+
+def _draw_grid(axes: Axes, chart: Chart) -> None:
+    means = chart.data.groupby(["row", "x"])["value"].mean().unstack()
+    means = means.reindex(index=range(len(chart.rows)), columns=range(len(chart.across))).astype(float)
+    y_label, y_ticks = _name_and_values(chart.rows)
+    x_label, x_ticks = _name_and_values(chart.across)
+    ticks: dict[str, Any] = {"xticklabels": x_ticks, "yticklabels": y_ticks, "cbar_kws": {"label": chart.measure}}
+    sns.heatmap(
+        means, annot=len(chart.across) <= 6 and len(chart.rows) <= 10, fmt=".1f", cmap="Blues", ax=axes, **ticks
+    )
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.tick_params("y", rotation=0)
+
+
+def _name_and_values(typed: Sequence[str]) -> tuple[str, list[str]]:
+    return typed[0].partition("=")[0], [text.partition("=")[2] for text in typed]
 
 
 def _keyed_lines(figure: Figure) -> list[Line2D]:

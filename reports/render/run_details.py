@@ -77,7 +77,7 @@ def score_grid(run: StoredRun) -> Grid:
         flag = " (near chance)" if scores.near_chance else ""
         lines.append([title + flag, *(f"{scores[metric]:.2f}" for metric in METRIC_TITLES), *sizes])
         if best := run.result.best_on_test.get(name):
-            title = f"{title}, best on the test set (epoch {best.epoch})"
+            title = f"{title}, at its best (epoch {best.epoch})"
             lines.append([title, *(f"{best[metric]:.2f}" for metric in METRIC_TITLES), "", "", ""])
     return Grid(
         "Scores, of the last epoch unless said",

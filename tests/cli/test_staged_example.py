@@ -12,6 +12,7 @@ import pytest
 import harness
 from harness.data.sources import Sources
 from harness.workspace.store import Workspace
+from tests.article import compiled_text, output_of
 from tests.filled import text_of
 from tests.helpers import PROJECT, SHORT, finish, start, states, wait_until
 from tests.sharing.conftest import as_another_process
@@ -119,3 +120,21 @@ def test_every_stage_is_carried_over_an_edit_unless_its_hook_has_changed(workspa
     plugin.write_text(plugin.read_text().replace("normalize(sums, dim=2)", "sums"))
     finish(start(workspace, "carry", *words), 1)
     assert "3 runs: 1 finished, 2 new" in finish(start(workspace, "plan", *words))
+
+
+@pytest.mark.slow
+def test_from_the_installed_wheel_its_tables_and_figures_compile_in_two_columns(installed, plugin, tmp_path):
+    def call(*words):
+        return output_of(tmp_path, sys.executable, "-P", "-m", "harness", *words, env=installed)
+
+    call("run", "staged", "--plugin", plugin, *SHORT)
+    call("report", "--export", "results")
+    text = compiled_text(tmp_path / "results")
+    for shown in (
+        "Without stage 2",
+        "Parameters, M",
+        "Share of identities",
+        "generated images",
+        "A Survey and Outlook",
+    ):
+        assert shown in text

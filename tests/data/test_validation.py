@@ -11,7 +11,8 @@ from harness.data.sources import Sources
 from harness.data.validation import a_fifth
 from harness.evaluation.feature_files import refuse_leak
 from harness.evaluation.scoring import all_scorers
-from tests.filled import results_of, text_of, trained_by_magic
+from reports.render import plots
+from tests.filled import report_of, results_of, text_of, trained_by_magic
 from tests.helpers import jobs_for, write_manifest
 
 SWEEP = ("run", "ssrl/table3", "--row", "Base", "--validate")
@@ -127,6 +128,18 @@ def test_a_sweep_names_its_best_value_and_the_command_that_tests_it(cli, workspa
     assert cli(*shlex.split(command)[3:]).code == 0
     (spec,) = [run.record.spec for run in workspace.runs() if run not in before]
     assert (spec.dataset, spec.method.fields["hct_weight"], spec.recipe.epochs) == ("sysu", 2, 11)
+
+
+def test_two_crossed_options_are_a_grid_of_their_means(cli, workspace, scoring):
+    scoring(lambda spec: 10 * spec.method.hct_weight + spec.recipe.padding + spec.seed)
+    done = cli(*SWEEP, "--set", "hct_weight=1,2", "--set", "padding=0,4,8")
+    assert "--set hct_weight=2.0 --set padding=8 " in done.out
+    (page,) = [page for page in report_of(workspace).pages if page.runs]
+    chart = plots.comparisons(page)[0]
+    assert chart.rows == ("hct_weight=1.0", "hct_weight=2.0")
+    assert chart.across == ("padding=0", "padding=4", "padding=8")
+    assert chart.data.groupby(["row", "x"]).value.mean().tolist() == pytest.approx([10.5, 14.5, 18.5, 20.5, 24.5, 28.5])
+    assert ">28.5<" in next(workspace.reports.rglob(f"{chart.name}.svg")).read_text()
 
 
 def test_one_run_a_value_decides_nothing(cli, scoring):

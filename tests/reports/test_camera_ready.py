@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -19,6 +18,7 @@ from harness.spec.published import LITERATURE
 from reports.render.bibliography import citation_of
 from reports.render.exports import export
 from reports.render.latex import for_a_paper, latex_text
+from tests.article import compiled_text, output_of
 from tests.filled import cells_of, made_up, report_of, trained_by_magic, with_seeds
 from tests.helpers import jobs_of
 from tests.plugin_files import plugin, restarting
@@ -42,12 +42,6 @@ TABLE = Table(
 )
 FIGURE = Picture(id="mine/fig1", title="Bars", rows=ROWS, draw=bars)
 """
-ARTICLE = r"""\documentclass[twocolumn]{article}\usepackage[margin=2cm]{geometry}\usepackage{amssymb,booktabs,graphicx}
-\begin{document}Text. %s\bibliographystyle{plain}\bibliography{references,mine}\end{document}"""
-
-
-def output_of(folder, *command):
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True, errors="replace").stdout
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ("pdflatex", "bibtex", "pdffonts"))), reason="needs LaTeX and poppler")
@@ -61,15 +55,7 @@ def test_an_export_compiles_in_two_columns_with_citations_and_no_type_3_font(wor
     out = export(report_of(workspace), tmp_path / "out", with_people=False).parent
 
     pdfs = sorted(out.glob("*.pdf"))
-    inputs = [*out.glob("*-paper.tex"), *(pdf.with_suffix(".tex") for pdf in pdfs)]
-    every_symbol = latex_text(" ".join(rf"\({name} X\)" for name in (*SYMBOLS, *FONTS)))
-    (out / "article.tex").write_text(ARTICLE % (every_symbol + "".join(rf"\input{{{file.name}}}" for file in inputs)))
-    (out / "mine.bib").write_text("@misc{theirs25, author={A. Rival}, title={Theirs}, year=2025}")
-    for program in ("pdflatex", "bibtex", "pdflatex", "pdflatex"):
-        log = output_of(out, program, *["-halt-on-error"] * (program == "pdflatex"), "article")
-    assert not re.search("undefined|multiply.defined|Overfull", log)
-    assert "Type 3" not in output_of(out, "pdffonts", "article.pdf")
-    text = output_of(out, "pdftotext", "article.pdf", "-")
+    text = compiled_text(out, latex_text(" ".join(rf"\({name} X\)" for name in (*SYMBOLS, *FONTS))))
     for shown in ("Dynamic Dual-Attentive", "A. Rival", "ECCV 2020", "CVPR 2025", "54.75", "Parameters, M"):
         assert shown in text
     assert len(pdfs) == 5

@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tomllib
 import zipfile
@@ -15,6 +14,7 @@ import yaml
 
 from harness.workspace import bundle_file
 from harness.workspace.store import Workspace
+from tests.article import output_of
 from tests.filled import cells_of, filled, results_of, text_of
 from tests.helpers import PROJECT
 from tests.sharing.conftest import write_paper
@@ -51,17 +51,10 @@ def test_a_stranger_verifies_merges_gets_the_same_report_and_repeats_a_run(made,
 
 
 @pytest.mark.slow
-def test_the_same_from_the_installed_wheel_once_the_authors_folder_is_gone(tmp_path):
-    def call(folder, *words, path=tmp_path / "site"):
-        environment = {"PYTHONPATH": str(path), "HOME": str(tmp_path / "home"), "PATH": "/usr/bin:/bin"}
-        command = [sys.executable, "-P", *map(str, words)]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+def test_the_same_from_the_installed_wheel_once_the_authors_folder_is_gone(installed, tmp_path):
+    def call(folder, *words, path=installed["PYTHONPATH"]):
+        return output_of(folder, sys.executable, "-P", *map(str, words), env=installed | {"PYTHONPATH": str(path)})
 
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, PROJECT], check=True)
-    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
     author = tmp_path / "author"
     stranger = tmp_path / "stranger"
     stranger.mkdir()
@@ -73,7 +66,7 @@ def test_the_same_from_the_installed_wheel_once_the_authors_folder_is_gone(tmp_p
     data = shutil.move(data, tmp_path / "the stranger's data")
     shutil.rmtree(author)
 
-    assert call(stranger, "-c", "import harness; print(harness.__file__)").startswith(str(tmp_path / "site"))
+    assert call(stranger, "-c", "import harness; print(harness.__file__)").startswith(installed["PYTHONPATH"])
     assert "8 scored again and agreed" in call(stranger, "-m", "harness", "verify", "tiny.zip")
     call(stranger, "-m", "harness", "merge", "tiny.zip")
     assert json.loads((stranger / "workspace/reports/results.json").read_text()) == published
