@@ -244,7 +244,7 @@ class Resolver:
         """The key names all that a picture is drawn from, or a table's costs are counted from."""
         artifact = job.artifact
         inputs: list[object]
-        if not artifact.datasets or (any(column.is_cost for column in artifact.columns) and not job.setting.changes):
+        if not artifact.datasets or any(column.is_cost for column in artifact.columns):
             inputs = [
                 [row.method.name, row.method.revision, encode(row.method)]
                 for row in artifact.rows

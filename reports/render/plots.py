@@ -229,6 +229,8 @@ def _save_for_print(chart: Chart, file: Path) -> None:
         figure.set_figwidth(print_form.COLUMN_INCHES)
         _draw(figure.subplots(), chart)
         labels = _key_labels(figure)
+        if chart.kind != "curves" and labels == ["Ours"]:  # it tells nothing apart, and a row may have that name
+            labels = []
         columns = 1 if chart.kind == "curves" and max(map(len, labels), default=0) > 22 else 2
         height = 0.6 + 0.24 * len(chart.rows) if chart.kind == "dots" else 2.1
         figure.set_figheight(height + 0.16 * math.ceil(len(labels) / columns))

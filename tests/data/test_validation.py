@@ -11,7 +11,7 @@ from harness.data.sources import Sources
 from harness.data.validation import a_fifth
 from harness.evaluation.feature_files import refuse_leak
 from harness.evaluation.scoring import all_scorers
-from reports.render import plots
+from reports.render.plots import comparisons, save_all
 from tests.filled import report_of, results_of, text_of, trained_by_magic
 from tests.helpers import jobs_for, write_manifest
 
@@ -130,16 +130,17 @@ def test_a_sweep_names_its_best_value_and_the_command_that_tests_it(cli, workspa
     assert (spec.dataset, spec.method.fields["hct_weight"], spec.recipe.epochs) == ("sysu", 2, 11)
 
 
-def test_two_crossed_options_are_a_grid_of_their_means(cli, workspace, scoring):
+def test_two_crossed_options_are_a_grid_of_their_means(cli, workspace, scoring, tmp_path):
     scoring(lambda spec: 10 * spec.method.hct_weight + spec.recipe.padding + spec.seed)
     done = cli(*SWEEP, "--set", "hct_weight=1,2", "--set", "padding=0,4,8")
     assert "--set hct_weight=2.0 --set padding=8 " in done.out
     (page,) = [page for page in report_of(workspace).pages if page.runs]
-    chart = plots.comparisons(page)[0]
+    chart = comparisons(page)[0]
     assert chart.rows == ("hct_weight=1.0", "hct_weight=2.0")
     assert chart.across == ("padding=0", "padding=4", "padding=8")
     assert chart.data.groupby(["row", "x"]).value.mean().tolist() == pytest.approx([10.5, 14.5, 18.5, 20.5, 24.5, 28.5])
-    assert ">28.5<" in next(workspace.reports.rglob(f"{chart.name}.svg")).read_text()
+    save_all({tmp_path / "grid.svg": chart, tmp_path / "grid.pdf": chart})
+    assert ">28.5<" in (tmp_path / "grid.svg").read_text()
 
 
 def test_one_run_a_value_decides_nothing(cli, scoring):

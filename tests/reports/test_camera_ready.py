@@ -66,6 +66,14 @@ def test_an_export_compiles_in_two_columns_with_citations_and_no_type_3_font(wor
     assert cells_of(workspace, artifact="mine/table1", row="DEEN", metric="params_m")[0]["reproduced"] > 30
 
 
+def test_a_sweeps_costs_follow_its_values(workspace, tmp_path):
+    table = Table(id="mine/table1", title="T", columns=columns("sysu", "all") + costs("gmacs"), rows=(Row("A", AGW()),))
+    (job,) = jobs_of(table, overrides=["image_height=144,288"])
+    draw_job(job, workspace, Sources(tmp_path, generated=True), torch.device("cpu"), 0)
+    half, whole = (numbers["gmacs"] for numbers in workspace.drawing(job.drawing, has_image=False).numbers.values())
+    assert whole == pytest.approx(2 * half, rel=0.02)
+
+
 def test_names_and_labels_are_unique_and_outlast_new_runs_and_tables(workspace, tmp_path, monkeypatch):
     def exported():
         out = export(report_of(workspace), tmp_path / "out", with_people=False).parent
