@@ -1,6 +1,7 @@
 """Declarations and options in combination, each with the result that it must give. The scores are made up."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -72,8 +73,8 @@ def test_a_claims_rivals_are_those_that_it_names(ran):
     assert page.lines[2].cells[0].published.value > 70
     assert (page.claims[0].verdict, page.claims[0].judged.against) == ("holds", "AGW")
 
-    lines = [line.split(" & ")[:2] for line in for_a_paper(page).splitlines() if line.startswith(("{Mine", "{AGW"))]
-    assert lines == [["{Mine}", "{ours}"], ["{AGW}", "{quoted}"], ["{AGW}", "{rerun}"]]
+    sources = re.findall(r"^\{(Mine|AGW)\}.* & \{(ours|quoted|rerun)\}", for_a_paper(page), re.M)
+    assert sources == [("Mine", "ours"), ("AGW", "quoted"), ("AGW", "rerun")]
 
 
 def test_the_shipped_examples_winner_holds(workspace, cli, monkeypatch):
