@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness.base.errors import InputError, require
 from harness.planning.jobs import Target
-from harness.spec.artifacts import Changes, Claim, Column, Picture, Row, Table, columns
+from harness.spec.artifacts import Changes, Claim, Column, Kind, Picture, Row, Table, columns
 from harness.spec.dataset import VALIDATION, dataset_named
 from harness.spec.imported import Imported
 from harness.spec.overrides import as_typed
@@ -63,7 +63,7 @@ def for_validation(target: Target) -> Target:
 
     shown = tuple(dict.fromkeys(map(moved, filter(is_kept, artifact.columns))))
     require(bool(rows), f"{artifact.id} has no row that is trained here. Leave out --validate.")
-    kind = "sweep" if artifact.kind == "sweep" else "ablation"
+    kind: Kind = "sweep" if artifact.kind == "sweep" else "ablation"
     return _running_all(replace(artifact, rows=rows, columns=shown, claims=(), kind=kind, guess="", notes=()))
 
 
