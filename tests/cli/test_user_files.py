@@ -70,7 +70,7 @@ def test_a_manifest_reads_the_same_however_it_is_saved(resaved, variant):
         (lambda t: re.sub(r"infrared/005.*\n", "", t), r"'005' \(other.csv, line 32\) has only visible"),
         (lambda t: t.replace(",007,", ",7,", 1), "has the identity '7', and .* has '007'"),
         (lambda t: t.replace(",visible,", ",depth,", 1), "line 2: the modality 'depth'"),
-        (lambda t: t.replace(",test,", ",val,", 1), "line 2: the split 'val'"),
+        (lambda t: t.replace(",test,", ",dev,", 1), "line 2: the split 'dev'"),
         (lambda t: t.replace(",000,", ",,", 1), "line 2 has no identity"),
         (lambda t: t.replace("000/0.png", "000/9.png", 1), "84 images are listed and 83 were found"),
         (lambda t: t.replace("000/1.png", "000/0.png", 1), "line 3 lists visible/000/0.png again"),

@@ -35,7 +35,7 @@ def work(devices, count, outcome_of):
             pass
 
     free = SimpleNamespace(is_locked=lambda: False)
-    runs = [PlannedRun(SimpleNamespace(id=n, model_run=""), free, None, "") for n in range(count)]
+    runs = [PlannedRun(SimpleNamespace(id=n, needed_run=""), free, None, "") for n in range(count)]
     progress = SimpleNamespace(show=list, ended=lambda task, outcome: ended.update({task.spec.id: outcome.state}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(queue, "Worker", Pretender)
