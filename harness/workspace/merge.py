@@ -34,7 +34,7 @@ DATED: dict[str, type[SuppliedNumbers | StoredPaper | StepTime]] = {
 FindFaults = Callable[[Run], list[str]]
 
 
-class Stage(IntEnum):
+class Reached(IntEnum):
     """How far a copy of a run has got."""
 
     ABSENT = auto()
@@ -145,7 +145,7 @@ def _what_to_take(ours: Run, theirs: Run, broken_here: list[str]) -> tuple[str, 
     if their_progress > our_progress:
         return "copied", lambda: _replace_run(ours, theirs)
 
-    if their_progress == (Stage.SETTLED,) and not _is_same_training(ours, theirs):
+    if their_progress == (Reached.SETTLED,) and not _is_same_training(ours, theirs):
         kept = ours.other_trainings()
         if any(_is_same_training(training, theirs) for training in kept):
             return "already here", None
@@ -215,14 +215,14 @@ def _progress(run: Run, broken: Collection[str]) -> tuple[int, ...]:
     """Of two copies of a run, the one that got further has the greater tuple."""
     state = run.status().state
     if state in SETTLED:
-        return (Stage.SETTLED,)
+        return (Reached.SETTLED,)
     if not (run.folder / "spec.json").exists():
-        return (Stage.ABSENT,)
+        return (Reached.ABSENT,)
     if run.weights_file.exists() and run.weights_file.name not in broken:
-        return (Stage.TRAINED,)
+        return (Reached.TRAINED,)
     epochs = [epoch for epoch, file in run.checkpoint_files().items() if file.name not in broken]
     has_started = state != "pending"
-    return Stage.UNFINISHED, max(epochs, default=0), has_started
+    return Reached.UNFINISHED, max(epochs, default=0), has_started
 
 
 def _copy_files(source: Path, target: Path, only: Collection[str] | None = None) -> None:
