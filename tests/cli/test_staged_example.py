@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import sys
+from functools import partial
 
 import pytest
 
@@ -80,14 +81,15 @@ def test_a_weight_is_picked_with_no_test_image_and_rows_share_their_earlier_stag
 
 
 @pytest.mark.slow
-def test_it_survives_a_kill_in_each_stage_and_between_them(workspace, manifest, plugin, tmp_path):
+def test_it_survives_a_kill_in_each_stage_and_between_them(installed, workspace, manifest, plugin, tmp_path):
+    start_installed = partial(start, environment=installed, cwd=tmp_path)
     words = ("run", "staged/table2", "--row", "Ours", "--plugin", plugin, "--dataset", manifest, *SHORT[:4])
     words += ("--set", "epochs=12", "--set", "steps_per_epoch=4")
     unbroken = Workspace(tmp_path / "unbroken")
-    finish(start(unbroken, *words))
+    finish(start_installed(unbroken, *words))
 
     def kill_once(condition):
-        process = start(workspace, *words)
+        process = start_installed(workspace, *words)
         wait_until(lambda: len(runs := workspace.runs()) == 3 and condition([run.status() for run in runs]))
         os.killpg(process.pid, signal.SIGKILL)
         finish(process, -signal.SIGKILL)
@@ -99,7 +101,7 @@ def test_it_survives_a_kill_in_each_stage_and_between_them(workspace, manifest, 
         if stage < 2:
             kill_once(lambda noted, stage=stage: noted[stage].state == "finished")
             assert workspace.runs()[stage + 1].status().epoch == 0
-    finish(start(workspace, *words))
+    finish(start_installed(workspace, *words))
     for run in workspace.runs():
         assert "Resuming after epoch" in run.log_file.read_text()
         assert run.features_file.read_bytes() == unbroken.run(run.id).features_file.read_bytes()
@@ -127,6 +129,8 @@ def test_from_the_installed_wheel_its_tables_and_figures_compile_in_two_columns(
     def call(*words):
         return output_of(tmp_path, sys.executable, "-P", "-m", "harness", *words, env=installed)
 
+    sweep = ("staged/table2", "--row", "Ours", "--set", "weight=0.1,2", "--seeds", "1", "--workspace", "choosing")
+    assert "The best by Rank-1" in call("run", *sweep, "--validate", "--plugin", plugin, *SHORT)
     call("run", "staged", "--plugin", plugin, *SHORT)
     call("report", "--export", "results")
     text = compiled_text(tmp_path / "results")
