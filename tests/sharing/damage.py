@@ -26,10 +26,14 @@ def edit_features(file, change):
     np.savez(file, **arrays)
 
 
+def contents(bundle):
+    with zipfile.ZipFile(bundle) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
 def rezipped(bundle, target, change):
     """`change` is given the list of names and contents."""
-    with zipfile.ZipFile(bundle) as archive:
-        members = [(name, archive.read(name)) for name in archive.namelist()]
+    members = list(contents(bundle).items())
     change(members)
     with zipfile.ZipFile(target, "w") as archive:
         for name, content in members:

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import sys
 import tomllib
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -18,12 +17,7 @@ from tests.article import output_of
 from tests.filled import cells_of, filled, results_of, text_of
 from tests.helpers import PROJECT
 from tests.sharing.conftest import write_paper
-from tests.sharing.damage import edit_json, reported, rezipped, set_rank_1
-
-
-def contents(bundle):
-    with zipfile.ZipFile(bundle) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
+from tests.sharing.damage import contents, edit_json, reported, rezipped, set_rank_1
 
 
 def repeating_words(bundle, data):

@@ -18,7 +18,7 @@ from harness.workspace.faults import edited_requests, faults_in_files
 from harness.workspace.seal import write_seal
 from harness.workspace.store import Workspace
 from tests.helpers import PROJECT
-from tests.sharing.damage import edit_features, edit_json, reported, rezipped, set_rank_1
+from tests.sharing.damage import contents, edit_features, edit_json, reported, rezipped, set_rank_1
 
 
 def test_a_whole_workspace_passes_with_no_data_and_no_plugin(copied, harness):
@@ -243,8 +243,11 @@ def test_damage_at_random_inside_a_bundle_is_named(made, harness, tmp_path, seed
 
     changed = rezipped(made.bundle, tmp_path / "spoilt.zip", as_damaged)
     done = harness("verify", changed)
-    is_unchanged = changed.read_bytes() == rezipped(made.bundle, tmp_path / "whole.zip", list).read_bytes()
-    assert is_unchanged or (done.code, name in done.out) == (1, True)
+    if contents(changed) == contents(made.bundle):  # two runs can have the same file, which a swap leaves as it is
+        assert done.code == 0
+    else:
+        assert done.code == 1
+        assert name in done.out
 
 
 def test_a_bundle_whose_bytes_are_cut_flipped_or_doubled_fails_or_is_the_same(made, harness, workspace, tmp_path):
