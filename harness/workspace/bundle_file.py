@@ -99,6 +99,8 @@ def _check_members(file: Path, members: list[zipfile.ZipInfo]) -> int:
         require(member.file_size <= limit, f"{name} in {file} is past the limit of {disk_size(limit)} for such a file.")
         is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # in the memory that it takes
         require(is_bounded, f"{name} in {file} is compressed in a way that bundles are not.")
+    if any(member.header_offset < 0 for member in members):  # which zipfile would seek to
+        raise Damaged(f"The index of {file} is damaged. Get it again.")
     counts = Counter(member.filename for member in members)
     if doubled := [name for name, count in counts.items() if count > 1]:
         raise Damaged(f"{file} holds {some(doubled, 20)} twice. Get it again.")

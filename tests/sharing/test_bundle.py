@@ -122,6 +122,15 @@ def test_one_past_a_limit_is_refused(made, harness, monkeypatch, tmp_path, limit
     assert list(tmp_path.iterdir()) == []
 
 
+def test_one_whose_index_points_before_its_start_is_called_damaged(made, harness, tmp_path):
+    content = bytearray(made.bundle.read_bytes())
+    content[-3] = 127  # the top byte of the index's own offset
+    (tmp_path / "odd.zip").write_bytes(content)
+    done = harness("verify", "odd.zip")
+    assert done.code == 1
+    assert "is damaged. Get it again." in done.out
+
+
 def test_one_of_a_later_format_is_refused(made, harness, tmp_path):
     def from_the_future(members):
         members[-1] = ("bundle.json", b'{"format": 2}')
