@@ -19,7 +19,7 @@ from harness.spec.artifacts import Picture
 from harness.spec.imported import Imported
 from harness.spec.method import Method, earlier_stages
 from harness.spec.overrides import choices_of, settable
-from harness.spec.run import RunSpec
+from harness.spec.run import RunSpec, changed_fields
 lazy from harness.data.images import refuse_rainbow
 lazy from harness.data.masks.review import refuse_unusable, review
 lazy from harness.data.masks.sam import fetch_sam
@@ -154,4 +154,6 @@ def _loss_terms(context: WorkerContext, device: str, spec: RunSpec) -> set[str]:
             raise
         if "OutOfMemory" in type(error).__name__:  # its run may find a freer device
             return set(spec.method.loss_weights())
-        raise InputError(f"{type(spec.method).__name__} failed on a trial step. {explain(error)}") from error
+        switches = ", ".join(f"{name}={value!r}" for name, value in changed_fields(spec.method).items())
+        named = type(spec.method).__name__ + (f"({switches})" if switches else "")
+        raise InputError(f"{named} failed on a trial step. {explain(error)}") from error

@@ -326,7 +326,7 @@ class Table(Artifact):
         return tuple(dict.fromkeys(column.dataset for column in self.columns if not column.is_cost))
 
     def ticks_of(self, row: Row) -> list[bool]:
-        return [tick in row.label.split("+") for tick in self.ticks]
+        return [label_key(tick) in label_parts(row.label) for tick in self.ticks]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -394,6 +394,10 @@ Declared = Table | Picture
 def label_key(label: str) -> str:
     """Rows' labels match whatever their letter case and spacing."""
     return "".join(label.casefold().split())
+
+
+def label_parts(label: str) -> frozenset[str]:
+    return frozenset(label_key(label).split("+"))
 
 
 def quoted(labels: str) -> tuple[Row, ...]:

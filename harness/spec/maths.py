@@ -57,6 +57,7 @@ def typeset(text: str, plain: Callable[[str], str], maths: Callable[[Formula], s
 
 def _parse(source: str) -> Formula:
     require(len(source) <= LONGEST, f"is longer than {LONGEST} characters")
+    require(source.isprintable(), 'has a tab or another control character. Write r before its quotes, as in r"..."')
     tokens = deque(re.findall(r"\\[A-Za-z]+|\S", source))
     formula = _sequence(tokens, "")
     require(not tokens, "has a } too many")

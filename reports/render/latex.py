@@ -1,10 +1,11 @@
 """Tables as LaTeX: the audit of ours beside the published numbers, and the form that a paper prints."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from harness.spec.artifacts import Row, Table
+from harness.spec.artifacts import Row, Table, label_key, label_parts
 from harness.spec.maths import typeset
 from harness.spec.setting import Setting
 from reports.cells import Cell
@@ -28,6 +29,8 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "✓": r"$\surd$",
 }
 SHORT_OF_RUNS = "$^*$"
+COLUMN_GAP = 3  # characters
+WIDEST_IN_A_COLUMN = 62  # characters, of which a column holds that many at about 7.5 points
 
 
 def latex_text(text: str) -> str:
@@ -108,6 +111,7 @@ def for_a_paper(page: Page) -> str:
 
     left = _left_columns(table, entries)
     ticks = [_braced(tick) for tick in table.ticks]
+    header = [*map(_braced, left), *ticks, *(_braced(table.columns[position].title) for position in shown)]
     lines = []
     for number, entry in enumerate(entries):
         cells = [texts[number] for texts in left.values()]
@@ -115,7 +119,7 @@ def for_a_paper(page: Page) -> str:
         for index, position in enumerate(shown):
             rivals = [] if table.columns[position].is_cost else [other.numbers[index] for other in entries]
             cells.append(_ranked(entry.numbers[index], rivals))
-        lines.append(_line(cells))
+        lines.append(cells)
 
     spans, rules = [""] * (len(left) + len(ticks)), []
     start = len(spans) + 1
@@ -124,7 +128,7 @@ def for_a_paper(page: Page) -> str:
         spans.append(rf"\multicolumn{{{len(positions)}}}{{c}}{{\shortstack{{{stacked}}}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + len(positions) - 1}}}")
         start += len(positions)
-    float_name = "table*" if len(left) + len(ticks) // 2 + len(shown) > 5 else "table"
+    float_name = "table*" if _characters_across([header, *lines], headings) > WIDEST_IN_A_COLUMN else "table"
     return "\n".join([
         r"% Needs \usepackage{amssymb,booktabs,graphicx}",
         rf"\begin{{{float_name}}}[t]\centering\small",
@@ -133,9 +137,22 @@ def for_a_paper(page: Page) -> str:
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * len(left)}{'c' * (len(ticks) + len(shown))}}}",
         r"\toprule", _line(spans), "".join(rules),
-        _line([*map(_braced, left), *ticks, *(_braced(table.columns[position].title) for position in shown)]),
-        r"\midrule", *lines, r"\bottomrule", r"\end{tabular}}", rf"\end{{{float_name}}}", "",
+        _line(header), r"\midrule", *map(_line, lines), r"\bottomrule", r"\end{tabular}}", rf"\end{{{float_name}}}", "",
     ])  # fmt: skip
+
+
+def _characters_across(lines: list[list[str]], headings: Mapping[str, Sequence[int]]) -> int:
+    """Estimates a table's width. Its last columns are under the headings, which may be wider than they are."""
+
+    def printed(latex: str) -> int:
+        return len(re.sub(r"\\cite\{.*?\}|\\[A-Za-z]+|[{}$_^]", "", latex)) + COLUMN_GAP
+
+    widths = [max(map(printed, column)) for column in zip(*lines, strict=True)]
+    total = 0
+    for heading, positions in reversed(list(headings.items())):
+        under = sum(widths.pop() for _ in positions)
+        total += max(under, *map(printed, heading.split(", ")))
+    return total + sum(widths)
 
 
 def _entries(page: Page, line: Line, shown: list[int]) -> list[Entry]:
@@ -168,7 +185,7 @@ def _left_columns(table: Table, entries: list[Entry]) -> dict[str, list[str]]:
     """Gives, by heading, the LaTeX of the columns that a reader needs to tell the entries apart."""
     columns = {}
     ticks = {tuple(table.ticks_of(entry.row)) for entry in entries}
-    unticked_parts = {frozenset(entry.row.label.split("+")) - set(table.ticks) for entry in entries}
+    unticked_parts = {label_parts(entry.row.label) - set(map(label_key, table.ticks)) for entry in entries}
     citations = [citation_of(entry.row) for entry in entries]
     if not table.ticks or len(ticks) < len(entries) or len(unticked_parts) > 1 or any(each.key for each in citations):
         columns["Method"] = [

@@ -66,6 +66,23 @@ def test_an_export_compiles_in_two_columns_with_citations_and_no_type_3_font(wor
     assert cells_of(workspace, artifact="mine/table1", row="DEEN", metric="params_m")[0]["reproduced"] > 30
 
 
+@pytest.mark.parametrize(
+    ("label", "float_name"), [("Base + adapter", "{table}"), ("Adapter+" + "long " * 9, "{table*}")]
+)
+def test_a_table_spans_both_columns_if_it_is_too_wide_for_one(workspace, label, float_name):
+    rows = (Row("Base", AGW()), Row(label, DEEN()))
+    table = Table(id="mine/table1", title="T", columns=columns("sysu", "all"), ticks=("Base", "Adapter"), rows=rows)
+    fill(workspace, with_seeds(jobs_of(table), 2), lambda job, label, spec: 70 + spec.seed)
+    (page,) = [page for page in report_of(workspace).pages if page.runs]
+    assert rf"\begin{float_name}" in for_a_paper(page)
+    assert table.ticks_of(rows[1])[1]
+
+
+def test_maths_in_a_string_that_is_not_raw_is_refused():
+    with pytest.raises(InputError, match="Write r before its quotes"):
+        check_maths("\\(\tau\\)")
+
+
 def test_a_sweeps_costs_follow_its_values(workspace, tmp_path):
     table = Table(id="mine/table1", title="T", columns=columns("sysu", "all") + costs("gmacs"), rows=(Row("A", AGW()),))
     (job,) = jobs_of(table, overrides=["image_height=144,288"])

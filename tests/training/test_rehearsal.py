@@ -1,12 +1,12 @@
-"""The profile `quick`, which users run first."""
+"""The trial step, and the profile `quick`, which users run first."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 
-from harness import load_model
+from harness import CAJ, DNS, HCT, PMT, InputError, Method, Neck, Network, TwoStreamResNet, load_model
 from harness.data.masks.sources import mask_source
 from harness.data.sources import Sources
 from harness.methods.agw import AGW
@@ -17,7 +17,67 @@ from harness.spec.profiles import under_profile
 from harness.spec.run import IMAGENET, RunSpec
 from harness.training import loop
 from harness.training.ladder import inductor
-from tests.helpers import SHARED, choose_unfolded, needs_real_crops, train_here
+from harness.training.rehearsal import rehearse
+from tests.helpers import SHARED, choose_unfolded, needs_real_crops, short_spec, train_here
+
+
+@dataclass(frozen=True)
+class Careless(Method):
+    name = "careless"
+    mistake: str = ""
+
+    def build(self, setup):
+        return CarelessNetwork(self.mistake, setup)
+
+
+class CarelessNetwork(Network):
+    def __init__(self, mistake, setup):
+        super().__init__()
+        self.mistake = mistake
+        self.backbone = TwoStreamResNet(setup)
+        stems = self.backbone.stems
+        stems["infrared"].load_state_dict(stems["visible"].state_dict())  # as pretrained ones are
+        self.neck = Neck(self.backbone.width, setup.classes)
+        self.constant = torch.ones(3)
+        self.bank = torch.zeros(())
+
+    def loss_terms(self, batch):
+        self.last = self.backbone(batch.images()).mean(dim=(2, 3))  # kept for after_update, which is no mistake
+        return {"identity": self.neck.identity_loss(self.last, batch.labels)}
+
+    def before_epoch(self, epoch, training_set):
+        self.bank.add_(self.mistake == "bank in the hook")
+
+    def after_update(self, batch):
+        if self.mistake == "bank after an update":
+            self.bank = 0.9 * self.bank + self.last.mean()
+
+    def embed(self, images, infrared):
+        pooled = self.backbone(images, None if self.mistake == "no modality" else infrared).mean(dim=(2, 3))
+        return self.neck(pooled - pooled.mean(dim=0) if self.mistake == "batch statistics" else pooled)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ("no modality", "gives one image different features"),
+        ("batch statistics", "gives one image different features"),
+        ("bank in the hook", "changes bank in training"),
+        ("bank after an update", "changes bank in training"),
+    ],
+)
+def test_the_trial_refuses_what_would_only_give_wrong_scores(mistake, words, manifest, workspace):
+    sources = Sources(workspace.cache, manifest=manifest)
+    with pytest.raises(InputError, match=words):
+        rehearse(short_spec(sources, Careless(mistake)), sources, torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    "method", [Careless(), SSRL(), HIW(), DEEN(), AGW(), HCT(), CAJ(), DNS(), PMT()], ids=lambda m: m.name
+)
+def test_the_trial_passes_sound_methods(method, manifest, workspace):
+    sources = Sources(workspace.cache, manifest=manifest)
+    assert "identity" in rehearse(short_spec(sources, method), sources, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("method", [SSRL(), HIW(), DEEN(), AGW()], ids=lambda method: method.name)
