@@ -108,7 +108,7 @@ def test_an_edit_is_carried_over_in_the_rows_that_it_does_not_change(command, mi
         (LOSS, f"(1 + (batch.epoch == 1)) * {LOSS}", "weights in epoch 2 differ"),
         (LOSS, f"(1 + (batch.epoch == 2)) * {LOSS}", "weights in epoch 3 differ"),
         ("self.neck(self.pooled(images))", "self.neck(self.pooled(images)) + infrared", "features in epoch 1 differ"),
-        ("SCALE * images", "SCALE * imags", "net.py, line 15: NameError"),
+        ("SCALE * images", "SCALE * imags", "net.py, line 16: NameError"),
     ],
 )
 def test_an_edit_that_shows_only_late_or_in_the_features_is_refused(command, mine, workspace, old, new, reason):
